@@ -1,0 +1,47 @@
+"""Forecast a target stream and see, live, when a source stream informs it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from teb_deploy.errors import TebError
+from teb_deploy.extras import needs
+
+if TYPE_CHECKING:
+    from teb_deploy.registry.api import pull, push
+    from teb_deploy.serve.monitor import Monitor
+    from teb_deploy.serve.runtime import load
+    from teb_deploy.workflow import evaluate, export_model, fit, train_head, train_prior
+
+__all__ = [
+    "Monitor",
+    "TebError",
+    "evaluate",
+    "export_model",
+    "fit",
+    "load",
+    "pull",
+    "push",
+    "train_head",
+    "train_prior",
+]
+
+_HOMES = {
+    "Monitor": "serve.monitor",
+    "load": "serve.runtime",
+    "pull": "registry.api",
+    "push": "registry.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import a name on first use, so that running a model never pays for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with needs("train"):
+        return getattr(import_module(f"{__name__}.workflow"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

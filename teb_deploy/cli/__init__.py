@@ -1,0 +1,41 @@
+"""The `teb-deploy` command. Commands are thin, and import heavy modules only when they run."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from teb_deploy.cli import monitoring, sharing, training
+from teb_deploy.errors import TebError
+
+
+class _Group(click.Group):
+    """Shows a user's mistake as a line or two, with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of a pipe leaves
+        except click.UsageError as error:
+            error.ctx = None  # which drops the usage text
+            raise
+        except (TebError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=_Group,
+    commands=[*training.COMMANDS, *monitoring.COMMANDS, *sharing.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="teb-deploy")
+def cli() -> None:
+    """Forecast a target stream and see, live, when a source stream informs it."""
+
+
+def main() -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that drafts are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    cli()

@@ -1,0 +1,1 @@
+"""Tables as users save them, windows and splits, and the built-in tasks."""

@@ -1,0 +1,1 @@
+"""The step module, and the ONNX and TorchScript files made from it."""

@@ -1,0 +1,1 @@
+"""Encoders, prior, head, decoders and likelihoods."""

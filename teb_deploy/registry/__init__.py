@@ -1,0 +1,1 @@
+"""Stored artifacts: their format, references to them, stores and the cache."""

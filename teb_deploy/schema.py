@@ -1,0 +1,142 @@
+"""What a model's inputs look like, and what an exported file says about itself."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+FORMAT_VERSION = 1
+"""Of artifacts and exported files. Raise it when an older release would misread them."""
+
+METADATA_KEY = "teb_deploy"
+"""Holds `ModelInfo` as JSON: an ONNX metadata key, and a TorchScript extra file."""
+
+FIELDS = ("prediction", "scale", "baseline", "kl", "gain", "ready")
+"""The outputs of a step, in the graph's order; `next_state` follows them."""
+
+MAX_HISTORY = 1024
+MAX_HORIZON = 256
+MAX_COLUMNS = 256
+MAX_TARGETS = 32
+MAX_CLASSES = 64
+
+
+@dataclass(frozen=True)
+class Column:
+    """A named input. A categorical one travels as its index in `classes`."""
+
+    name: str
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One stream's value at one tick: a row of `columns`, or a frame, which has none."""
+
+    shape: tuple[int, ...]
+    columns: tuple[Column, ...] = ()
+
+    @classmethod
+    def of(cls, *columns: Column) -> "Signal":
+        return cls((len(columns),), columns)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The streams of a recording. A prior's has no source."""
+
+    target: Signal
+    source: Signal | None = None
+    given: Signal | None = None
+    dtype: Literal["float32", "float64"] = "float64"
+    step_seconds: float | None = None
+    """The usual time between rows, where the table has dates."""
+    max_gap: float = 10.0
+    """A pause of more than this many usual steps breaks the stream."""
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        """The streams that are present, by role, in the order of the graph's inputs."""
+        roles = {"source": self.source, "target": self.target, "given": self.given}
+        return {role: signal for role, signal in roles.items() if signal is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema(Layout):
+    """A layout, and how far a model looks back and ahead in it."""
+
+    history: int
+    horizon: int = 1
+    task: str | None = None
+    """The built-in task, where the data is not the user's."""
+
+    @property
+    def forecast_shape(self) -> tuple[int, ...]:
+        return (self.horizon, *self.target.shape)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The alarm settings, calibrated at training; see `teb_deploy.serve.alarms`."""
+
+    link_lost: float | None
+    """Level of the CUSUM of −gain that raises the alarm; None where there is no link to lose."""
+    gain_clip: float
+    """The most that one step adds to that CUSUM or takes from it."""
+    surge: float
+    """Level of `kl` that raises the alarm."""
+    surge_release: float
+    """Level of `kl` below which it clears."""
+
+
+@dataclass(frozen=True)
+class BetaTrial:
+    """One point of the β curve: means over the validation rows, in nats."""
+
+    beta: float
+    kl: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class LinearForecast:
+    """A least-squares forecast of the next target, kept to set beside the model's on new data."""
+
+    weights: tuple[tuple[float, ...], ...]
+    intercept: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """What training measured that the monitor and later evaluations need."""
+
+    beta: float
+    calibrated: bool
+    """Whether the likelihood fits the data, so that mean `gain` is a transfer entropy."""
+    thresholds: Thresholds
+    beta_curve: tuple[BetaTrial, ...] = ()
+    better_beta: float | None = None
+    """Set where the head collapsed under the user's β, and this one would not have."""
+    ar: LinearForecast | None = None
+    arx: LinearForecast | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo(Calibration):
+    """The metadata of an exported file."""
+
+    format_version: int = FORMAT_VERSION
+    schema: Schema
+    state_size: int
+    prior_digest: str
+    head_digest: str
+    centre: dict[str, tuple[float, ...]]
+    spread: dict[str, tuple[float, ...]]
+    """By role, each column's mean and standard deviation; a frame has one of each."""

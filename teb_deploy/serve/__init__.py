@@ -1,0 +1,1 @@
+"""Running an exported model: the runtime, streams and the monitor."""

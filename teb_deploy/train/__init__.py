@@ -1,0 +1,1 @@
+"""Objectives, the training loop, evaluation and the report."""
