@@ -1,0 +1,177 @@
+"""Callers' values, checked against a model's schema and turned into its numbers."""
+
+import math
+import reprlib
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.errors import TebError
+from teb_deploy.schema import Column, Schema, Signal
+
+Writer = Callable[[Any], None]
+
+_PLAIN = frozenset({float, int, np.float64, np.float32, np.int64})
+
+
+def writers(schema: Schema, buffers: dict[str, Array]) -> tuple[Writer, Writer, Writer]:
+    """For source, target and given, a function that checks a value and puts it in its buffer."""
+    made = {role: _writer(role, signal, buffers[role]) for role, signal in schema.signals.items()}
+    return made["source"], made["target"], made.get("given", _refuse_given)
+
+
+def as_recording(schema: Schema, source: Any, target: Any, given: Any) -> Recording:
+    """Whole arrays, or else a lone DataFrame or Recording, as checked rows."""
+    if target is None and given is None:
+        return _table_as_recording(schema, source)
+    if schema.given is None:
+        _refuse_given(given)
+    passed = {"source": source, "target": target, "given": given}
+    values = {
+        role: _convert(role, signal, passed[role], (None,)).astype(schema.dtype, copy=False)
+        for role, signal in schema.signals.items()
+    }
+    if len({len(rows) for rows in values.values()}) > 1:
+        lengths = ", ".join(f"{role} has {len(rows)}" for role, rows in values.items())
+        raise TebError(f"Every input needs the same number of rows, but {lengths}.")
+    return Recording(schema, values, np.zeros(len(values["target"]), bool))
+
+
+def _table_as_recording(schema: Schema, table: Any) -> Recording:
+    if hasattr(table, "columns"):
+        from teb_deploy.data.table import read_as
+
+        return read_as(table, schema)
+    if not isinstance(table, Recording):
+        raise TebError("The target is missing. Pass source and target arrays, or one DataFrame.")
+    if table.layout.signals != schema.signals:
+        raise TebError("This recording has other columns than the model. Read it with its schema.")
+    for role, signal in schema.signals.items():
+        _convert(role, signal, table.values[role], (len(table),))
+    return table
+
+
+def _refuse_given(value: Any) -> None:
+    if value is not None:
+        raise TebError("This model was trained without `given`. Pass only source and target.")
+
+
+def _writer(role: str, signal: Signal, buffer: Array) -> Writer:
+    def write(value: Any) -> None:
+        buffer[...] = _convert(role, signal, value, lead)
+
+    lead = buffer.shape[: buffer.ndim - len(signal.shape)]
+    return write if lead else _with_short_cuts(write, signal, buffer)
+
+
+def _with_short_cuts(write: Writer, signal: Signal, buffer: Array) -> Writer:
+    """One stream's usual values go straight in, since each NumPy call is a few percent of a step.
+
+    Whatever is not plainly right is left to `write`, which alone refuses.
+    """
+    shape = buffer.shape
+    cells: Any = buffer.reshape(-1).data
+    lone, row_length = shape == (1,), shape[0] if len(shape) == 1 else None
+    classes = [
+        (position, frozenset(range(len(column.classes))))
+        for position, column in enumerate(signal.columns)
+        if column.classes
+    ]
+
+    def write_quickly(value: Any) -> None:
+        kind = type(value)
+        if lone and kind in _PLAIN:
+            cells[0] = value
+        elif (kind is np.ndarray and value.shape == shape and value.dtype.kind in "fiu") or (
+            kind in (list, tuple) and len(value) == row_length and _PLAIN >= set(map(type, value))
+        ):
+            buffer[...] = value
+        else:
+            return write(value)
+        for position, known in classes:
+            if cells[position] not in known:
+                return write(value)
+        return None
+
+    return write_quickly
+
+
+def _convert(role: str, signal: Signal, value: Any, lead: tuple[int | None, ...]) -> Array:
+    """`value` as numbers of the shape (*lead, *signal.shape); a lead of None is any length."""
+    if value is None and role == "given":
+        raise TebError(f"This model also needs `given`: {', '.join(signal.names)}.")
+    if value is None and not lead:
+        return np.full(signal.shape, np.nan)
+    array = _shaped(role, signal, _as_array(role, signal, value), lead)
+    if array.dtype == object:
+        array = _parse(role, signal, array)
+    for position, column in enumerate(signal.columns):
+        if column.classes:
+            _check_classes(column, array[..., position])
+    return array
+
+
+def _as_array(role: str, signal: Signal, value: Any) -> Array:
+    """An array of numbers, or of objects where `value` holds anything else."""
+    if hasattr(value, "keys") and signal.names and all(name in value for name in signal.names):
+        # Labelled values go by their names, whatever their order.
+        return np.stack([np.asarray(value[name], object) for name in signal.names], axis=-1)
+    if hasattr(value, "filled"):  # a masked array, whose mask `asarray` would drop
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TebError(f"The {role} is not a regular array of numbers: {error}") from error
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind not in "OUT":
+        raise TebError(f"The {role} holds {array.dtype} values. Pass real numbers.")
+    return np.asarray(value, object)  # afresh: beside text, numbers have just become text too
+
+
+def _shaped(role: str, signal: Signal, array: Array, lead: tuple[int | None, ...]) -> Array:
+    rows = (array.shape[:1] or (0,)) if lead == (None,) else lead
+    if array.shape == (*rows, *signal.shape):
+        return array
+    if array.shape == rows and signal.shape == (1,):
+        return array[..., None]
+    wanted = str((*lead, *signal.shape)).replace("None", "rows")
+    columns = f", for {', '.join(signal.names)}" if signal.names else ""
+    raise TebError(f"The {role} has the shape {array.shape}. The model takes {wanted}{columns}.")
+
+
+def _parse(role: str, signal: Signal, cells: Array) -> Array:
+    columns = signal.columns or (Column(role),)
+    numbers = (_number(columns[i % len(columns)], cell) for i, cell in enumerate(cells.flat))
+    return np.fromiter(numbers, float, cells.size).reshape(cells.shape)
+
+
+def _number(column: Column, cell: Any) -> Any:
+    if cell is None:
+        return math.nan
+    if isinstance(cell, float | Real | np.bool_):
+        return cell
+    if not column.classes:
+        raise TebError(
+            f"{column.name!r} takes a number, not {reprlib.repr(cell)}. "
+            "For a missing value, pass None or NaN."
+        )
+    if not (isinstance(cell, str) and cell in column.classes):
+        raise _unknown_class(column, cell)
+    return column.classes.index(cell)
+
+
+def _check_classes(column: Column, indices: Array) -> None:
+    wrong = (indices < 0) | (indices >= len(column.classes)) | (indices > np.floor(indices))
+    if wrong.any():
+        raise _unknown_class(column, indices[wrong][0].item())
+
+
+def _unknown_class(column: Column, value: Any) -> TebError:
+    return TebError(
+        f"{column.name!r} has no class {reprlib.repr(value)}. Pass an index from 0 to "
+        f"{len(column.classes) - 1}, or a name: {', '.join(map(repr, column.classes))}."
+    )

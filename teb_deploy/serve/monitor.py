@@ -1,0 +1,69 @@
+"""A stream with alarms."""
+
+from typing import Any
+
+import numpy as np
+
+from teb_deploy.errors import TebError
+from teb_deploy.files import StrPath
+from teb_deploy.schema import FIELDS
+from teb_deploy.serve.alarms import Alarms
+from teb_deploy.serve.inputs import as_recording
+from teb_deploy.serve.results import Reading
+from teb_deploy.serve.runtime import Model, load
+
+
+class Monitor:
+    """Follows one stream, and raises and clears the alarms that were calibrated in its model."""
+
+    def __init__(self, model: Model | StrPath) -> None:
+        self.model = model if isinstance(model, Model) else load(model)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start again from step 0, with no history and no alarm."""
+        self._stream = self.model.stream()
+        self._alarms = Alarms()
+        self._steps = 0
+        self._last_time: np.datetime64 | None = None
+
+    def step(self, source: Any, target: Any, given: Any = None, *, time: Any = None) -> Reading:
+        """Take one row. With a `time`, a long pause restarts the history, as it does in a table."""
+        time = None if time is None else _as_time(time)
+        stream = self.model.stream() if self._follows_a_break(time) else self._stream
+        step = stream.step(source, target, given)  # may refuse, so nothing has changed yet
+        alarm = self._alarms.update(self.model.info.thresholds, step.kl, step.gain)
+        self._stream, self._last_time = stream, time
+        self._steps += 1
+        fields = step.prediction, step.scale, step.baseline, step.kl, step.gain, step.ready
+        return Reading(*fields, self._steps - 1, time, alarm)
+
+    def run(self, source: Any, target: Any = None, given: Any = None) -> Reading:
+        """Take the next rows at once: arrays, a DataFrame or a Recording. Time comes first."""
+        rows = as_recording(self.model.schema, source, target, given)
+        if rows.time is not None and len(rows) and self._follows_a_break(rows.time[0]):
+            self._stream.reset()
+        steps = self._stream.run(rows)
+        update, thresholds = self._alarms.update, self.model.info.thresholds
+        scores = zip(steps.kl.tolist(), steps.gain.tolist(), strict=True)
+        alarms = np.array([update(thresholds, kl, gain) for kl, gain in scores], object)
+        numbers = self._steps + np.arange(len(rows))
+        self._steps += len(rows)
+        if len(rows):
+            self._last_time = None if rows.time is None else rows.time[-1]
+        fields = {field: getattr(steps, field) for field in FIELDS}
+        return Reading(**fields, step=numbers, time=rows.time, alarm=alarms)
+
+    def _follows_a_break(self, time: np.datetime64 | None) -> bool:
+        schema = self.model.schema
+        if time is None or self._last_time is None or schema.step_seconds is None:
+            return False
+        pause = (time - self._last_time) / np.timedelta64(1, "s")
+        return bool(abs(pause) > schema.max_gap * schema.step_seconds)
+
+
+def _as_time(time: Any) -> np.datetime64:
+    try:
+        return np.datetime64(time).astype("datetime64[us]")
+    except (ValueError, TypeError) as error:
+        raise TebError(f"{time!r} is not a time. Pass a datetime, or ISO 8601 text.") from error

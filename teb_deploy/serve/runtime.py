@@ -1,0 +1,115 @@
+"""Opening an exported file."""
+
+import hashlib
+import os
+import re
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from teb_deploy.errors import TebError
+from teb_deploy.extras import needs
+from teb_deploy.files import StrPath
+from teb_deploy.schema import FORMAT_VERSION, ModelInfo
+from teb_deploy.serve.backend import Backend
+from teb_deploy.serve.engine import Engine
+from teb_deploy.serve.fleet import Fleet
+from teb_deploy.serve.onnx import OnnxBackend
+from teb_deploy.serve.results import Step
+from teb_deploy.serve.stream import Stream
+
+MAX_FILE_BYTES = 2 << 30
+"""The most that one ONNX file can hold."""
+MAX_FLEET = 1 << 20
+
+_WARM_UP_STEPS = 3  # TorchScript profiles a call and compiles on the next
+_REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote."
+
+
+class Model:
+    """An exported file, ready to run. It holds no stream's state, so threads can share it."""
+
+    def __init__(self, backend: Backend, info: ModelInfo, digest: str) -> None:
+        self._backend = backend
+        self.info = info
+        self.schema = info.schema
+        self.digest = digest
+        """The file's sha256, in hexadecimal."""
+
+    def stream(self) -> Stream:
+        """A fresh stream."""
+        return Stream(Engine(self._backend, self.info, 1))
+
+    def streams(self, count: int) -> Fleet:
+        """`count` fresh streams that advance together."""
+        if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_FLEET:
+            raise TebError(f"A fleet has from 1 to {MAX_FLEET:,} streams, not {count!r}.")
+        return Fleet(Engine(self._backend, self.info, int(count)))
+
+    def run(self, source: Any, target: Any = None, given: Any = None) -> Step:
+        """What a fresh stream gives row by row, time first, for whole arrays or one DataFrame."""
+        return self.stream().run(source, target, given)
+
+
+def load(path: StrPath, device: str = "cpu", threads: int | None = None) -> Model:
+    """Open an exported file, or a model in a registry.
+
+    `device` is "cpu", "cuda" or "cuda:N": the model runs there, or this raises. `threads` is for
+    one call: by default 1 for ONNX, and torch's own setting for TorchScript.
+    """
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise TebError(f"There is no device {device!r}. Use 'cpu', 'cuda' or 'cuda:N'.")
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise TebError(f"threads must be a whole number from 1, not {threads!r}.")
+    file = _locate(path)
+    # Only a file that the user names as TorchScript is opened so: loading one can run code.
+    opener = _torchscript() if file == Path(path) and file.suffix == ".pt" else OnnxBackend
+    try:
+        content = file.read_bytes()
+        backend = opener(content, str(device), threads)
+        info = _read_info(file, backend.metadata)
+        _warm_up(Engine(backend, info, 1))
+    except (TebError, MemoryError):
+        raise
+    except Exception as error:  # the two libraries' errors have no narrower base
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise TebError(f"Cannot load {file} on {device}: {cause}\n{_REMEDY}") from error
+    return Model(backend, info, hashlib.sha256(content).hexdigest())
+
+
+def _locate(path: StrPath) -> Path:
+    file = Path(path)
+    if not file.is_file():
+        from teb_deploy.registry.api import resolve_model
+
+        file = resolve_model(os.fspath(path))
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise TebError(f"{file} is over 2 GiB, more than any exported model. {_REMEDY}")
+    return file
+
+
+def _torchscript() -> Any:
+    with needs("train"):
+        from teb_deploy.serve.torchscript import TorchScriptBackend
+    return TorchScriptBackend
+
+
+def _read_info(file: Path, metadata: str | bytes) -> ModelInfo:
+    if not metadata:
+        raise TebError(f"{file} is not a teb-deploy model. {_REMEDY}")
+    # The version comes first: a newer file may differ in anything else.
+    version = msgspec.json.decode(metadata)["format_version"]
+    if version > FORMAT_VERSION:
+        raise TebError(
+            f"{file} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade teb-deploy."
+        )
+    return msgspec.json.decode(metadata, type=ModelInfo)
+
+
+def _warm_up(scratch: Engine) -> None:
+    """Pay for the slow first calls now, and find out whether graph and metadata agree."""
+    for _ in range(_WARM_UP_STEPS):
+        scratch.advance()

@@ -1,0 +1,39 @@
+"""One sequence's state in a model."""
+
+from typing import Any
+
+from teb_deploy.serve.engine import Engine
+from teb_deploy.serve.inputs import as_recording, writers
+from teb_deploy.serve.offline import score
+from teb_deploy.serve.results import Step
+
+
+class Stream:
+    """Made by `Model.stream`. Streams share nothing, so each thread can step its own."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        rows = {role: buffer[0] for role, buffer in engine.inputs.items()}
+        self._source, self._target, self._given = writers(engine.info.schema, rows)
+        self._forecasts = engine.forecasts[:, 0]
+        # Indexing a memoryview is the quickest way to a Python scalar.
+        self._kl, self._gain, self._ready = (
+            engine.outputs[field].data for field in ("kl", "gain", "ready")
+        )
+
+    def step(self, source: Any, target: Any, given: Any = None) -> Step:
+        """Take this tick's values and forecast the next. Bad input leaves the stream as it was."""
+        self._source(source)
+        self._target(target)
+        self._given(given)
+        self._engine.advance()
+        kept = self._forecasts.copy()
+        return Step(kept[0], kept[1], kept[2], self._kl[0], self._gain[0], self._ready[0])
+
+    def run(self, source: Any, target: Any = None, given: Any = None) -> Step:
+        """Take many ticks at once, as `Model.run` does, but carrying on from the last one."""
+        return score(self._engine, as_recording(self._engine.info.schema, source, target, given))
+
+    def reset(self) -> None:
+        """Forget every step so far."""
+        self._engine.state[...] = 0
