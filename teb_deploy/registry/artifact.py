@@ -1,20 +1,39 @@
-"""The stored form of a prior or head: a folder whose `config.json` lists every file's sha256."""
+"""The stored form of a prior, head or model: a folder whose `config.json` lists every sha256."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from safetensors import SafetensorError, safe_open
 
 from teb_deploy.errors import TebError
 from teb_deploy.files import claim, staged
+from teb_deploy.registry.limits import MAX_CONFIG_BYTES, MAX_FILE_BYTES, MAX_FILES, excesses
 from teb_deploy.schema import FORMAT_VERSION, Calibration, Schema
 
-CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+CONFIG, WEIGHTS, CARD, GRAPH = "config.json", "model.safetensors", "README.md", "model.onnx"
 
 Kind = Literal["prior", "head", "model"]
+
+# Flat names, and only formats that hold no code: never a pickle or TorchScript.
+_FILE_NAME = re.compile(r"\w[\w.-]{0,99}\.(safetensors|onnx|json|md)", re.ASCII)
+
+
+class NotAnArtifact(TebError):
+    """The folder or Hub repository is there, but teb-deploy did not write it."""
+
+
+class Flaw(Exception):
+    """What is wrong with an artifact; `refusing` adds its name and the remedy."""
+
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,8 @@ class Config:
     figures: dict[str, Any] = field(default_factory=dict)
     prior: PriorLink | None = None
     calibration: Calibration | None = None
+    tensors: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shape of each tensor in the weights. `write_artifact` fills this and `files`."""
     files: dict[str, str] = field(default_factory=dict)
 
 
@@ -49,16 +70,21 @@ class Artifact:
     path: Path
     config: Config
     digest: str
+    reference: str | None = None
+    """The exact version in a registry that it came from; None for a local folder."""
 
     def __fspath__(self) -> str:
         return str(self.path)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every file that belongs to it."""
+        return (*self.config.files, CONFIG)
+
 
 def claim_artifact(path: Path, *, force: bool = False) -> None:
     """As `claim`, but not even `force` replaces anything other than an artifact."""
-    if path.exists() and not (
-        (path / CONFIG).is_file() and {p.name for p in path.iterdir()} <= {CONFIG, WEIGHTS, CARD}
-    ):
+    if path.exists() and not _holds_only_an_artifact(path):
         raise TebError(f"{path} exists and is not a prior or head. Choose another place with -o.")
     claim(path, force=force)
 
@@ -68,24 +94,137 @@ def write_artifact(
 ) -> Artifact:
     """Store `files` and their configuration at `path`, all or nothing."""
     claim_artifact(path, force=force)
-    config = replace(config, files={name: _sha256(data) for name, data in files.items()})
-    text = msgspec.json.format(msgspec.json.encode(config)) + b"\n"
-    with staged(path, force=force) as draft:
+    sums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    config = replace(config, files=sums)
+    with staged(path, force=force) as draft, refusing(path, "Nothing was written."):
+        _check(config)  # before JSON turns a NaN into null
         draft.mkdir()
-        for name, data in {**files, CONFIG: text}.items():
+        for name, data in files.items():
             (draft / name).write_bytes(data)
-    return read_artifact(path)
+        config = replace(config, tensors=_tensors(draft, config))
+        (draft / CONFIG).write_bytes(msgspec.json.format(msgspec.json.encode(config)) + b"\n")
+        written = verify(draft)
+    return replace(written, path=path)
 
 
 def read_artifact(path: Path) -> Artifact:
     """Open the artifact at `path`, checking every file against its sha256."""
-    text = (path / CONFIG).read_bytes()
-    config = msgspec.json.decode(text, type=Config)
+    with refusing(path):
+        return verify(path)
+
+
+def matching(path: Path, digest: str) -> Artifact | None:
+    """The artifact at `path`, if there is a sound one with this digest."""
+    try:
+        artifact = read_artifact(path)
+    except (TebError, OSError):
+        return None
+    return artifact if artifact.digest == digest else None
+
+
+@contextmanager
+def refusing(name: object, remedy: str = "Get a sound copy, or make it again.") -> Iterator[None]:
+    """Report what is wrong inside under the name by which the user knows the artifact."""
+    try:
+        yield
+    except Flaw as flaw:
+        raise TebError(f"{name} is refused: {flaw}. {flaw.remedy or remedy}") from flaw
+    except NotAnArtifact as error:
+        raise NotAnArtifact(
+            f"{name} is not a teb-deploy prior, head or model: it has no {CONFIG} of ours. "
+            "`teb-deploy list` shows what there is."
+        ) from error
+
+
+def verify(folder: Path) -> Artifact:
+    """`read_artifact`, for use inside `refusing`."""
+    config, digest = read_config(folder)
     for name, expected in config.files.items():
-        if _sha256((path / name).read_bytes()) != expected:
-            raise TebError(f"{path / name} is damaged: it does not match its sha256.")
-    return Artifact(path, config, f"sha256:{_sha256(text)}")
+        if sha256(member(folder, name)) != expected:
+            raise Flaw(f"{name} is damaged or cut short, and does not match its sha256")
+    found = _tensors(folder, config)
+    for name in sorted(found.keys() | config.tensors.keys()):
+        if name not in found:
+            raise Flaw(f"the tensor {name!r} is missing from {WEIGHTS}")
+        if found[name] != config.tensors.get(name):
+            raise Flaw(f"the tensor {name!r} in {WEIGHTS} is not as {CONFIG} lists it")
+    return Artifact(folder, config, digest)
 
 
-def _sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def read_config(folder: Path) -> tuple[Config, str]:
+    """The checked configuration and the artifact's digest, for use inside `refusing`."""
+    if not (folder / CONFIG).exists():
+        raise NotAnArtifact
+    text = member(folder, CONFIG).read_bytes()
+    try:
+        _check_version(msgspec.json.decode(text))
+        config = msgspec.json.decode(text, type=Config)
+        _check(config)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Flaw(f"{CONFIG} is malformed ({str(error)!r})") from error
+    return config, f"sha256:{hashlib.sha256(text).hexdigest()}"
+
+
+def member(folder: Path, name: str) -> Path:
+    """The file `name`, provided that it is a plain one of a sane size, inside `folder`."""
+    path = folder / name
+    if not path.is_file():
+        raise Flaw(f"{name} is missing")
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise Flaw(f"{name} is a link that points outside its folder")
+    check_size(name, path.stat().st_size)
+    return path
+
+
+def check_size(name: str, size: int) -> None:
+    limit = MAX_CONFIG_BYTES if name.endswith(CONFIG) else MAX_FILE_BYTES
+    if size > limit:
+        raise Flaw(f"{name} has {size:,} bytes, over the limit of {limit:,}")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _check_version(fields: Any) -> None:
+    if not (isinstance(fields, dict) and "format_version" in fields):
+        raise NotAnArtifact
+    version = fields["format_version"]
+    if type(version) is not int or version < 1:
+        raise Flaw(f"{CONFIG} has no valid format version")
+    if version > FORMAT_VERSION:
+        cause = f"it has format version {version}, and this release reads up to {FORMAT_VERSION}"
+        raise Flaw(cause, "Upgrade teb-deploy.")
+
+
+def _check(config: Config) -> None:
+    for name in config.files:
+        if name == CONFIG or not _FILE_NAME.fullmatch(name):
+            raise Flaw(f"the file name {name!r} points outside its folder or to an unsafe format")
+    if len(config.files) > MAX_FILES:
+        raise Flaw(f"it lists {len(config.files)} files, over the limit of {MAX_FILES}")
+    if config.kind == "model" and GRAPH not in config.files:
+        raise Flaw(f"{GRAPH} is missing")
+    if excess := next(excesses(config.schema, config.architecture), None):
+        raise Flaw(excess)
+
+
+def _tensors(folder: Path, config: Config) -> dict[str, tuple[int, ...]]:
+    """Names and shapes, from the header alone."""
+    if WEIGHTS not in config.files:
+        return {}
+    try:
+        with safe_open(folder / WEIGHTS, framework="numpy") as weights:
+            names = sorted(weights.keys())
+            return {name: tuple(weights.get_slice(name).get_shape()) for name in names}
+    except SafetensorError as error:
+        raise Flaw(f"{WEIGHTS} is not a valid safetensors file") from error
+
+
+def _holds_only_an_artifact(path: Path) -> bool:
+    try:
+        config, _ = read_config(path)
+    except (Flaw, NotAnArtifact):
+        return False
+    return {entry.name for entry in path.iterdir()} <= {CONFIG, *config.files}

@@ -1,0 +1,242 @@
+"""Pulling, pushing and finding artifacts: the registry as the rest of the package sees it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from teb_deploy.console import note
+from teb_deploy.errors import TebError
+from teb_deploy.files import StrPath
+from teb_deploy.registry import cache
+from teb_deploy.registry.artifact import (
+    CONFIG,
+    GRAPH,
+    Artifact,
+    Kind,
+    NotAnArtifact,
+    PriorLink,
+    matching,
+    read_artifact,
+)
+from teb_deploy.registry.directory import spell
+from teb_deploy.registry.exported import wrap
+from teb_deploy.registry.fetch import Foreign, fetch, fetch_bundled, fetch_foreign, fetch_latest
+from teb_deploy.registry.hub import SCHEME, Repository
+from teb_deploy.registry.lockfile import LOCK, Pin, read_pins, write_pin
+from teb_deploy.registry.reference import Folder, Place, builtins, parse, parse_registry
+from teb_deploy.registry.store import BUNDLED, suggestion
+
+__all__ = [
+    "Foreign",
+    "NotAnArtifact",
+    "fetch_foreign",
+    "find_prior",
+    "link_prior",
+    "opened",
+    "pinned",
+    "pull",
+    "push",
+    "resolve",
+    "resolve_model",
+]
+
+
+def pull(reference: StrPath, *, lock: StrPath | None = LOCK, update: bool = False) -> Artifact:
+    """Verify and cache an artifact, and pin it in `lock`, unless that is None.
+
+    A pinned reference gives the pinned bytes, until `update` moves the pin to what it names now.
+    A head brings its prior, so that nothing needs the connection afterwards.
+    """
+    place = parse(reference)
+    pins = read_pins(lock) if lock else {}
+    pin = None if update else pins.get(str(place))
+    if pin:
+        artifact = _from_pin(place, pin)
+    elif isinstance(place, Folder):
+        _read_folder(place)
+        artifact = fetch(place)
+    else:
+        artifact = fetch(place) if update else fetch_latest(place)
+    if artifact.config.kind == "head":
+        _bring_prior(artifact, place)
+    if lock and not pin:
+        source = artifact.reference or str(place)
+        write_pin(lock, str(place), Pin(artifact.config.kind, artifact.digest, source))
+    return artifact
+
+
+def push(path: StrPath, destination: StrPath, *, public: bool = False) -> Artifact:
+    """Publish a prior, head or exported ONNX file as a new version, and move the tag to it.
+
+    `destination` is `REGISTRY/NAME[@tag]` or `hf://org/name[@tag]`. A new Hub repository is
+    private unless `public`. The result's `reference` names the new version for good.
+    """
+    registry = parse_registry(os.fspath(destination))
+    with opened(path) as artifact:
+        prior = _prior_to_bundle(artifact)
+        if isinstance(registry, Repository):
+            reference = registry.push(artifact, prior, public=public)
+        else:
+            reference = registry.push(artifact, prior)
+        wrapped = Path(path).is_file()
+        kept = fetch(Folder(artifact.path)) if wrapped else artifact
+    if prior:
+        note("The head's prior has no reference of its own, so it was pushed with the head.")
+    return replace(kept, reference=reference)
+
+
+def resolve(reference: StrPath | Artifact, kind: Kind | None = None) -> Artifact:
+    """The artifact behind any reference. It honours the pins in ./teb.lock, and adds none."""
+    if isinstance(reference, Artifact):
+        artifact, name = reference, reference.reference or str(reference.path)
+    else:
+        artifact, name = _resolve(parse(reference)), os.fspath(reference)
+    if kind not in (None, artifact.config.kind):
+        raise TebError(
+            f"{name} is a {artifact.config.kind}, and this needs a {kind}. "
+            "`teb-deploy list` shows the kind of each artifact."
+        )
+    return artifact
+
+
+def resolve_model(reference: StrPath | Artifact) -> Path:
+    """A local model file as it is, or the ONNX file of a model in a registry."""
+    path = Path(reference)
+    if path.is_file():
+        return path
+    if (path / GRAPH).is_file() and not (path / CONFIG).exists():
+        return path / GRAPH  # the folder that `fit` leaves
+    return resolve(reference, "model").path / GRAPH
+
+
+@contextmanager
+def opened(reference: StrPath) -> Iterator[Artifact]:
+    """As `resolve`, but an exported file is wrapped as an artifact for as long as this lasts."""
+    if not Path(reference).is_file():
+        yield resolve(reference)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield wrap(Path(reference), Path(scratch, "model"))
+
+
+def pinned(kind: Kind) -> list[str]:
+    """The references of this kind in ./teb.lock."""
+    return [reference for reference, pin in read_pins().items() if pin.kind == kind]
+
+
+def link_prior(prior: Artifact) -> PriorLink:
+    """Cache `prior`, so that a head outlives its folder, and say how the head should name it."""
+    if not cache.get(prior.digest):
+        fetch(Folder(prior.path, builtin=prior.reference in builtins()), prior.digest)
+    return PriorLink(prior.digest, prior.reference if _is_shareable(prior.reference) else None)
+
+
+def find_prior(head: Artifact) -> Artifact:
+    """The prior that `head` was trained on, wherever a copy with its digest is to be had."""
+    link = head.config.prior
+    if link is None:
+        raise TebError(f"{head.path} names no prior. Give a head.")
+    trouble = ""
+    for attempt in (_prior_nearby, _prior_in_lock, _prior_in_registry):
+        try:
+            if prior := attempt(head, link):
+                return prior
+        except NotAnArtifact:
+            raise  # another library's model, which the caller may have an adapter for
+        except TebError as error:
+            trouble = f"\n{error}"
+    raise TebError(
+        f"Cannot find the prior that this head was trained on ({link.digest[:19]!r}). "
+        f"Pass it with --prior.{trouble}"
+    )
+
+
+def _resolve(place: Place) -> Artifact:
+    if pin := read_pins().get(str(place)):
+        return _from_pin(place, pin)
+    return _read_folder(place) if isinstance(place, Folder) else fetch_latest(place)
+
+
+def _from_pin(place: Place, pin: Pin) -> Artifact:
+    if isinstance(place, Folder) and not place.builtin and place.path.exists():
+        # Whoever names a folder means what is in it, so older bytes must not stand in silently.
+        if (artifact := _read_folder(place)).digest != pin.digest:
+            raise TebError(
+                f"{place} has changed since it was pinned. "
+                f"To accept that, run: teb-deploy pull --update {place}"
+            )
+        return artifact
+    if artifact := cache.get(pin.digest):
+        return replace(artifact, reference=pin.source)
+    source = parse(pin.source)
+    if isinstance(source, Folder):
+        _read_folder(source)
+    return fetch(source, pin.digest)
+
+
+def _read_folder(place: Folder) -> Artifact:
+    path = place.path
+    if path.is_file():
+        raise TebError(f"{path} is a file. Give the folder of a prior or head, or a reference.")
+    if not path.exists():
+        nearby = (entry for entry in path.parent.glob("[!.]*") if entry.is_dir())
+        known = [*builtins(), *read_pins(), *map(str, nearby)]
+        remedy = suggestion(str(path), known, "`teb-deploy list` shows what there is.")
+        raise TebError(f"There is no file, folder or built-in prior {str(path)!r}. {remedy}")
+    inside = [spell(config.parent) for config in sorted(path.glob(f"*/{CONFIG}"))]
+    if inside and not (path / CONFIG).exists():
+        raise NotAnArtifact(f"{path} is not itself an artifact. Give {' or '.join(inside[:2])}.")
+    return replace(read_artifact(path), reference=str(place) if place.builtin else None)
+
+
+def _is_shareable(reference: str | None) -> bool:
+    """A path, even on a shared disk, says too much about one site and nothing at another."""
+    return reference is not None and (reference.startswith(SCHEME) or reference in builtins())
+
+
+def _prior_nearby(head: Artifact, link: PriorLink) -> Artifact | None:
+    for folder in (head.path.absolute().parent / "prior", head.path / BUNDLED):
+        if prior := matching(folder, link.digest):
+            return prior
+    if prior := cache.get(link.digest):
+        return replace(prior, reference=link.reference)
+    for name, builtin in builtins().items():
+        if prior := matching(builtin.path, link.digest):
+            return replace(prior, reference=name)
+    return None
+
+
+def _prior_in_lock(head: Artifact, link: PriorLink) -> Artifact | None:
+    pins = ((name, pin) for name, pin in read_pins().items() if pin.digest == link.digest)
+    return next((_from_pin(parse(name), pin) for name, pin in pins), None)
+
+
+def _prior_in_registry(head: Artifact, link: PriorLink) -> Artifact | None:
+    if link.reference and _is_shareable(link.reference):
+        return fetch(parse(link.reference), link.digest)
+    return fetch_bundled(parse(head.reference), link.digest) if head.reference else None
+
+
+def _bring_prior(head: Artifact, place: Place) -> None:
+    if isinstance(place, Folder) and place.path.exists():
+        head = replace(head, path=place.path)  # its prior may lie beside it
+    try:
+        with suppress(NotAnArtifact):
+            link_prior(find_prior(head))
+    except TebError as error:
+        note(str(error))
+
+
+def _prior_to_bundle(artifact: Artifact) -> Artifact | None:
+    """A head is of no use without its prior, so one that cannot be pulled travels with it."""
+    link = artifact.config.prior
+    if artifact.config.kind != "head" or link is None or link.reference:
+        return None
+    try:
+        return find_prior(artifact)
+    except TebError:  # a module of the user's own is not stored anywhere
+        note("The head's prior is not on this machine: whoever pulls the head must supply it.")
+        return None

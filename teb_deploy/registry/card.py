@@ -1,0 +1,158 @@
+"""The model card: a README.md with Hub metadata, in which the user's words stay text."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+from typing import Any
+
+from teb_deploy.registry.artifact import Config
+from teb_deploy.schema import Schema, Signal
+
+_SUMMARIES = {
+    "prior": "A teb-deploy **prior**: a frozen model of the target, from the target's own past.",
+    "head": "A teb-deploy **head**: it adds a source stream to one frozen prior.",
+    "model": "A teb-deploy **model**: one ONNX file that forecasts and scores one step.",
+}
+_HUB_LICENCES = re.compile(
+    r"mit|apache-2\.0|bsd-[23]-clause|[al]?gpl-3\.0|mpl-2\.0|cc0-1\.0|cc-by(-nc)?(-sa|-nd)?-4\.0"
+    r"|cc-by-sa-3\.0"
+)
+_FOLDERS = re.compile(
+    r"""(?<=['"])(?:~|[A-Za-z]:)?[/\\][^'"]*[/\\]"""  # quoted, so it may hold spaces
+    r"""|(?<![^\s=(])(?:~|[A-Za-z]:)?[/\\](?:[^\s'"]*[/\\])"""
+)
+
+
+def render_card(config: Config, name: str) -> str:
+    """The README.md of an artifact that goes by `name`."""
+    name = PureWindowsPath(name).name or config.kind  # which splits at either kind of slash
+    recipe = {key: _without_folders(value) for key, value in config.recipe.items()}
+    licence, data, command = (recipe.pop(key, None) for key in ("licence", "data", "command"))
+    blocks = [
+        _metadata(config, licence),
+        f"# {_text(name)}",
+        _SUMMARIES[config.kind],
+        "## Use",
+        _shell("\n".join(_commands(config, name))),
+        f"Once it is pushed, write its reference, such as `hf://org/name`, for {_text(name)}.",
+        "## Data",
+        data and _text(data),
+        _table("stream", dict(describe(config.schema))),
+        config.prior and f"Its prior has the digest {_text(config.prior.digest)}.",
+        "## Recipe",
+        _table("setting", flatten(recipe)),
+        command and f"To train it again:\n\n{_shell(str(command))}",
+        "## Measured figures",
+        _table("figure", flatten(config.figures)),
+        "## Licence",
+        _text(licence) if licence else "Its author has stated none.",
+    ]
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def describe(schema: Schema) -> Iterator[tuple[str, str]]:
+    """What a model takes. Classes are counted, not named: they are values from the user's rows."""
+    if schema.task:
+        yield "task", schema.task
+    for role, signal in schema.signals.items():
+        yield role, _describe_signal(signal)
+    yield "history", str(schema.history)
+    yield "horizon", str(schema.horizon)
+    if schema.step_seconds:
+        yield "step", f"{schema.step_seconds:g} s"
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested values as rows of text, with dotted names."""
+    rows = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            rows |= flatten(value, f"{prefix}{key}.")
+        else:
+            rows[f"{prefix}{key}"] = _format(value)
+    return rows
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _describe_signal(signal: Signal) -> str:
+    columns = (
+        f"{column.name} ({len(column.classes)} classes)" if column.classes else column.name
+        for column in signal.columns
+    )
+    return ", ".join(columns) or " × ".join(map(str, signal.shape))
+
+
+def _metadata(config: Config, licence: object) -> str:
+    fields: dict[str, object] = {
+        "library_name": "teb-deploy",
+        "pipeline_tag": "time-series-forecasting",
+        "tags": ["transfer-entropy", f"teb-{config.kind}"],
+    }
+    if licence:
+        known = _HUB_LICENCES.fullmatch(str(licence).lower())
+        fields["license"] = known[0] if known else "other"
+    lines = (f"{key}: {json.dumps(value)}" for key, value in fields.items())
+    return "\n".join(("---", *lines, "---"))
+
+
+def _commands(config: Config, name: str) -> Iterator[str]:
+    schema = config.schema
+    name = shlex.quote(f"./{name}" if name.startswith("-") else name)
+    data = "" if schema.task else " data.csv"
+    yield f"teb-deploy pull {name}"
+    if config.kind == "model":
+        yield f"teb-deploy monitor {name}{data}"
+        return
+    if config.kind == "head":
+        yield f"teb-deploy export {name}"
+    elif schema.task:
+        yield f"teb-deploy train-head --prior {name} --beta 1"
+        yield "teb-deploy export"
+    else:
+        columns = " ".join(
+            f"--{role} {shlex.quote(column)}"
+            for role, signal in schema.signals.items()
+            for column in signal.names
+        )
+        yield f"teb-deploy fit data.csv --source SOURCE {columns} --prior {name} -o fitted"
+        yield "teb-deploy monitor fitted/model.onnx data.csv"
+        return
+    yield f"teb-deploy monitor model.onnx{data}"
+
+
+def _without_folders(value: Any) -> Any:
+    """A path in a recipe keeps only its last part."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_folders(item) for item in value]
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_format, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _table(heading: str, rows: dict[str, str]) -> str:
+    lines = [f"| {_text(key)} | {_text(value)} |" for key, value in rows.items()]
+    return "\n".join((f"| {heading} | value |", "| --- | --- |", *lines)) if rows else "None given."
+
+
+def _text(value: object) -> str:
+    """Escape whatever Markdown or HTML would act on. An underscore inside a word is inert."""
+    special = r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)|:(?=//)"
+    return re.sub(special, r"\\\g<0>", printable(str(value)))
+
+
+def _shell(commands: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", commands))])
+    lines = map(printable, commands.split("\n"))
+    return "\n".join((f"{fence}sh", *lines, fence))
