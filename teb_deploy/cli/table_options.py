@@ -1,0 +1,36 @@
+"""The options that settle an ambiguous table, shared by every command that reads one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "delimiter": {"metavar": "CHAR", "help": "What separates cells: a character, tab or space."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark."},
+    "encoding": {"metavar": "NAME", "help": "The text encoding, such as cp1251."},
+    "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read 01/02/03."},
+    "header": {"type": int, "metavar": "ROW", "help": "The row of column names; 0 for none."},
+    "time": {"metavar": "COLUMN", "help": "The time column; 0 for none."},
+    "sheet": {"metavar": "NAME", "help": "The workbook's sheet, by name or position."},
+    "max_gap": {
+        "type": float,
+        "metavar": "STEPS",
+        "help": "A pause of more than this many usual steps is a break.  [default: 10, or the model's]",
+    },
+}
+
+
+def table_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options, and pass those that were given as `table`, for `TableOptions(**table)`."""
+
+    @functools.wraps(command)
+    def gathered(*args: Any, **kwargs: Any) -> Any:
+        values = {name: kwargs.pop(name) for name in _OPTIONS}
+        table = {name: value for name, value in values.items() if value is not None}
+        return command(*args, table=table, **kwargs)
+
+    for name, settings in reversed(_OPTIONS.items()):
+        click.option(f"--{name.replace('_', '-')}", **settings)(gathered)
+    return gathered

@@ -1,0 +1,160 @@
+"""Cells to numbers and classes."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.raw import fold, listing, quote
+from teb_deploy.errors import TebError
+from teb_deploy.schema import MAX_CLASSES, Column
+
+NO_VALUE = (
+    *("", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "\\n"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")),
+)
+NO_NUMBER = (*NO_VALUE, "none", "missing", "-", "--", "–", "—", ".", "?")
+"""These further spellings are missing among numbers, but could well name a class."""
+
+_SPACERS = " \u00a0\u202f\u2009'’"
+_THOUSANDS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]"}
+_NUMBER = {
+    mark: rf"^[-+−]?(([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)([{mark}][0-9]*)?"
+    rf"|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
+    for mark, thousands in _THOUSANDS.items()
+}
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def as_text(cells: pa.Array, missing: tuple[str, ...] = NO_NUMBER) -> pa.Array:
+    """Trimmed text, null where a cell is missing."""
+    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
+
+
+def first(mask: pa.Array) -> int | None:
+    """Where `mask` is first true."""
+    index = pc.index(mask, True).as_py()
+    return None if index < 0 else index
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The mark that most cells call for, of those that are a number in only one spelling."""
+    lead = 0
+    for cells in filter(is_text, columns):
+        text = pc.utf8_trim_whitespace(cells)
+        point, comma = (pc.match_substring_regex(text, _NUMBER[mark]) for mark in ".,")
+        lead += point.true_count - comma.true_count
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+class Numbers:
+    """Reads one numeric column. Its own cells settle its decimal mark, or else the table's."""
+
+    def __init__(self, name: str, mark: str | None, table_mark: str | None, semicolons: bool):
+        self._name, self._mark, self._table_mark = name, mark, table_mark
+        # 1.234 is in doubt only beside semicolons, which are the sign of a decimal comma.
+        self._doubtful = "[.,]" if semicolons else ","
+
+    def learn(self, cells: pa.Array) -> None:
+        self._mark = self._mark or decimal_mark([cells])
+
+    def __call__(self, cells: pa.Array, rows: Array) -> Array:
+        kind = cells.type
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            numbers = cells.cast(pa.float64(), safe=False)
+        else:
+            numbers = self._parse(as_text(cells), rows)
+        values = numbers.to_numpy(zero_copy_only=False)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def _parse(self, text: pa.Array, rows: Array) -> pa.Array:
+        mark = self._mark or self._table_mark
+        if (
+            at := first(pc.invert(pc.match_substring_regex(text, _NUMBER[mark or "."])))
+        ) is not None:
+            raise TebError(
+                f"Row {rows[at]} of column {quote(self._name)} holds {quote(text[at])}, "
+                "which is not a number.\nCorrect or clear that cell. "
+                "A source or given column of classes can be named with --categorical."
+            )
+        if (
+            mark is None
+            and (at := first(pc.match_substring_regex(text, self._doubtful))) is not None
+        ):
+            raise TebError(
+                f"Row {rows[at]} of column {quote(self._name)} holds {quote(text[at])}, which may "
+                "have decimals or thousands. Give the decimal mark: --decimal . or --decimal ,"
+            )
+        plain = pc.replace_substring_regex(text, _THOUSANDS[mark or "."], "")
+        plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
+        return plain.cast(pa.float64())
+
+
+def holds_classes(cells: pa.Array) -> bool:
+    """Whether a column is categorical by its type, or is all text."""
+    if pa.types.is_dictionary(cells.type) or pa.types.is_boolean(cells.type):
+        return True
+    if not is_text(cells):
+        return False
+    text = as_text(cells)
+    if text.null_count == len(text):
+        return len(pc.unique(as_text(cells, NO_VALUE)).drop_null()) > 1
+    return not pc.match_substring_regex(text, "|".join(_NUMBER.values())).true_count
+
+
+def classes_of(name: str, cells: pa.Array) -> tuple[str, ...]:
+    """A column's classes, sorted; whole numbers come first, by value."""
+    spellings = pc.unique(as_text(cells, NO_VALUE)).drop_null()
+    labels = {_label(spelling) for spelling in spellings[: 8 * MAX_CLASSES].to_pylist()}
+    if len(labels) > MAX_CLASSES:
+        raise TebError(
+            f"Column {quote(name)} has over {MAX_CLASSES} classes, such as {quote(spellings[0])}. "
+            "Group them, or write the column as plain numbers."
+        )
+    if any("\ufffd" in label for label in labels):
+        raise TebError(f"Column {quote(name)} has unreadable letters. Give the file's --encoding.")
+    whole = {label for label in labels if re.fullmatch(r"-?[0-9]{1,18}", label)}
+    return (*sorted(sorted(whole), key=int), *sorted(labels - whole))
+
+
+def _label(spelling: str) -> str:
+    """One name for a class that programs write in several ways: 2 and 2.0, TRUE and True."""
+    if spelling.lower() in ("true", "false"):
+        return spelling.lower()
+    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", spelling)
+
+
+class Classes:
+    """Reads one categorical column as indices into its classes."""
+
+    def __init__(self, column: Column):
+        self._column = column
+        loose = {fold(label): index for index, label in enumerate(column.classes)}
+        self._indices = loose | {label: index for index, label in enumerate(column.classes)}
+
+    def learn(self, cells: pa.Array) -> None:
+        """The classes are fixed, so there is nothing to settle."""
+
+    def __call__(self, cells: pa.Array, rows: Array) -> Array:
+        coded = as_text(cells, NO_VALUE).dictionary_encode()
+        indices = [self._index(spelling) for spelling in coded.dictionary.to_pylist()]
+        values = pa.array(indices, pa.float64()).take(coded.indices)
+        if (at := first(pc.less(values, 0))) is not None:
+            raise TebError(
+                f"Row {rows[at]} of column {quote(self._column.name)} holds {quote(coded[at])}, "
+                f"which is not one of its classes: {listing(self._column.classes)}."
+            )
+        return values.to_numpy(zero_copy_only=False)
+
+    def _index(self, spelling: str) -> float:
+        label = _label(spelling)
+        unknown = np.nan if label.lower() in NO_NUMBER else -1
+        return self._indices.get(label, self._indices.get(fold(label), unknown))

@@ -1,0 +1,85 @@
+"""A sheet of an Excel or OpenDocument workbook, as rows of cells."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import IO
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from teb_deploy.data.table.grid import Row, grid_table, has_names
+from teb_deploy.data.table.options import TableOptions
+from teb_deploy.data.table.raw import (
+    CHUNK_ROWS,
+    HEAD_ROWS,
+    MAX_WORKBOOK_BYTES,
+    RawTable,
+    fold,
+    listing,
+)
+from teb_deploy.errors import TebError
+
+
+def workbook_table(file: IO[bytes], options: TableOptions, wanted: Sequence[str]) -> RawTable:
+    try:
+        _check_size(file)
+        sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet, wanted)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise TebError(
+            f"Cannot read the workbook ({error}). Save it again as xlsx or CSV."
+        ) from error
+    mark = options.decimal or "."
+    rows = _rows(sheet, mark)
+    chunks = iter(lambda: list(islice(rows, CHUNK_ROWS)), [])
+    return replace(grid_table(next(chunks, []), chunks, options.header, wanted), decimal=mark)
+
+
+def _check_size(file: IO[bytes]) -> None:
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise TebError(
+                    f"The workbook unpacks past the limit of {MAX_WORKBOOK_BYTES >> 30} GiB. "
+                    "Save it as CSV."
+                )
+    file.seek(0)
+
+
+def _sheet(
+    book: CalamineWorkbook, choice: str | int | None, wanted: Sequence[str]
+) -> CalamineSheet:
+    """The chosen sheet, or else the only one that has the wanted columns."""
+    names = book.sheet_names
+    if choice is not None:
+        known = {str(at + 1): name for at, name in enumerate(names)} | {fold(n): n for n in names}
+        if fold(str(choice)) not in known:
+            raise TebError(f"There is no sheet {choice!r}. The sheets are {listing(names)}.")
+        return book.get_sheet_by_name(known[fold(str(choice))])
+    filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    if not filled:
+        raise TebError("The table is empty.")
+    fitting = [sheet for sheet in filled if _has_columns(sheet, wanted)] or filled
+    if len(fitting) > 1:
+        sheets = listing([sheet.name for sheet in fitting])
+        raise TebError(f"The workbook has several sheets: {sheets}. Choose one with --sheet.")
+    return fitting[0]
+
+
+def _has_columns(sheet: CalamineSheet, wanted: Sequence[str]) -> bool:
+    head = islice(_rows(sheet, "."), HEAD_ROWS)
+    return any(has_names(cells, wanted) == len(wanted) for _, cells in head)
+
+
+def _rows(sheet: CalamineSheet, mark: str) -> Iterator[Row]:
+    """Cells as text, which is exact, so that sheets and text files are read by the same rules."""
+    for number, cells in enumerate(sheet.iter_rows() if sheet.height else (), 1):
+        yield (
+            number,
+            [
+                repr(cell).removesuffix(".0").replace(".", mark)
+                if isinstance(cell, float)
+                else str(cell)
+                for cell in cells
+            ],
+        )
