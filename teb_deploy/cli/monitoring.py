@@ -1,5 +1,79 @@
-"""Commands."""
+"""Commands that run an exported model."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+from teb_deploy.cli.table_options import table_options
+from teb_deploy.console import note
+from teb_deploy.errors import TebError
+from teb_deploy.extras import needs
+
+if TYPE_CHECKING:
+    from teb_deploy.data.recording import Recording
+    from teb_deploy.schema import Schema
+
+_REPLAY_STEPS = 300
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data", required=False)
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@click.option(
+    "--steps",
+    type=click.IntRange(1, 10_000),
+    help=f"Without DATA: how many of the task's samples to replay.  [default: {_REPLAY_STEPS}]",
+)
+@table_options
+def monitor(
+    model: str, data: str | None, device: str, steps: int | None, table: dict[str, Any]
+) -> None:
+    """Forecast, score and raise alarms, row by row.
+
+    DATA is a table, or - for standard input. Without it, the model of a built-in task replays
+    held-out samples. A terminal gets a live view, and a pipe one JSON line for each row.
+    """
+    from teb_deploy.serve.monitor import Monitor
+    from teb_deploy.serve.runtime import load
+    from teb_deploy.serve.watch import watch
+
+    if data is not None and steps is not None:
+        raise TebError("--steps is for replaying a built-in task. Leave out either it or DATA.")
+    loaded = load(model, device)
+    schema = loaded.schema
+    chunks = _replay(schema, steps or _REPLAY_STEPS) if data is None else _read(schema, data, table)
+    watch(Monitor(loaded), chunks)
+
+
+def _read(schema: "Schema", data: str, table: dict[str, Any]) -> Iterable["Recording"]:
+    from teb_deploy.data.table import TableOptions, stream_as
+
+    if not all(signal.columns for signal in schema.signals.values()):
+        raise TebError(
+            "This model's inputs are not columns of a table. "
+            "Leave out DATA to replay its task, or step it from Python."
+        )
+    return stream_as(data, schema, TableOptions(**table))
+
+
+def _replay(schema: "Schema", steps: int) -> Iterable["Recording"]:
+    from teb_deploy.serve.watch import paced
+
+    if schema.task is None:
+        names = ", ".join(repr(name) for s in schema.signals.values() for name in s.names)
+        raise TebError(
+            f"This model needs data. After it, pass a table with the columns {names}, "
+            "or - for standard input."
+        )
+    with needs("train"):
+        from teb_deploy.data.tasks import get_task
+
+        recording = get_task(schema.task).replay(steps)
+    note(f"Replaying {len(recording):,} held-out steps of {schema.task}.")
+    return paced(recording) if sys.stdout.isatty() else [recording]
+
+
+COMMANDS: list[click.Command] = [monitor]

@@ -66,7 +66,7 @@ def calibrate(kl: Array, gain: Array, linked: bool) -> Thresholds:
 
 def _link_level(gain: Array) -> float | None:
     """The lowest level that is safe for the gains as the detector will clip them at that level."""
-    for level in _EVIDENCE * 1.05 ** np.arange(300):
+    for level in _EVIDENCE * 1.03 ** np.arange(500):
         if _is_safe(np.maximum(gain, -level / _STEPS_TO_ALARM), level):
             return float(level)
     return None  # the source does not help on these rows, so there is nothing to lose
@@ -82,8 +82,9 @@ def _is_safe(gain: Array, level: float) -> bool:
     if mean <= 0:
         return False
     doubt = min(1.5 * gain.std() * math.sqrt(memory / gain.size), 0.75 * mean)
-    theta = _EVIDENCE * memory / level
-    bounded = np.exp(-theta * (gain - doubt)).mean() <= 1
+    unseen = 1 + 50 / gain.size  # a few dozen rows understate both their memory and their tail
+    theta = _EVIDENCE * memory * unseen / level
+    bounded = np.logaddexp.reduce(-theta * (gain - doubt)) <= math.log(gain.size)
     total = np.cumsum(np.append(0.0, gain))
     highest_seen = (np.maximum.accumulate(total) - total).max()
     return bool(bounded and level >= 1.5 * highest_seen)
@@ -104,7 +105,7 @@ def _surge_levels(kl: Array) -> tuple[float, float]:
     A nat is added throughout, so that a `kl` that is nearly always 0 has no tail of mere ratios.
     """
     tail = 1 + np.sort(kl.clip(min=0))[-max(kl.size // 100, 12) :]
-    exponent = np.log(tail / tail[0]).mean()
+    exponent = np.log(tail / tail[0]).mean() * (1 + 4 / tail.size)  # a margin for short tails
     reach = (tail.size / kl.size / _SURGE_CHANCE) ** exponent
     surge = tail[0] * max(reach, 2)
     return float(surge - 1), float(math.sqrt(surge * tail[0]) - 1)

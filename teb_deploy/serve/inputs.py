@@ -86,7 +86,7 @@ def _with_short_cuts(write: Writer, signal: Signal, buffer: Array) -> Writer:
         if lone and kind in _PLAIN:
             cells[0] = value
         elif (kind is np.ndarray and value.shape == shape and value.dtype.kind in "fiu") or (
-            kind in (list, tuple) and len(value) == row_length and _PLAIN >= set(map(type, value))
+            kind in (list, tuple) and len(value) == row_length and set(map(type, value)) <= _PLAIN
         ):
             buffer[...] = value
         else:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from teb_deploy.data.recording import Recording
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
 from teb_deploy.schema import FIELDS
@@ -41,7 +42,9 @@ class Monitor:
     def run(self, source: Any, target: Any = None, given: Any = None) -> Reading:
         """Take the next rows at once: arrays, a DataFrame or a Recording. Time comes first."""
         rows = as_recording(self.model.schema, source, target, given)
-        if rows.time is not None and len(rows) and self._follows_a_break(rows.time[0]):
+        first, last = (None, None) if rows.time is None or not len(rows) else rows.time[[0, -1]]
+        # A Recording marks its own breaks, perhaps by another limit than the model's.
+        if not isinstance(source, Recording) and self._follows_a_break(first):
             self._stream.reset()
         steps = self._stream.run(rows)
         update, thresholds = self._alarms.update, self.model.info.thresholds
@@ -49,8 +52,7 @@ class Monitor:
         alarms = np.array([update(thresholds, kl, gain) for kl, gain in scores], object)
         numbers = self._steps + np.arange(len(rows))
         self._steps += len(rows)
-        if len(rows):
-            self._last_time = None if rows.time is None else rows.time[-1]
+        self._last_time = last if len(rows) else self._last_time
         fields = {field: getattr(steps, field) for field in FIELDS}
         return Reading(**fields, step=numbers, time=rows.time, alarm=alarms)
 

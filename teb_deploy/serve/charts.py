@@ -1,0 +1,65 @@
+"""Charts and pictures in text."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from rich.text import Text
+
+from teb_deploy.data.recording import Array
+
+_BLANK_BRAILLE = 0x2800
+_BRAILLE_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
+POINTS_PER_CELL = 2
+
+
+def line_chart(series: dict[str, Array], height: int, margin: int) -> Text:
+    """Series of one even length, by style, on a shared axis whose labels take `margin` cells.
+
+    Where two cross, the cell has the later one's style.
+    """
+    values = np.concatenate(list(series.values()))
+    values = values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    layers = {style: _braille(points, low, high, height) for style, points in series.items()}
+    labels = {0: _label(high, high - low), height - 1: _label(low, high - low)}
+    lines = []
+    for row in range(height):
+        line = Text.assemble((f"{labels.get(row, ''):>{margin - 2}} │", "dim"))
+        for dots in zip(*(layer[row].tolist() for layer in layers.values()), strict=True):
+            styles = [style for style, drawn in zip(layers, dots, strict=True) if drawn]
+            glyph = chr(_BLANK_BRAILLE + int(np.bitwise_or.reduce(dots)))
+            line.append(*((glyph, styles[-1]) if styles else (" ",)))
+        lines.append(line)
+    return _stack(lines)
+
+
+def picture(frame: Array) -> Text:
+    """A (channels, height, width) frame in [0, 1], grey or by its first RGB group."""
+    channels = frame[:3] if len(frame) >= 3 else frame[[0, 0, 0]]
+    pixels = (np.nan_to_num(channels).clip(0, 1) * 255).astype(int).transpose(1, 2, 0).tolist()
+    colours = [["#{:02x}{:02x}{:02x}".format(*pixel) for pixel in row] for row in pixels]
+    # A cell is twice as high as wide, so it shows two pixels.
+    return _stack(
+        Text.assemble(*(("▀", f"{top} on {under}") for top, under in zip(*pair, strict=True)))
+        for pair in zip(colours[::2], colours[1::2], strict=False)
+    )
+
+
+def _braille(points: Array, low: float, high: float, height: int) -> Array:
+    """The line through `points`, as each cell's dots; a point that is not finite is a gap."""
+    finite = np.where(np.isfinite(points), points, np.nan)
+    depth = np.rint((high - finite) / (high - low or 1) * (4 * height - 1))
+    previous = np.append(np.nan, depth[:-1])
+    levels = np.arange(4 * height)[:, None]
+    drawn = (levels == depth) | ((levels - depth) * (levels - previous) < 0)
+    return (drawn.reshape(height, 4, -1, POINTS_PER_CELL) * _BRAILLE_DOTS[:, None]).sum((1, 3))
+
+
+def _label(value: float, span: float) -> str:
+    """With digits enough to tell the axis's ends apart, even far from zero."""
+    extra = np.log10(abs(value) / span) if 0 < span < abs(value) else 0
+    return f"{value:.{min(3 + int(extra), 8)}g}"
+
+
+def _stack(lines: Iterable[Text]) -> Text:
+    return Text("\n", no_wrap=True, overflow="crop").join(lines)
