@@ -169,8 +169,8 @@ def _from_pin(place: Place, pin: Pin) -> Artifact:
                 f"To accept that, run: teb-deploy pull --update {place}"
             )
         return artifact
-    if artifact := cache.get(pin.digest):
-        return replace(artifact, reference=pin.source)
+    if cached := cache.get(pin.digest):
+        return replace(cached, reference=pin.source)
     source = parse(pin.source)
     if isinstance(source, Folder):
         _read_folder(source)

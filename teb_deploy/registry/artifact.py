@@ -155,9 +155,10 @@ def read_config(folder: Path) -> tuple[Config, str]:
     """The checked configuration and the artifact's digest, for use inside `refusing`."""
     if not (folder / CONFIG).exists():
         raise NotAnArtifact
-    text = member(folder, CONFIG).read_bytes()
+    text = plain_file(folder / CONFIG).read_bytes()
     try:
         _check_version(msgspec.json.decode(text))
+        member(folder, CONFIG)  # only now, since another library's folder may well hold links
         config = msgspec.json.decode(text, type=Config)
         _check(config)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -166,13 +167,18 @@ def read_config(folder: Path) -> tuple[Config, str]:
 
 
 def member(folder: Path, name: str) -> Path:
-    """The file `name`, provided that it is a plain one of a sane size, inside `folder`."""
-    path = folder / name
-    if not path.is_file():
-        raise Flaw(f"{name} is missing")
+    """The file `name`, provided that it lies inside `folder`."""
+    path = plain_file(folder / name)
     if not path.resolve().is_relative_to(folder.resolve()):
         raise Flaw(f"{name} is a link that points outside its folder")
-    check_size(name, path.stat().st_size)
+    return path
+
+
+def plain_file(path: Path) -> Path:
+    """`path`, provided that it is a file of a sane size, and no pipe or device."""
+    if not path.is_file():
+        raise Flaw(f"{path.name} is missing")
+    check_size(path.name, path.stat().st_size)
     return path
 
 

@@ -36,7 +36,7 @@ def render_card(config: Config, name: str) -> str:
         _SUMMARIES[config.kind],
         "## Use",
         _shell("\n".join(_commands(config, name))),
-        f"Once it is pushed, write its reference, such as `hf://org/name`, for {_text(name)}.",
+        f"For a pushed copy, replace “{_text(name)}” with its reference, such as `hf://org/name`.",
         "## Data",
         data and _text(data),
         _table("stream", dict(describe(config.schema))),
@@ -66,7 +66,7 @@ def describe(schema: Schema) -> Iterator[tuple[str, str]]:
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """Nested values as rows of text, with dotted names."""
-    rows = {}
+    rows: dict[str, str] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             rows |= flatten(value, f"{prefix}{key}.")

@@ -55,7 +55,9 @@ class Entry:
 
     def open(self) -> FolderVersion:
         if not is_entry(self.path):
-            raise Unreachable(f"{self.path} is not there. Check the path, and that it is mounted.")
+            names = (str(entry.path) for entry in entries(self.path.parent))
+            remedy = suggestion(str(self.path), names, "Check the path, and that it is mounted.")
+            raise Unreachable(f"There is nothing at {self.path}. {remedy}")
         digest = self._digest()
         return FolderVersion(self._folder(digest), str(Entry(self.path, digest)), digest)
 

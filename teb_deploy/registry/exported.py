@@ -14,7 +14,7 @@ from teb_deploy.registry.artifact import (
     Config,
     PriorLink,
     matching,
-    member,
+    plain_file,
     refusing,
     write_artifact,
 )
@@ -30,7 +30,7 @@ def wrap(file: Path, folder: Path) -> Artifact:
             "run code. Give a prior or head folder, or the file from `teb-deploy export`."
         )
     with refusing(file):
-        graph = member(file.resolve().parent, file.resolve().name).read_bytes()
+        graph = plain_file(file).read_bytes()
     info = _read_info(file, graph)
     # The file holds no recipe or figures, but its head usually lies beside it.
     head = matching(file.parent / "head", info.head_digest)

@@ -11,14 +11,24 @@ from teb_deploy.console import note
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
 from teb_deploy.registry import cache
-from teb_deploy.registry.artifact import Artifact, refusing, sha256
+from teb_deploy.registry.artifact import (
+    CONFIG,
+    Artifact,
+    NotAnArtifact,
+    plain_file,
+    refusing,
+    sha256,
+)
 from teb_deploy.registry.cache import Origin
 from teb_deploy.registry.directory import Entry
 from teb_deploy.registry.hub import Repository, endpoint
 from teb_deploy.registry.reference import Folder, Place, parse
-from teb_deploy.registry.store import BUNDLED, Unreachable, Version
+from teb_deploy.registry.store import BUNDLED, FolderVersion, Unreachable, Version
 
 T = TypeVar("T")
+
+_FOREIGN = " foreign"
+"""Marks, among the cache's origins, a place from which another library's model was fetched."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Foreign:
 
 def fetch(place: Place, digest: str | None = None) -> Artifact:
     """Cache what `place` holds now, which must have `digest` where one is given."""
-    version = place.open()
+    version = _open(place)
     artifact = cache.add(version, digest)
     _remember(place, version, artifact.digest)
     is_local = isinstance(place, Folder) and not place.builtin
@@ -54,7 +64,7 @@ def fetch_latest(place: Entry | Repository) -> Artifact:
 def fetch_bundled(head: Place, digest: str) -> Artifact | None:
     """The prior that was pushed along with a head, if there is one."""
     version = head.open()
-    if not version.has(f"{BUNDLED}/config.json"):
+    if not version.has(f"{BUNDLED}/{CONFIG}"):
         return None
     prior = cache.add(version, digest, within=f"{BUNDLED}/")
     _remember(head, version, digest, f" {BUNDLED}")
@@ -71,7 +81,8 @@ def fetch_foreign(reference: StrPath, files: Sequence[str]) -> Foreign:
         source = version.reference if isinstance(place, Repository) else None
         known = source and cache.recall(_key(parse(source)) + aspect)
         foreign = (known and cached(known)) or _add_foreign(version, files, source)
-        _remember(place, version, foreign.digest, aspect)
+        for each in (aspect, _FOREIGN):
+            _remember(place, version, foreign.digest, each)
         return foreign
 
     def cached(origin: Origin) -> Foreign | None:
@@ -82,15 +93,25 @@ def fetch_foreign(reference: StrPath, files: Sequence[str]) -> Foreign:
     return _or_cached(place, aspect, download, cached)
 
 
+def _open(place: Place) -> Version:
+    """Offline too, callers must learn that a place holds another library's model."""
+    try:
+        return place.open()
+    except Unreachable:
+        if not cache.recall(_key(place) + _FOREIGN):
+            raise
+        with refusing(place):
+            raise NotAnArtifact from None
+
+
 def _add_foreign(version: Version, files: Sequence[str], source: str | None) -> Foreign:
     remedy = "Check that it is the model you meant."
     with cache.drafting() as draft, refusing(version.reference, remedy):
         for name in files:
             if Path(name).name != name:
                 raise TebError(f"{name!r} is not a plain file name.")
-            local = Path(version.reference, name)
-            if source is None and local.is_file():
-                shutil.copyfile(local, draft / name)  # the Hub client's own folders hold links
+            if isinstance(version, FolderVersion):  # the Hub client's own folders hold links
+                shutil.copyfile(plain_file(version.path / name), draft / name)
             else:
                 version.copy(name, draft / name)
         digest = _digest_of(draft, files)

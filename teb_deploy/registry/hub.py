@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -126,7 +127,7 @@ class Repository:
 
         for _ in range(ATTEMPTS):
             parent = Repository(self.name).open()
-            parent._artifact_digest()
+            parent._artifact_digest()  # for its refusal
             # The client leaves out files that the parent has, so the parent must not move.
             with _lost_race():
                 oid = api.create_commit(
@@ -181,7 +182,7 @@ class Repository:
         url = endpoint()
         token = token_for(url)
         try:
-            with _confined(url):
+            with _confined(url), _bars_on_terminals():
                 yield HfApi(url, token or False, library_name="teb-deploy")
         except (TebError, Flaw):
             raise
@@ -225,6 +226,24 @@ def _confined(url: str) -> Iterator[None]:
         yield
     finally:
         vars(constants).update(before)
+
+
+@contextmanager
+def _bars_on_terminals() -> Iterator[None]:
+    """The client draws its progress bars into logs as well."""
+    from huggingface_hub import constants
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    chosen = constants.HF_HUB_DISABLE_PROGRESS_BARS is not None or are_progress_bars_disabled()
+    with ExitStack() as stack:
+        if not (chosen or sys.stderr.isatty()):
+            disable_progress_bars()
+            stack.callback(enable_progress_bars)
+        yield
 
 
 @contextmanager

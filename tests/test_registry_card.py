@@ -1,0 +1,64 @@
+"""Cards are valid for the Hub, and give nothing away."""
+
+import html
+import shlex
+
+import pytest
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+
+from teb_deploy.registry.artifact import Config
+from teb_deploy.registry.card import render_card
+from teb_deploy.schema import Column, Schema, Signal
+
+MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+FLOW = Column("flow")
+
+
+def card(column=FLOW, name="river", **fields):
+    schema = Schema(target=Signal.of(column), history=3)
+    return render_card(Config(kind="prior", schema=schema, **fields), name)
+
+
+@pytest.mark.parametrize(
+    ("licence", "stated"), [(None, None), ("MIT", "mit"), ("Ours: ask\n---", "other")]
+)
+def test_metadata(licence, stated):
+    data = ModelCard(card(recipe={"licence": licence})).data
+    assert (data.library_name, data.license) == ("teb-deploy", stated)
+
+
+def test_contents():
+    recipe = {"data": "Daily flow.", "command": "teb-deploy train-prior a.csv", "steps": 40}
+    text = card(recipe=recipe, figures={"rmse": {"prior": 0.123456}, "interval": [1.0, 2.5]})
+    for part in ("Daily flow.", "| steps | 40 |", "| rmse.prior | 0.1235 |", recipe["command"]):
+        assert part in text
+    assert "MIT" not in text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a|b", "<b>x</b>", "[x](y)", "$(x); 'y\"", "```", "_a_ *b* ~~c~~", "m³/s &amp;", "a\\|b"],
+)
+def test_column_names_stay_text(name):
+    body = ModelCard(card(Column(name))).text
+    assert f"<td>{html.escape(name).replace('&#x27;', chr(39))}</td>" in MARKDOWN.render(body)
+    (commands,) = (token.content for token in MARKDOWN.parse(body) if token.type == "fence")
+    words = shlex.split(commands)
+    assert words[words.index("--target") + 1] == name
+
+
+def test_a_name_cannot_leave_its_line_or_move_the_cursor():
+    text = card(Column("a\n```\n# b\x1b[2J"))
+    assert "\x1b" not in text
+    assert MARKDOWN.render(text).count("<h1>") == 1
+
+
+def test_no_local_path_and_no_values():
+    recipe = {
+        "command": "teb-deploy train-prior /srv/secret/a.csv --target m3/s -o '/srv/my secret/p'",
+        "file": "C:\\secret\\a.csv",
+    }
+    text = card(Column("site", ("secret-a", "secret-b")), "/srv/secret/river", recipe=recipe)
+    assert "secret" not in text
+    assert "teb-deploy train-prior a.csv --target m3/s -o 'p'" in text

@@ -1,0 +1,147 @@
+"""Built-in priors, folders, the lock and the cache: all that needs no registry."""
+
+# ruff: noqa: F811  (imported fixtures)
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from registry_support import machine, make, run  # noqa: F401
+
+from teb_deploy.errors import TebError
+from teb_deploy.registry import api, cache, reference
+from teb_deploy.registry.artifact import CARD, PriorLink
+from teb_deploy.registry.lockfile import read_pins
+
+
+@pytest.fixture
+def builtin(tmp_path, monkeypatch):
+    monkeypatch.setattr(reference, "files", lambda package: tmp_path / "builtin")
+    return make(tmp_path / "builtin/tiny-prior")
+
+
+@pytest.mark.parametrize("name", reference.builtins())
+def test_every_shipped_prior(name):
+    assert run("pull", name).exit_code == 0
+    prior = api.resolve(name, "prior")
+    assert read_pins()[name].digest == prior.digest
+    assert prior.config.recipe["command"] in (prior.path / CARD).read_text("utf-8")
+    assert name in run("list").stdout
+    assert prior.digest in run("show", name).stdout
+
+
+def test_a_builtin_prior_is_linked_by_name(builtin, machine):
+    head = make("head", 1, prior=api.pull("tiny-prior"))
+    assert head.config.prior == PriorLink(builtin.digest, "tiny-prior")
+    assert api.pinned("prior") == ["tiny-prior"]
+    machine("second")
+    assert api.find_prior(api.resolve("../first/head")).digest == builtin.digest
+
+
+def test_a_pin_outlasts_an_upgrade(builtin):
+    api.pull("tiny-prior")
+    newer = make(builtin.path, 1, force=True)
+    run("cache", "clear")
+    assert api.resolve("tiny-prior").digest == builtin.digest
+    run("cache", "clear", "--all")
+    with pytest.raises(TebError, match="--update"):
+        api.resolve("tiny-prior")
+    assert api.pull("tiny-prior", update=True).digest == newer.digest
+
+
+def test_a_folder_does_not_shadow_a_builtin(builtin):
+    mine = make("tiny-prior", 1)
+    assert api.resolve("tiny-prior").digest == builtin.digest
+    assert api.resolve("./tiny-prior").digest == mine.digest
+    assert api.resolve(Path("tiny-prior")).digest == mine.digest
+
+
+def test_a_mistyped_name_suggests_the_nearest(builtin):
+    Path("shared").mkdir()
+    api.push(make("river/prior"), "shared/flow@stable")
+    for typed, meant in {
+        "tiny-prio": "tiny-prior",
+        "river/priro": "river/prior",
+        "shared/flwo": "shared/flow",
+        "shared/flwo@stable": "shared/flow",
+        "shared/flow@stabel": "stable",
+    }.items():
+        with pytest.raises(TebError, match=f"Did you mean '{meant}'"):
+            api.pull(typed)
+    with pytest.raises(TebError, match=r"Give \./river/prior"):
+        api.pull("river")
+
+
+def test_a_pinned_folder_never_gives_stale_bytes():
+    api.pull(make("prior").path)
+    newer = make("prior", 1, force=True)
+    with pytest.raises(TebError, match="changed since it was pinned"):
+        api.resolve("prior")
+    api.pull("./prior/", update=True)
+    shutil.rmtree("prior")
+    assert api.resolve("prior").digest == newer.digest
+
+
+def test_clearing_keeps_the_only_copy_of_a_prior():
+    prior = make("mine")
+    head = make("head", 1, prior=prior)
+    make("mine", 2, force=True)
+    api.pull(make("other", 3).path)
+
+    assert "only copy" in run("cache", "clear").stderr
+    assert cache.digests() == [prior.digest]
+    assert api.find_prior(head).digest == prior.digest
+
+    run("cache", "clear", "--all")
+    with pytest.raises(TebError, match="--prior"):
+        api.find_prior(head)
+
+
+def test_only_the_prior_with_the_digest_is_found(machine):
+    prior = make("river/prior")
+    head = make("river/head", 1, prior=prior)
+    run("cache", "clear", "--all")
+    assert api.find_prior(head).path.samefile("river/prior")
+
+    Path("shared").mkdir()
+    api.push(prior, "shared/flow")
+    make("river/prior", 2, force=True)
+    with pytest.raises(TebError, match="--prior"):
+        api.find_prior(head)
+
+    api.pull("shared/flow")
+    run("cache", "clear")
+    assert api.find_prior(head).digest == prior.digest
+
+
+@pytest.mark.parametrize("text", ["<<<<<<< HEAD", '{"format_version": 2, "pins": {}}'])
+def test_an_unreadable_lock_is_not_written_over(text):
+    Path("teb.lock").write_text(text)
+    with pytest.raises(TebError, match=r"teb\.lock is damaged, or from a newer"):
+        api.pull(make("prior").path)
+    assert Path("teb.lock").read_text() == text
+
+
+def test_a_push_goes_only_to_a_registry():
+    prior = make("prior")
+    with pytest.raises(TebError, match="hf://org/name"):
+        api.push(prior, "org/name")
+    with pytest.raises(TebError, match="holds other files"):
+        api.push(prior, "prior")
+
+
+def test_a_push_mends_a_damaged_version():
+    prior = api.push(make("prior"), "flow")
+    next(Path("flow").rglob(CARD)).write_text("damaged")
+    api.push("prior", "flow")
+    assert api.resolve("flow").digest == prior.digest
+
+
+def test_pulling_a_folder_imports_neither_torch_nor_the_hub_client():
+    make("prior")
+    script = "import sys, teb_deploy; teb_deploy.pull('prior'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "teb_deploy.registry.api" in loaded
+    assert not {"torch", "huggingface_hub", "onnxruntime", "pandas"} & set(loaded)

@@ -1,0 +1,154 @@
+"""Unsound artifacts get a clear refusal, and leave nothing in the cache."""
+
+# ruff: noqa: F811  (imported fixtures)
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from registry_support import SCHEMA, cached_files, hub, machine, make, registry  # noqa: F401
+from safetensors.numpy import save
+
+from teb_deploy.errors import TebError
+from teb_deploy.registry import api
+from teb_deploy.registry.artifact import CONFIG, WEIGHTS, read_artifact
+
+
+def rewrite(name, change):
+    return lambda folder: (folder / name).write_bytes(change((folder / name).read_bytes()))
+
+
+def configure(**fields):
+    return rewrite(CONFIG, lambda text: json.dumps(json.loads(text) | fields).encode())
+
+
+def reweigh(data):
+    """Other weights, under a sha256 that matches them."""
+
+    def change(folder):
+        (folder / WEIGHTS).write_bytes(data)
+        configure(files={WEIGHTS: hashlib.sha256(data).hexdigest()})(folder)
+
+    return change
+
+
+def schema(history=3, **target):
+    return configure(schema={"history": history, "target": {"shape": [1], **target}})
+
+
+SHARED = {
+    "flipped byte": (rewrite(WEIGHTS, lambda b: b[:-1] + bytes([b[-1] ^ 1])), "is damaged"),
+    "truncated": (rewrite(WEIGHTS, lambda data: data[:-9]), "cut short"),
+    "missing tensor": (reweigh(save({"weight": np.zeros((8, 3))})), "'bias' is missing"),
+    "newer format": (configure(format_version=2, kind="new"), "version 2.*Upgrade"),
+    "outside": (configure(files={"../x.json": "0"}), "outside its folder"),
+    "absurd size": (configure(architecture={"a": [{"width": 10**9}]}), "a.width' is 1000000000"),
+    "torchscript": (configure(files={"model.pt": "0"}), "unsafe format"),
+}
+LOCAL = {
+    "no weights": (lambda folder: (folder / WEIGHTS).unlink(), "safetensors is missing"),
+    "no config": (lambda folder: (folder / CONFIG).unlink(), "no config.json"),
+    "cut config": (rewrite(CONFIG, lambda text: text[:40]), "malformed"),
+    "binary config": (rewrite(CONFIG, lambda text: b'"\xff"'), "malformed"),
+    "deep config": (rewrite(CONFIG, lambda text: b"[" * 100_000), "malformed"),
+    "huge config": (lambda folder: os.truncate(folder / CONFIG, 2**27), "over the limit"),
+    "huge weights": (lambda folder: os.truncate(folder / WEIGHTS, 2**32), "over the limit"),
+    "wrong type": (configure(kind=3), "malformed"),
+    "odd version": (configure(format_version="1"), "format version"),
+    "absolute name": (configure(files={"/x.json": "0"}), "outside its folder"),
+    "windows name": (configure(files={"..\\x.json": "0"}), "outside its folder"),
+    "pickle": (reweigh(b"\x80\x04N."), "not a valid safetensors"),
+    "wrong shape": (reweigh(save({"weight": np.zeros(3), "bias": np.zeros(8)})), "'weight'"),
+    "unlisted weights": (configure(files={}), "is missing from"),
+    "history": (schema(history=1025), "history is 1025"),
+    "no history": (schema(history=0), "history is 0"),
+    "frame": (schema(shape=[4096, 4096]), "size is 16777216"),
+    "negative axes": (schema(shape=[-2, -2]), "size is -2"),
+    "targets": (schema(shape=[33], columns=[{"name": "a"}] * 33), "columns is 33"),
+    "classes": (schema(columns=[{"name": "a", "classes": ["x"] * 65}]), "is 65"),
+    "columns": (schema(shape=[2], columns=[{"name": "a"}]), "does not match"),
+}
+
+
+def assert_refused(reference, cause):
+    with pytest.raises(TebError, match=cause) as refusal:
+        api.pull(reference)
+    assert reference in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+    assert cached_files() == []
+    assert not Path("teb.lock").exists()
+
+
+@pytest.mark.parametrize("case", [*SHARED, *LOCAL])
+def test_in_a_folder(case):
+    damage, cause = (SHARED | LOCAL)[case]
+    damage(make("prior").path)
+    assert_refused("prior", cause)
+
+
+@pytest.mark.parametrize("case", SHARED)
+def test_in_a_registry(registry, case):
+    damage, cause = SHARED[case]
+    api.push(make("prior"), registry / "river")
+    registry.edit("river", damage)
+    # A directory names each version by its digest, so it notices any change of config.json.
+    assert_refused(registry / "river", cause if registry.hub else f"{cause}|not the expected")
+
+
+def test_a_pin_refuses_other_bytes(registry, machine):
+    api.push(make("prior"), registry / "river")
+    api.pull(registry / "river", lock="../teb.lock")
+    registry.edit("river", configure(architecture={"width": 9}))
+    machine("second")
+    with pytest.raises(TebError, match="not the expected"):
+        api.pull(registry / "river", lock="../teb.lock")
+    assert cached_files() == []
+
+
+def test_a_link_out_of_the_folder():
+    (make("prior").path / WEIGHTS).rename("outside")
+    Path("prior", WEIGHTS).symlink_to("../outside")
+    assert_refused("prior", "link that points outside")
+
+
+def test_no_flipped_bit_goes_unnoticed():
+    prior, random = make("prior"), np.random.default_rng(0)
+    for name in prior.names * 60:
+        sound = (prior.path / name).read_bytes()
+        flipped = bytearray(sound)
+        flipped[random.integers(len(sound))] ^= 1 << random.integers(8)
+        (prior.path / name).write_bytes(flipped)
+        try:
+            digest = read_artifact(prior.path).digest
+        except TebError:
+            digest = None
+        assert digest != prior.digest
+        (prior.path / name).write_bytes(sound)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"architecture": {"spread": [float("nan")]}},
+        {"architecture": {"width": 65_537}},
+        {"schema": replace(SCHEMA, horizon=257)},
+    ],
+)
+def test_what_could_not_be_read_is_not_written(fields):
+    kept = make("prior", architecture={"width": 65_536, "centre": [1e300]})
+    with pytest.raises(TebError, match="Nothing was written"):
+        make("prior", force=True, **fields)
+    assert read_artifact(kept.path).digest == kept.digest
+
+
+def test_force_replaces_only_an_artifact():
+    (make("prior").path / "notes.txt").write_text("mine")
+    Path("theirs").mkdir()
+    Path("theirs", CONFIG).write_text("{}")
+    for folder in ("prior", "theirs"):
+        with pytest.raises(TebError, match="not a prior or head"):
+            make(folder, force=True)
