@@ -17,7 +17,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "max_gap": {
         "type": float,
         "metavar": "STEPS",
-        "help": "A pause of more than this many usual steps is a break.  [default: 10, or the model's]",
+        "help": "A longer pause, in usual steps, is a break.  [default: 10, or the model's]",
     },
 }
 

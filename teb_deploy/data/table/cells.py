@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +21,18 @@ NO_VALUE = (
 NO_NUMBER = (*NO_VALUE, "none", "missing", "-", "--", "–", "—", ".", "?")
 """These further spellings are missing among numbers, but could well name a class."""
 
-_SPACERS = " \u00a0\u202f\u2009'’"
+_SPACERS = " \u00a0\u202f\u2009'\u2019"
 _THOUSANDS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]"}
 _NUMBER = {
     mark: rf"^[-+−]?(([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)([{mark}][0-9]*)?"
     rf"|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
     for mark, thousands in _THOUSANDS.items()
 }
+_NOT_A_NUMBER = (
+    "is not a number.\nCorrect or clear that cell. "
+    "A source or given column of classes can be named with --categorical"
+)
+_DOUBTFUL = "may have decimals or thousands. Pass the decimal mark: --decimal '.' or ','"
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -39,20 +45,28 @@ def as_text(cells: pa.Array, missing: tuple[str, ...] = NO_NUMBER) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
 
 
-def first(mask: pa.Array) -> int | None:
-    """Where `mask` is first true."""
-    index = pc.index(mask, True).as_py()
-    return None if index < 0 else index
+def refuse(wrong: pa.Array | Array, name: str, cells: pa.Array, rows: Array, reason: str) -> None:
+    """Name the first cell that is `wrong`, if there is one."""
+    at = pc.index(pa.array(wrong) if isinstance(wrong, np.ndarray) else wrong, True).as_py()
+    if at >= 0:
+        raise TebError(
+            f"Row {rows[at]} of column {quote(name)} holds {quote(cells[at])}, which {reason}."
+        )
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The mark that most cells call for, of those that are a number in only one spelling."""
-    lead = 0
+    points = commas = either = 0
     for cells in filter(is_text, columns):
         text = pc.utf8_trim_whitespace(cells)
         point, comma = (pc.match_substring_regex(text, _NUMBER[mark]) for mark in ".,")
-        lead += point.true_count - comma.true_count
-    return None if lead == 0 else "." if lead > 0 else ","
+        points += pc.and_not(point, comma).true_count
+        commas += pc.and_not(comma, point).true_count
+        either += pc.match_substring_regex(text.filter(pc.and_(point, comma)), "[.,]").true_count
+    # One mistyped 2,5 must not turn a whole column of 1.234 into thousands.
+    if points == commas or max(points, commas) < either / 100:
+        return None
+    return "." if points > commas else ","
 
 
 class Numbers:
@@ -77,22 +91,14 @@ class Numbers:
 
     def _parse(self, text: pa.Array, rows: Array) -> pa.Array:
         mark = self._mark or self._table_mark
-        if (
-            at := first(pc.invert(pc.match_substring_regex(text, _NUMBER[mark or "."])))
-        ) is not None:
-            raise TebError(
-                f"Row {rows[at]} of column {quote(self._name)} holds {quote(text[at])}, "
-                "which is not a number.\nCorrect or clear that cell. "
-                "A source or given column of classes can be named with --categorical."
-            )
-        if (
-            mark is None
-            and (at := first(pc.match_substring_regex(text, self._doubtful))) is not None
-        ):
-            raise TebError(
-                f"Row {rows[at]} of column {quote(self._name)} holds {quote(text[at])}, which may "
-                "have decimals or thousands. Give the decimal mark: --decimal . or --decimal ,"
-            )
+        if mark == ".":
+            with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no more
+                return text.cast(pa.float64())
+        fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
+        refuse(pc.invert(fits), self._name, text, rows, _NOT_A_NUMBER)
+        if mark is None:
+            doubtful = pc.match_substring_regex(text, self._doubtful)
+            refuse(doubtful, self._name, text, rows, _DOUBTFUL)
         plain = pc.replace_substring_regex(text, _THOUSANDS[mark or "."], "")
         plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
         return plain.cast(pa.float64())
@@ -147,11 +153,8 @@ class Classes:
         coded = as_text(cells, NO_VALUE).dictionary_encode()
         indices = [self._index(spelling) for spelling in coded.dictionary.to_pylist()]
         values = pa.array(indices, pa.float64()).take(coded.indices)
-        if (at := first(pc.less(values, 0))) is not None:
-            raise TebError(
-                f"Row {rows[at]} of column {quote(self._column.name)} holds {quote(coded[at])}, "
-                f"which is not one of its classes: {listing(self._column.classes)}."
-            )
+        reason = f"is not one of its classes: {listing(self._column.classes)}"
+        refuse(pc.less(values, 0), self._column.name, coded, rows, reason)
         return values.to_numpy(zero_copy_only=False)
 
     def _index(self, spelling: str) -> float:

@@ -1,7 +1,8 @@
-"""Finding a table's time column, and reading its dates."""
+"""Cells to times: dates in their usual spellings, and numbers that stand for times."""
 
 import re
 import warnings
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -10,55 +11,30 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.cells import Numbers, as_text, is_text
-from teb_deploy.data.table.raw import ColumnRef, RawTable, quote
-from teb_deploy.errors import TebError
+from teb_deploy.data.table.cells import NO_NUMBER, Numbers, as_text, is_text, refuse
 
 TIME = "datetime64[us]"
 
-_TIME_NAME = re.compile(r"(?<![a-z])(date|datum|time|datetime|timestamp|ts|epoch)(?![a-z])", re.I)
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.I)
+TIME_NAME = re.compile(r"(?<![a-z])(date|datum|time|datetime|timestamp|ts|epoch)(?![a-z])", re.I)
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])(?:\d\d?|[a-z]{3,9})\2)\d\d(?![\d:])", re.I)
-_PLAIN_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.I)
+PLAIN_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.I)
 _COMPACT_DATE = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?")
-
-
-def time_columns(table: RawTable, choice: ColumnRef | None, taken: set[int]) -> list[int]:
-    """The column of dates, if any, and the one beside it if that holds their time of day."""
-    if choice in (0, "0"):
-        return []
-    if choice is not None:
-        found = [table.index(choice)]
-    else:
-        free = [index for index in range(len(table.names)) if index not in taken]
-        free.sort(key=lambda index: not _TIME_NAME.search(table.names[index]))
-        found = [index for index in free if holds_dates(table.names[index], table.head[index])][:1]
-    if not found or any(":" in cell for cell in _samples(table.head[found[0]])):
-        return found
-    for index in {found[0] + 1, found[0] - 1} & set(range(len(table.names))) - taken:
-        if any(map(_CLOCK.fullmatch, _samples(table.head[index]))):
-            return [*found, index]
-    return found
 
 
 def holds_dates(name: str, cells: pa.Array) -> bool:
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return True
-    samples = _samples(cells)
-    if samples and all(map(_PLAIN_NUMBER.fullmatch, samples)):
+    samples = first_cells(cells)
+    if samples and all(map(PLAIN_NUMBER.fullmatch, samples)):
         # Any measurement can be of a date's size, so numbers count only under a date's name.
-        return bool(_TIME_NAME.search(name)) and _unit(name, samples[0]) is not None
-    return any(_format(cell, "mdy") for cell in samples if not _PLAIN_NUMBER.fullmatch(cell))
+        return bool(TIME_NAME.search(name)) and _unit(name, samples[0]) is not None
+    return any(_format(cell, "mdy") for cell in samples if not PLAIN_NUMBER.fullmatch(cell))
 
 
-def _samples(cells: pa.Array) -> list[str]:
-    if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
-        return []
-    return (
-        as_text(pa.array(map(str, cells.drop_null().to_pylist()), pa.string()))
-        .drop_null()[:3]
-        .to_pylist()
-    )
+def first_cells(cells: pa.Array, most: int = 3) -> list[str]:
+    """The first cells that are not missing, as text, whatever their type."""
+    text = (str(cell).strip() for cell in cells.drop_null())
+    return list(islice((cell for cell in text if cell.lower() not in NO_NUMBER), most))
 
 
 def _unit(name: str, sample: str) -> str | None:
@@ -74,10 +50,13 @@ def _unit(name: str, sample: str) -> str | None:
 
 def _format(cell: str, order: str) -> str | None:
     """pandas' format for a date, with day and month put in `order` where the spelling is open."""
-    if re.match(r"\d{4}-\d\d-\d\d($|[ T][\d:.]+ ?(Z|[-+][\d:]+)?$)", cell):
+    if re.match(r"\d{4}-\d\d-\d\d($|[ T][\d:.,]+ ?(Z|[-+][\d:]+)?$)", cell):
         return "ISO8601"
+    if re.fullmatch(r"[A-Za-z]{3,9} \d{4}", cell):  # pandas needs a day to find a month's name
+        return (_format(f"01 {cell}", "dmy") or "").removeprefix("%d ") or None
     # pandas guesses neither two-digit years nor hours after noon, so it is shown a plainer date.
     plain, short = _SHORT_YEAR.subn(r"\g<1>2000", cell[:64])
+    plain = re.sub(r"(?<=\d[- ])[A-Z]{3,9}(?=[- ]\d)", lambda name: name[0].title(), plain)
     plain = re.sub(r"\d\d?(:[\d:.]+ ?)[ap]m\b", r"11\1AM", plain, flags=re.I)
     if short and order == "ymd":
         plain = "20" + cell
@@ -114,12 +93,14 @@ class Dates:
     def __init__(self, name: str, head: pa.Array, order: str | None):
         self._name, self._stated = name, order is not None
         self._orders = [order] if order else ["dmy", "mdy"]
-        self._sample = next(iter(_samples(head)), "")
+        self._sample = next(iter(first_cells(head)), "")
         if not order and re.match(r"\d\d?\.\d\d?\.", self._sample):
             self._orders = ["dmy"]  # no custom writes the month first with dots
-        self._unit = None
-        if _PLAIN_NUMBER.fullmatch(self._sample):
-            self._unit = _unit(name, self._sample) or "s"
+        numeric = bool(PLAIN_NUMBER.fullmatch(self._sample))
+        unit = _unit(name, self._sample) if numeric else None
+        self.counter = numeric and unit is None
+        """Whether the times are plain numbers: good for order and gaps, but no dates."""
+        self._unit = "s" if self.counter else unit
 
     def learn(self, cells: list[pa.Array]) -> None:
         if self._unit is None and is_text(cells[0]) and len(self._open_orders()) > 1:
@@ -143,17 +124,31 @@ class Dates:
         text = _joined(cells)
         times, *others = (_parse(text, order) for order in self._open_orders())
         unread = np.isnat(times) & text.is_valid().to_numpy(zero_copy_only=False)
-        self._refuse(unread, text, rows, "is not a date. Correct or remove that row, or see --time")
+        refuse(
+            unread,
+            self._name,
+            text,
+            rows,
+            "is not a date. Correct that row, or pass --time 0 to ignore times",
+        )
         for other in others:
             differs = (other != times) & ~np.isnat(times)
-            self._refuse(
-                differs, text, rows, "may be day or month first. Pass --date-order dmy or mdy"
+            refuse(
+                differs,
+                self._name,
+                text,
+                rows,
+                "may be day or month first. Pass --date-order dmy or mdy",
             )
         if not self._stated and _SHORT_YEAR.match(self._sample) and len(times) > 2:
             yearly = np.abs(np.diff(times)) > np.timedelta64(360, "D")
             if yearly.mean() > 0.5:  # days that were taken for years
-                self._refuse(
-                    yearly, text, rows, "may be year first. Pass --date-order ymd, dmy or mdy"
+                refuse(
+                    yearly,
+                    self._name,
+                    text,
+                    rows,
+                    "may be year first. Pass --date-order ymd, dmy or mdy",
                 )
         return times
 
@@ -163,16 +158,10 @@ class Dates:
             micros = np.round((numbers - 25569) * 86_400e3) * 1e3  # 25569 is 1970-01-01
         else:
             micros = np.round(numbers * {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}[str(self._unit)])
-        self._refuse(np.abs(micros) > 2.5e17, cells, rows, "is too large for a time. See --time")
+        refuse(
+            np.abs(micros) > 2.5e17, self._name, cells, rows, "is too large for a time. See --time"
+        )
         return micros.astype(TIME)
-
-    def _refuse(self, wrong: Array, cells: pa.Array, rows: Array, reason: str) -> None:
-        if wrong.any():
-            at = int(wrong.argmax())
-            raise TebError(
-                f"Row {rows[at]} of column {quote(self._name)} holds {quote(cells[at])}, "
-                f"which {reason}."
-            )
 
 
 def _joined(cells: list[pa.Array]) -> pa.Array:

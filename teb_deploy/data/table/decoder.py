@@ -11,6 +11,7 @@ from teb_deploy.data.table.cells import Classes, Numbers, decimal_mark
 from teb_deploy.data.table.dates import Dates
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.raw import RawTable
+from teb_deploy.data.table.timeline import breaks
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout
 
@@ -41,6 +42,14 @@ class Decoder:
         self._dates = None
         if time:
             self._dates = Dates(table.names[time[0]], table.head[time[0]], options.date_order)
+
+    def marked(self, recording: Recording, steps: Array) -> Recording:
+        """With its breaks, and without times that are only a counter's."""
+        layout = recording.layout
+        time = None if self._dates and self._dates.counter else recording.time
+        return replace(
+            recording, time=time, breaks=breaks(steps, layout.step_seconds, layout.max_gap)
+        )
 
     def learn(self, batch: pa.RecordBatch) -> None:
         for index, reader in self._readers.items():

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, takewhile
 
 import pyarrow as pa
 
@@ -17,7 +18,8 @@ Row = tuple[int, list[str]]
 COMMENT = re.compile(r"\s*(#+|%+|//|```)")
 _MARKS = frozenset("#%/`")
 _VALUE = re.compile(
-    r"[-+−]?[.,]?\d[-+\d\s.,:/'’eETZ]*([AP]M)?|.*\b\d{4}\b.*\d:\d\d.*|\d\d?[- ]\w+[- ]\d+|\w{3,9} \d\d?, \d{4}"
+    r"[-+−]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*([AP]M)?"  # numbers, and dates in digits
+    r"|.*\b\d{4}\b.*\d:\d\d.*|\d\d?[- ]\w+[- ]\d+|\w{3,9} \d\d?, \d{4}"  # dates with words
 )
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|mean|average):?\s*", re.I)
 
@@ -33,7 +35,8 @@ def is_word(cell: str) -> bool:
 
 def has_names(cells: list[str], wanted: Sequence[str]) -> int:
     """How many of the wanted names a row holds."""
-    return len({fold(cell) for cell in cells} & {fold(name) for name in wanted})
+    held = set(map(fold, cells))
+    return sum(fold(name) in held for name in wanted)
 
 
 def grid_table(
@@ -64,72 +67,81 @@ def grid_table(
 
 def _split(head: list[Row], header: int | None, wanted: Sequence[str]) -> tuple[list[str], int]:
     """The column names, and the index in `head` at which the data starts."""
-    rows = [cells for _, cells in head]
-    filled = [i for i, cells in enumerate(rows) if "".join(cells).strip()]
-    plain = [i for i in filled if not COMMENT.match(rows[i][0])] or filled
+    filled = {at: cells for at, (_, cells) in enumerate(head) if "".join(cells).strip()}
+    plain = {at: cells for at, cells in filled.items() if not COMMENT.match(cells[0])} or filled
     if not plain:
         raise TebError("The table is empty.")
-    body = [rows[i] for i in plain[len(plain) // 2 :]]
-    width = Counter(map(len, reversed(body))).most_common(1)[0][0]
-    numeric = [
-        column
-        for column in range(width)
-        if sum(is_value(cell) - is_word(cell) for row in body for cell in row[column : column + 1])
-        > 0
-    ]
-
-    def is_data(cells: list[str]) -> bool:
-        held = [cells[column] for column in numeric if column < len(cells)]
-        return 2 * len(cells) > width and any(map(is_value, held)) and not any(map(is_word, held))
-
-    first = next((i for i in plain if is_data(rows[i])), None)
+    shape = _Shape.of(list(plain.values()))
+    at = _header(filled, shape, wanted) if header is None else None
     if header:
-        at = next((i for i in filled if head[i][0] == header), None)
+        at = next((at for at in filled if head[at][0] == header), None)
         if at is None:
             raise TebError(f"--header {header} names no filled row among the first {HEAD_ROWS}.")
-    elif header is None:
-        above = [i for i in filled if i < (plain[-1] + 1 if first is None else first)]
-        at = _header(rows, above if numeric else above[: above.index(plain[0]) + 1], width, wanted)
-        if at is None and first is not None:
-            _refuse_numbered_header(head[first], body)
-    else:
-        at = None
     if at is None:
-        start = next(i for i in plain if len(rows[i]) >= width or i == first)
-        return [default_name(i) for i in range(width)], start
-    names = [
-        name.strip() or default_name(i) for i, name in enumerate(_uncommented(rows[at], width))
-    ]
-    below = next((i for i in plain if i > at), None)
-    units = below is not None and _is_units(rows[below], numeric)
-    return names, (below if units and below is not None else at) + 1
+        fitting = (i for i, cells in plain.items() if shape.is_data(cells) or shape.fits(cells))
+        start = next(fitting, min(plain))
+        if header is None:
+            _refuse_numbered_header(head[start], plain[max(plain)])
+        return [default_name(i) for i in range(shape.width)], start
+    names = _uncommented(filled[at], shape.width)
+    below = next((i for i in plain if i > at), at)
+    start = below if shape.is_units(filled[below]) else at
+    return [name.strip() or default_name(i) for i, name in enumerate(names)], start + 1
 
 
-def _header(
-    rows: list[list[str]], above: list[int], width: int, wanted: Sequence[str]
-) -> int | None:
-    """Of the rows above the data, the one most like a header; None where all are titles."""
+@dataclass(frozen=True)
+class _Shape:
+    """What the rows of data look like, which sets them apart from the rows above."""
 
-    def merit(at: int) -> tuple[int, ...]:
-        cells = _uncommented(rows[at], width)
-        adjoins = set(range(at, above[-1])) <= set(above)
-        words = {cell for cell in cells if is_word(cell)}
+    width: int
+    valued: list[int]
+    """The columns that hold numbers or dates."""
+
+    @classmethod
+    def of(cls, rows: list[list[str]]) -> "_Shape":
+        body = [cells for cells in rows if any(map(is_value, cells))] or rows
+        body = body[len(body) // 2 :]
+        width = Counter(map(len, reversed(body))).most_common(1)[0][0]
+        columns = enumerate(zip(*(cells for cells in body if len(cells) == width), strict=True))
+        valued = [i for i, c in columns if sum(map(is_value, c)) > sum(map(is_word, c))]
+        return cls(width, valued)
+
+    def fits(self, cells: list[str]) -> bool:
+        return len(cells) == self.width and not any(map(is_word, self._valued(cells)))
+
+    def is_data(self, cells: list[str]) -> bool:
+        held = self._valued(cells)
         return (
-            has_names(cells, wanted),
-            len(cells) == width,
-            not any(map(is_value, cells)),
-            adjoins,
-            len(words),
+            2 * len(cells) > self.width and any(map(is_value, held)) and not any(map(is_word, held))
         )
 
-    def may_be(at: int) -> bool:
-        cells = _uncommented(rows[at], width)
-        if COMMENT.match(rows[at][0]):
-            return len(cells) == width and (at == above[-1] or has_names(cells, wanted) > 0)
-        return len(cells) >= min(width, 2) and any(map(is_word, cells))
+    def is_units(self, cells: list[str]) -> bool:
+        return any(map(is_word, self._valued(cells))) and not any(map(is_value, cells))
 
-    candidates = list(filter(may_be, above))
-    return max(candidates, key=merit, default=None)
+    def _valued(self, cells: list[str]) -> list[str]:
+        return [cells[i] for i in self.valued if i < len(cells)]
+
+
+def _header(rows: dict[int, list[str]], shape: _Shape, wanted: Sequence[str]) -> int | None:
+    """The row with the wanted names, or else the likeliest above the data, if any."""
+    labels = {at: _uncommented(cells, shape.width) for at, cells in rows.items()}
+    named = [at for at in rows if wanted and has_names(labels[at], wanted) == len(wanted)]
+    comments = {at for at, cells in rows.items() if COMMENT.match(cells[0])}
+    above = list(takewhile(lambda at: at in comments or not shape.is_data(rows[at]), rows))
+
+    def may_be(at: int) -> bool:
+        if at in comments:
+            return len(labels[at]) == shape.width and at == above[-1]
+        return len(labels[at]) >= min(shape.width, 2) and any(map(is_word, labels[at]))
+
+    def merit(at: int) -> tuple[int, ...]:
+        cells = labels[at]
+        adjoins = all(i in rows for i in range(at, max(above, default=at)))
+        words = len(set(filter(is_word, cells))) if shape.valued else 0
+        fits = len(cells) == shape.width
+        return fits, at not in comments, not any(map(is_value, cells)), adjoins, words
+
+    return max(named or filter(may_be, above), key=merit, default=None)
 
 
 def _uncommented(cells: list[str], width: int) -> list[str]:
@@ -139,16 +151,11 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
     return [re.sub(r"^(#+\s*|%+\s+)(?=\S)", "", cells[0]), *cells[1:]]
 
 
-def _is_units(cells: list[str], numeric: list[int]) -> bool:
-    words = sum(is_word(cells[column]) for column in numeric if column < len(cells))
-    return words > 0 and not any(map(is_value, cells))
-
-
-def _refuse_numbered_header(row: Row, body: list[list[str]]) -> None:
+def _refuse_numbered_header(row: Row, last: list[str]) -> None:
     """pandas heads unnamed columns with 0, 1, 2..., which would pass for a row of data."""
     labels = [cell for cell in row[1] if cell]
     counts = len(labels) > 1 and labels == [str(i) for i in range(len(labels))]
-    if counts and not any(cells[-1].strip().isdecimal() for cells in body):
+    if counts and not last[-1].strip().isdecimal():
         raise TebError(
             f"Row {row[0]} counts from 0, so it may be a header or data. "
             f"Pass --header {row[0]} or --header 0."

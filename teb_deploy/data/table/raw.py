@@ -1,5 +1,6 @@
 """A table whose cells are not interpreted yet: what every kind of input is opened as."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class RawTable:
     semicolons: bool = False
 
     def index(self, ref: ColumnRef) -> int:
-        """Find a column by its exact name, its name in any case, or its position."""
+        """Find a column by its exact name, its name in any case, or its position (3, column_3)."""
         if isinstance(ref, str):
             found = [i for i, name in enumerate(self.names) if name == ref.strip()]
             found = found or [i for i, name in enumerate(self.names) if fold(name) == fold(ref)]
@@ -46,8 +47,9 @@ class RawTable:
                 )
             if found:
                 return found[0]
-        if str(ref).strip().isdecimal() and 1 <= int(ref) <= len(self.names):
-            return int(ref) - 1
+        position = re.fullmatch(r"(?:column_)?([0-9]{1,9})", fold(str(ref)))
+        if position and 1 <= int(position[1]) <= len(self.names):
+            return int(position[1]) - 1
         raise TebError(
             f"There is no column {ref!r}. The columns are {listing(self.names)}.\n"
             "Give a name or a position from 1. If that list is wrong, see --header and --delimiter."

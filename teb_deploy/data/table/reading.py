@@ -11,12 +11,12 @@ import pyarrow as pa
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.cells import classes_of, holds_classes
-from teb_deploy.data.table.dates import time_columns
 from teb_deploy.data.table.decoder import Decoder, Roles, names_in, roles_in, used
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
 from teb_deploy.data.table.raw import ColumnRef, RawTable, check_size, fold, quote
-from teb_deploy.data.table.timeline import Timeline, breaks, usual_step
+from teb_deploy.data.table.time_column import time_columns
+from teb_deploy.data.table.timeline import Timeline, usual_step
 from teb_deploy.data.table.typed import as_frame, side_by_side
 from teb_deploy.errors import TebError
 from teb_deploy.schema import MAX_COLUMNS, MAX_TARGETS, Column, Layout, Signal
@@ -53,7 +53,9 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     """Read a table through an existing layout: its columns, classes and usual step."""
     with open_table(data, options, names_in(layout)) as table:
         roles = roles_in(table, layout)
-        time = time_columns(table, options.time, set(used(roles)))
+        time = time_columns(
+            table, options.time, set(used(roles)), expected=bool(layout.step_seconds)
+        )
         cells = _gather(table, [*used(roles), *time])
         decoder = Decoder(table, layout, roles, time, options)
         return _decode(decoder, cells, table.piped, keep_step=True)
@@ -153,12 +155,11 @@ def _decode(
         recording, steps = replace(recording, values=values, time=times), Timeline().steps(times)
     if timeline.repeated:
         note(f"{timeline.repeated:,} rows repeat the time before them; each counts as a step.")
-    layout = recording.layout
     if not keep_step:
-        layout = replace(layout, step_seconds=usual_step(steps))
-    return replace(
-        recording, layout=layout, breaks=breaks(steps, layout.step_seconds, layout.max_gap)
-    )
+        recording = replace(
+            recording, layout=replace(recording.layout, step_seconds=usual_step(steps))
+        )
+    return decoder.marked(recording, steps)
 
 
 def _check_varies(recording: Recording) -> None:

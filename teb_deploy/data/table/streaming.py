@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -10,11 +9,11 @@ import pyarrow as pa
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table.dates import time_columns
 from teb_deploy.data.table.decoder import Decoder, names_in, roles_in, used
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
-from teb_deploy.data.table.timeline import Timeline, breaks
+from teb_deploy.data.table.time_column import time_columns
+from teb_deploy.data.table.timeline import Timeline
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Layout
 
@@ -25,11 +24,13 @@ def stream_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> It
     """What `read_as` gives, in chunks. A pipe's rows come in their own order, as they arrive."""
     with open_table(data, options, names_in(layout), streaming=True) as table:
         roles = roles_in(table, layout)
-        time = time_columns(table, options.time, set(used(roles)))
+        time = time_columns(
+            table, options.time, set(used(roles)), expected=bool(layout.step_seconds)
+        )
         decoder = Decoder(table, layout, roles, time, options)
         batches = table.read([*used(roles), *time])
         chunks = _as_they_come(batches, decoder) if table.piped else _oldest_first(batches, decoder)
-        yield from _with_breaks(chunk for chunk in chunks if len(chunk))
+        yield from _with_breaks(filter(len, chunks), decoder)
 
 
 def _as_they_come(batches: Batches, decoder: Decoder) -> Iterator[Recording]:
@@ -76,15 +77,11 @@ def _oldest_first(batches: Batches, decoder: Decoder) -> Iterator[Recording]:
             yield decoder(load(start)[::direction])
 
 
-def _with_breaks(chunks: Iterator[Recording]) -> Iterator[Recording]:
-    timeline = Timeline()
+def _with_breaks(chunks: Iterator[Recording], decoder: Decoder) -> Iterator[Recording]:
+    timeline, told = Timeline(), False
     for chunk in chunks:
         if chunk.time is not None:
-            quiet = not timeline.backward
-            steps = timeline.steps(chunk.time)
-            if quiet and timeline.backward:
-                note("Time goes back in the input. Each such row starts the history afresh.")
-            chunk = replace(
-                chunk, breaks=breaks(steps, chunk.layout.step_seconds, chunk.layout.max_gap)
-            )
+            chunk = decoder.marked(chunk, timeline.steps(chunk.time))
+        if not told and (told := bool(chunk.breaks.any())):
+            note("Time goes back or pauses past --max-gap; the history starts afresh at such rows.")
         yield chunk

@@ -17,6 +17,8 @@ from teb_deploy.data.table.options import DELIMITER_NAMES, TableOptions
 from teb_deploy.data.table.raw import HEAD_ROWS, MAX_LINE_CHARS, RawTable, default_name
 from teb_deploy.errors import TebError
 
+_DELIMITERS = "\t;|,"  # the comma is last, because it also stands inside numbers
+
 
 def text_table(
     blocks: Iterator[bytes], options: TableOptions, wanted: Sequence[str], *, live: bool
@@ -28,7 +30,7 @@ def text_table(
         lines += piece
         if len(lines) >= HEAD_ROWS or (live and _reaches_data(lines, options, wanted)):
             break
-    delimiter = _delimiter(lines, options)
+    delimiter = _delimiter(lines, options, wanted)
     chunks = _rows(chain([lines], pieces), delimiter)
     head = next(chunks, [])
     table = grid_table(head, chunks, options.header, wanted, spaced=delimiter == " ", live=live)
@@ -76,26 +78,24 @@ def _encoding(start: bytes) -> str:
     return guess.encoding
 
 
-def _delimiter(lines: list[str], options: TableOptions) -> str:
+def _delimiter(lines: list[str], options: TableOptions, wanted: Sequence[str]) -> str:
+    """The user's, or the one between the wanted names, or else the sniffer's."""
     if options.delimiter:
         return DELIMITER_NAMES.get(options.delimiter, options.delimiter)
-    kept = [
-        line.strip("\n") for line in lines[:HEAD_ROWS] if line.strip() and not COMMENT.match(line)
-    ]
+    kept = [line for line in lines[:HEAD_ROWS] if line.strip() and not COMMENT.match(line)]
+    for delimiter in _DELIMITERS if len(wanted) > 1 else ():
+        if any(has_names(line.split(delimiter), wanted) == len(wanted) for line in kept):
+            return delimiter
     # The sniffer is misled by quotes, and is slow on long lines.
-    kept = [re.sub(r'"[^"]*"|[^\t;|,]+', "x", line) for line in kept]
-    middle = len(kept) // 2
-    # Titles and footers have another shape, so narrower samples follow. The comma comes last,
-    # because it also stands inside numbers.
-    for sample in (kept[-50:], kept[middle : middle + 3], kept[-2:]):
-        for delimiter in "\t;|,":
+    shapes = [re.sub(r'"[^"]*"|[^\t;|,"]+|"', "x", line) for line in kept]
+    middle = len(shapes) // 2
+    # Titles and footers have another shape, so narrower samples follow.
+    for sample in (shapes[-50:], shapes[middle : middle + 3], shapes[-2:]):
+        for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 return csv.Sniffer().sniff("\n".join(sample), delimiter).delimiter
-    return (
-        " "
-        if any(len(line.split()) > 1 and is_value(line.split()[-1]) for line in lines[-3:])
-        else ","
-    )
+    spaced = (words for words in map(str.split, kept[-3:]) if len(words) > 1)
+    return " " if any(map(is_value, chain.from_iterable(spaced))) else ","
 
 
 def _rows(pieces: Iterator[list[str]], delimiter: str) -> Iterator[list[Row]]:
@@ -104,24 +104,22 @@ def _rows(pieces: Iterator[list[str]], delimiter: str) -> Iterator[list[Row]]:
 
     def lines() -> Iterator[str]:
         for piece in pieces:
+            if delimiter == " ":
+                piece = [line.replace("\t", " ").strip() for line in piece]
+            # A quote in a comment opens no cell.
             waiting.extend(
-                [line.replace("\t", " ").strip() for line in piece] if delimiter == " " else piece
+                [line.replace('"', "") if line.startswith(("# ", "% ")) else line for line in piece]
             )
             while waiting:
                 yield waiting.popleft()
 
-    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    # Unless strict, a stray quote would swallow the rows up to the next one.
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[Row] = []
     done = 0
     try:
         for cells in reader:
             rows.append((done + 1, cells))
-            if (
-                reader.line_num > done + 1
-                and cells[-1].count(delimiter) > cells[-1].count("\n") - 2 > 0
-                and cells[-1].endswith("\n")
-            ):
-                raise csv.Error
             done = reader.line_num
             if not waiting:
                 yield rows
@@ -139,9 +137,14 @@ def _reaches_data(lines: list[str], options: TableOptions, wanted: Sequence[str]
     ]
     if not plain or options.header is not None:
         return bool(plain)
-    rows = [
-        cells for _, cells in next(_rows(iter([lines]), _delimiter(lines, options)), []) if cells
-    ]
+    try:
+        rows = [
+            cells
+            for _, cells in next(_rows(iter([lines]), _delimiter(lines, options, wanted)))
+            if cells
+        ]
+    except TebError:  # a quoted cell goes on in a line that is still to come
+        return False
     last = rows[-1]
     if len(last) >= len(wanted) and any(map(is_value, last)) and not any(map(is_word, last)):
         return True

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import IO
 
@@ -50,13 +51,13 @@ def _sheet(
     book: CalamineWorkbook, choice: str | int | None, wanted: Sequence[str]
 ) -> CalamineSheet:
     """The chosen sheet, or else the only one that has the wanted columns."""
-    names = book.sheet_names
+    names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
     if choice is not None:
         known = {str(at + 1): name for at, name in enumerate(names)} | {fold(n): n for n in names}
         if fold(str(choice)) not in known:
             raise TebError(f"There is no sheet {choice!r}. The sheets are {listing(names)}.")
-        return book.get_sheet_by_name(known[fold(str(choice))])
-    filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        return load(known[fold(str(choice))])
+    filled = [sheet for sheet in map(load, names) if sheet.height]
     if not filled:
         raise TebError("The table is empty.")
     fitting = [sheet for sheet in filled if _has_columns(sheet, wanted)] or filled
