@@ -81,15 +81,21 @@ def _with_short_cuts(write: Writer, signal: Signal, buffer: Array) -> Writer:
         if column.classes
     ]
 
+    def is_plain_row(value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return value.shape == shape and value.dtype.kind in "fiu"
+        listed = type(value) in (list, tuple) and len(value) == row_length
+        return listed and _PLAIN.issuperset(map(type, value))
+
     def write_quickly(value: Any) -> None:
-        kind = type(value)
-        if lone and kind in _PLAIN:
-            cells[0] = value
-        elif (kind is np.ndarray and value.shape == shape and value.dtype.kind in "fiu") or (
-            kind in (list, tuple) and len(value) == row_length and set(map(type, value)) <= _PLAIN
-        ):
-            buffer[...] = value
-        else:
+        try:
+            if lone and type(value) in _PLAIN:
+                cells[0] = value
+            elif is_plain_row(value):
+                buffer[...] = value
+            else:
+                return write(value)
+        except (OverflowError, ValueError):  # an int beyond the range of floats
             return write(value)
         for position, known in classes:
             if cells[position] not in known:
@@ -116,13 +122,15 @@ def _convert(role: str, signal: Signal, value: Any, lead: tuple[int | None, ...]
 
 def _as_array(role: str, signal: Signal, value: Any) -> Array:
     """An array of numbers, or of objects where `value` holds anything else."""
-    if hasattr(value, "keys") and signal.names and all(name in value for name in signal.names):
-        # Labelled values go by their names, whatever their order.
-        return np.stack([np.asarray(value[name], object) for name in signal.names], axis=-1)
-    if hasattr(value, "filled"):  # a masked array, whose mask `asarray` would drop
-        value = value.astype(float).filled(np.nan)
     try:
+        if hasattr(value, "keys") and any(name in value for name in signal.names):
+            # Labelled values go by their names, whatever their order.
+            return np.stack([np.asarray(value[name], object) for name in signal.names], axis=-1)
+        if hasattr(value, "filled"):  # a masked array, whose mask `asarray` would drop
+            value = value.astype(float).filled(np.nan)
         array = np.asarray(value)
+    except KeyError as error:
+        raise TebError(f"The {role} lacks {error}. It needs {', '.join(signal.names)}.") from error
     except (ValueError, TypeError, RuntimeError) as error:
         raise TebError(f"The {role} is not a regular array of numbers: {error}") from error
     if array.dtype.kind in "fiub":
@@ -146,7 +154,10 @@ def _shaped(role: str, signal: Signal, array: Array, lead: tuple[int | None, ...
 def _parse(role: str, signal: Signal, cells: Array) -> Array:
     columns = signal.columns or (Column(role),)
     numbers = (_number(columns[i % len(columns)], cell) for i, cell in enumerate(cells.flat))
-    return np.fromiter(numbers, float, cells.size).reshape(cells.shape)
+    try:
+        return np.fromiter(numbers, float, cells.size).reshape(cells.shape)
+    except OverflowError as error:
+        raise TebError(f"The {role} holds a number too large for a float. Rescale it.") from error
 
 
 def _number(column: Column, cell: Any) -> Any:

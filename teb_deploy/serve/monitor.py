@@ -1,5 +1,6 @@
 """A stream with alarms."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,9 @@ class Monitor:
 
 def _as_time(time: Any) -> np.datetime64:
     try:
-        return np.datetime64(time).astype("datetime64[us]")
+        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        if isinstance(moment, datetime) and moment.tzinfo:
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+        return np.datetime64(moment).astype("datetime64[us]")
     except (ValueError, TypeError) as error:
         raise TebError(f"{time!r} is not a time. Pass a datetime, or ISO 8601 text.") from error

@@ -34,8 +34,8 @@ class Tally:
         self.gain_sum += float(np.nansum(readings.gain))
 
     def __str__(self) -> str:
-        text = f"Rows: {self.rows:,}, of which {self.rows - self.forecasts:,} left out "
-        text += "(no full history yet, at the start or after a missing value or a break)."
+        left_out = self.rows - self.forecasts
+        text = f"Rows: {self.rows:,}, with {left_out:,} left out for want of a complete history."
         if self.gains:
             alarms = ", ".join(f"{name} {count:,}" for name, count in self.raised.items())
             text += (

@@ -69,7 +69,7 @@ class View:
         link = schema.task or f"{_names(schema.source)} → {_names(schema.target)}"
         yield _line((self._position, "dim"), "  ", (link, "bold"))
         yield self._alarm()
-        spare = options.size.height - 7  # less the five lines of text, and the closing summary
+        spare = options.size.height - 8  # less five lines of text, the closing summary and a prompt
         if self._frames:
             yield _pictures(recent)
             score_height = min(max((spare - schema.target.shape[1] // 2 + 1) // 2, 2), 4)
@@ -99,9 +99,9 @@ class View:
 def _forecasts(name: str, recent: _Recent, points: int, height: int) -> Iterator[Text]:
     yield _line(
         (f"{name} {_number(recent.truth[-1])}", _TRUTH),
-        (f"   forecast {_number(recent.prediction[-2])}", _FORECAST),
-        (f"   without the source {_number(recent.baseline[-2])}", "dim"),
-        (f"   next {_number(recent.prediction[-1])}", "bold " + _FORECAST),
+        (f" forecast {_number(recent.prediction[-2])}", _FORECAST),
+        (f" baseline {_number(recent.baseline[-2])}", "dim"),
+        (f" next {_number(recent.prediction[-1])}", f"bold {_FORECAST}"),
     )
     series = {_FORECAST: recent.prediction[-points - 1 : -1], _TRUTH: recent.truth[-points:]}
     yield line_chart(series, height, _MARGIN)
@@ -110,7 +110,7 @@ def _forecasts(name: str, recent: _Recent, points: int, height: int) -> Iterator
 def _pictures(recent: _Recent) -> Table:
     grid = Table.grid(padding=(0, 1))
     frames = recent.truth[-1], recent.prediction[-2], recent.baseline[-2]
-    grid.add_row("truth", Text("forecast", _FORECAST), Text("without the source", "dim"))
+    grid.add_row("truth", Text("forecast", _FORECAST), Text("baseline: no source", "dim"))
     grid.add_row(*map(picture, frames))
     return grid
 

@@ -1,0 +1,97 @@
+"""Opening files, good and bad."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from teb_deploy import TebError, load
+from teb_deploy.schema import METADATA_KEY
+from teb_deploy.serve import onnx as backend
+
+
+def test_digest(table_model):
+    assert load(table_model).digest == hashlib.sha256(table_model.read_bytes()).hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda _: "", "not a teb-deploy model"),
+        (lambda _: "{", "Cannot load"),
+        (lambda _: '{"format_version": 999}', "format 999.*Upgrade"),
+        (lambda info: json.dumps(info | {"state_size": info["state_size"] + 1}), "Cannot load"),
+    ],
+)
+def test_wrong_metadata(table_model, tmp_path, change, message):
+    graph = onnx.load(table_model)
+    entry = next(entry for entry in graph.metadata_props if entry.key == METADATA_KEY)
+    entry.value = change(json.loads(entry.value))
+    onnx.save(graph, tmp_path / "model.onnx")
+    with pytest.raises(TebError, match=message):
+        load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("fixture", ["table_model", "table_torchscript"])
+@pytest.mark.parametrize("size", [0, 2000])
+def test_a_cut_file_is_refused_in_two_lines(request, tmp_path, capfd, fixture, size):
+    whole = request.getfixturevalue(fixture)
+    (tmp_path / whole.name).write_bytes(whole.read_bytes()[:size])
+    capfd.readouterr()
+    with pytest.raises(TebError, match="Cannot load") as refusal:
+        load(tmp_path / whole.name)
+    assert str(refusal.value).count("\n") == 1
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("options", [{"device": "gpu"}, {"threads": 0}])
+def test_wrong_options(table_model, options):
+    with pytest.raises(TebError, match=next(iter(options))):
+        load(table_model, **options)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.parametrize("fixture", ["table_model", "table_torchscript"])
+def test_cuda_without_a_gpu_is_refused(request, fixture):
+    with pytest.raises(TebError, match="'cpu'"):
+        load(request.getfixturevalue(fixture), device="cuda")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_silent_fall_back_to_the_cpu_is_refused(table_model, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    with pytest.raises(TebError, match="could not start on cuda"):
+        load(table_model, device="cuda")
+
+
+def test_a_missing_runtime_names_its_extra(table_model, monkeypatch):
+    backend._import_runtime.cache_clear()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(TebError, match=r"\.\[cpu\]"):
+        load(table_model)
+
+
+def test_both_wheels_are_named(table_model, tmp_path, monkeypatch):
+    backend._import_runtime.cache_clear()
+    for wheel in ("onnxruntime", "onnxruntime_gpu"):
+        (tmp_path / f"{wheel}-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(TebError, match="both installed"):
+        load(table_model)
+
+
+def test_a_step_imports_nothing_heavy_and_telemetry_is_off(table_model):
+    program = (
+        "import os, sys, teb_deploy; teb_deploy.Monitor(sys.argv[1]).step(1.0, 1.0);"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], *{'torch', 'pandas', 'rich'} & {*sys.modules})"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", program, table_model], env=env) == b"1\n"
