@@ -319,7 +319,7 @@ REFUSALS = {
     "Row 3 has 2 cells": PLAIN.replace("2.25", "").replace(",", " "),
     "Row 2 has an unclosed quote": 'rain,flow,note\n1,1,"a\n2,2,b\n3,3,c\n',
     "'12 janv. 2024'.*--time 0": dated("12 janv. 2024", "11 janv. 2024"),
-    "Row 2 .*'2,5'": "rain\tflow\n1\t2,5\n" + "2\t1.234\n" * 150,
+    "Row 2 .*'2,5'.*--decimal": "rain\tflow\n1\t2,5\n" + "2\t1.234\n" * 150,
     "both named 'rain'": "rain,rain,flow\n1,2,3\n",
     "not in time order": dated(*(f"2024-01-{day:02}" for day in (5, 1, 7, 3, 9, 2, 8))),
     "over 64 classes": "rain,flow\n" + "".join(f"c{i},{i}\n" for i in range(65)),

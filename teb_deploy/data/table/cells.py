@@ -32,6 +32,7 @@ _NOT_A_NUMBER = (
     "is not a number.\nCorrect or clear that cell. "
     "A source or given column of classes can be named with --categorical"
 )
+_OTHER_MARK = "has another decimal mark than the rest. Correct it, or pass --decimal"
 _DOUBTFUL = "may have decimals or thousands. Pass the decimal mark: --decimal '.' or ','"
 
 
@@ -95,7 +96,9 @@ class Numbers:
             with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no more
                 return text.cast(pa.float64())
         fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
-        refuse(pc.invert(fits), self._name, text, rows, _NOT_A_NUMBER)
+        other = pc.match_substring_regex(text, _NUMBER["." if mark == "," else ","])
+        refuse(pc.invert(pc.or_(fits, other)), self._name, text, rows, _NOT_A_NUMBER)
+        refuse(pc.invert(fits), self._name, text, rows, _OTHER_MARK)
         if mark is None:
             doubtful = pc.match_substring_regex(text, self._doubtful)
             refuse(doubtful, self._name, text, rows, _DOUBTFUL)
