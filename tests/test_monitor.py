@@ -71,12 +71,12 @@ def test_a_file_gives_one_line_a_row_with_the_library_s_numbers(model, table_mod
     values = random_rows(model.schema, 100)
     values["source"][50] = np.nan
     table = as_table(model.schema, values)
-    table.insert(0, "date", pd.date_range("2020-01-01", periods=100, freq="s"))
+    table.insert(0, "date", pd.date_range("2020-01-01", periods=100, freq="h"))
     table.to_csv(tmp_path / "rows.csv", index=False)
     lines, result = monitor(table_model, tmp_path / "rows.csv")
     expected = model.run(**values)
     assert [line["step"] for line in lines] == list(range(100))
-    assert lines[1]["time"] == "2020-01-01T00:00:01"
+    assert lines[1]["time"] == "2020-01-01T01:00:00"
     assert (lines[50]["prediction"], lines[50]["kl"], lines[50]["ready"]) == (None, None, False)
     for field in ("prediction", "scale", "baseline", "kl", "gain"):
         written = np.array([line[field] for line in lines], float)

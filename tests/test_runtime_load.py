@@ -59,8 +59,9 @@ def test_wrong_options(table_model, options):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 @pytest.mark.parametrize("fixture", ["table_model", "table_torchscript"])
 def test_cuda_without_a_gpu_is_refused(request, fixture):
+    path = request.getfixturevalue(fixture)
     with pytest.raises(TebError, match="'cpu'"):
-        load(request.getfixturevalue(fixture), device="cuda")
+        load(path, device="cuda")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
