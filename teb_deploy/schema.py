@@ -1,8 +1,8 @@
 """What a model's inputs look like, and what an exported file says about itself."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 FORMAT_VERSION = 1
 """Of artifacts and exported files. Raise it when an older release would misread them."""
@@ -18,6 +18,8 @@ MAX_HORIZON = 256
 MAX_COLUMNS = 256
 MAX_TARGETS = 32
 MAX_CLASSES = 64
+MAX_WINDOW = 2048
+"""History times columns, counting each class of a categorical column."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,9 @@ class Layout:
         """The streams that are present, by role, in the order of the graph's inputs."""
         roles = {"source": self.source, "target": self.target, "given": self.given}
         return {role: signal for role, signal in roles.items() if signal is not None}
+
+    def without_source(self) -> Self:
+        return replace(self, source=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +126,10 @@ class Calibration:
     calibrated: bool
     """Whether the likelihood fits the data, so that mean `gain` is a transfer entropy."""
     thresholds: Thresholds
+    centre: dict[str, tuple[float, ...]]
+    spread: dict[str, tuple[float, ...]]
+    """By role, each column's mean and standard deviation; frames have one of each."""
+    training_rows: int = 0
     beta_curve: tuple[BetaTrial, ...] = ()
     better_beta: float | None = None
     """Set where the head collapsed under the user's β, and this one would not have."""
@@ -137,6 +146,3 @@ class ModelInfo(Calibration):
     state_size: int
     prior_digest: str
     head_digest: str
-    centre: dict[str, tuple[float, ...]]
-    spread: dict[str, tuple[float, ...]]
-    """By role, each column's mean and standard deviation; a frame has one of each."""

@@ -1,5 +1,134 @@
-"""Commands."""
+"""Commands that train, export and evaluate."""
+
+from pathlib import Path
+from typing import Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+import teb_deploy as teb
+from teb_deploy.cli import options
+from teb_deploy.cli.summary import summarise
+from teb_deploy.cli.table_options import table_options
+from teb_deploy.extras import needs
+
+
+@click.command()
+@click.argument("data")
+@options.source(required=True)
+@options.target(required=True)
+@options.given
+@options.categorical
+@options.history
+@options.horizon
+@options.beta
+@options.prior
+@options.seed
+@options.device
+@options.output("The folder for the results.  [default: named after DATA]")
+@options.force
+@options.as_json
+@table_options
+def fit(data: str, output: str | None, as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Train, export and test on a table, in one go.
+
+    Leaves prior/, head/, model.onnx and report.html. Figures are from the last 20% of rows.
+    """
+    stem = "fit" if data == "-" else Path(data).stem
+    result = teb.fit(
+        data, output=output or (stem if stem != data else f"{stem}-fit"), **kwargs, **table
+    )
+    summarise(result.figures(), as_json, model=result.model, report=result.report)
+
+
+@click.command("train-prior")
+@click.argument("data")
+@options.target()
+@options.given
+@options.categorical
+@options.history
+@options.horizon
+@options.steps
+@options.seed
+@options.device
+@options.output("The folder for the prior.", "prior")
+@options.force
+@options.as_json
+@table_options
+def train_prior(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Train a model of the target from its own past.
+
+    DATA is a table, or the name of a built-in task.
+    """
+    prior = teb.train_prior(**kwargs, **table)
+    summarise(prior.config.figures, as_json, prior=prior.path)
+
+
+@click.command("train-head")
+@click.argument("data", required=False)
+@options.prior
+@options.source()
+@options.target()
+@options.given
+@options.categorical
+@options.history
+@options.horizon
+@options.beta
+@options.steps
+@options.seed
+@options.device
+@options.output("The folder for the head.", "head")
+@options.force
+@options.as_json
+@table_options
+def train_head(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Train a head against a frozen prior.
+
+    The prior is by default the one pinned here. Without DATA, it trains on the prior's own task.
+    """
+    head = teb.train_head(**kwargs, **table)
+    summarise(head.config.figures, as_json, head=head.path)
+
+
+@click.command()
+@click.argument("head", required=False)
+@click.option("--format", type=click.Choice(["onnx", "torchscript"]), help="[default: onnx]")
+@options.prior
+@options.output("The file.  [default: model.onnx, or model.pt]")
+@options.force
+@options.as_json
+def export(as_json: bool, **kwargs: Any) -> None:
+    """Write a head and its prior as one checked file.
+
+    HEAD is by default ./head.
+    """
+    summarise({}, as_json, model=teb.export_model(**kwargs))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@options.device
+@options.output("The report.", "report.html")
+@options.force
+@options.as_json
+@table_options
+def evaluate(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Test an exported model on new data, with a report."""
+    summarise(teb.evaluate(**kwargs, **table).figures(), as_json, report=kwargs["output"])
+
+
+@click.command()
+@options.steps
+@options.device
+@options.output("The folder to work in.  [default: demo, or demo-2 and so on]")
+@options.as_json
+def demo(output: str | None, device: str, steps: int | None, as_json: bool) -> None:
+    """Pull, train, export and monitor rotating digits, and draw it."""
+    with needs("train"):
+        from teb_deploy.workflow import demo as walk
+
+    figures, picture = walk.demo(Path(output) if output else None, device, steps)
+    summarise(figures, as_json, picture=picture)
+
+
+COMMANDS: list[click.Command] = [fit, train_prior, train_head, export, evaluate, demo]

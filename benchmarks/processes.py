@@ -1,0 +1,93 @@
+"""Simulated pairs of streams whose transfer entropy is known row by row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal, stats
+
+RHO = 0.9
+
+
+class Pair(NamedTuple):
+    source: np.ndarray
+    target: np.ndarray
+    ratio: np.ndarray | None = None
+    """The exact log-likelihood ratio of each target value, with the source against without."""
+    coupled: np.ndarray | None = None
+    """Whether the source drives the next target value."""
+
+
+def gated(rows, seed, threshold=0.0, noise_columns=0, cut=slice(0, 0)):
+    """The source drives the target only after a target value of at least `threshold`.
+
+    On the rows in `cut`, an unseen copy of the source drives it instead.
+    """
+    rng = np.random.default_rng(seed)
+    source, noise, unseen = rng.standard_normal((3, rows))
+    driver = source.copy()
+    driver[cut] = unseen[cut]
+    target, rest = noise.copy(), np.sqrt(1 - RHO**2)
+    for t in range(1, rows):
+        if target[t - 1] >= threshold:
+            target[t] = RHO * driver[t - 1] + rest * noise[t]
+    coupled = target >= threshold
+    ratio = stats.norm.logpdf(target, RHO * np.roll(source, 1), rest) - stats.norm.logpdf(target)
+    sources = np.column_stack([source, rng.standard_normal((rows, noise_columns))])
+    return Pair(sources, target, ratio * np.roll(coupled, 1), coupled)
+
+
+def signs(rows, seed, noise=0.1):
+    """The target is the last ±1 source value plus small noise."""
+    rng = np.random.default_rng(seed)
+    source = rng.choice([-1.0, 1.0], rows)
+    target = np.roll(source, 1) + noise * rng.standard_normal(rows)
+    either = np.logaddexp(*(stats.norm.logpdf(target, sign, noise) for sign in (-1, 1)))
+    ratio = stats.norm.logpdf(target, np.roll(source, 1), noise) - either + np.log(2)
+    return Pair(source, target, ratio)
+
+
+def linear(rows, seed, nats, lag=1):
+    """An autoregression that a white source drives with the given transfer entropy."""
+    source, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    strength = np.sqrt(np.expm1(2 * nats))
+    shock = strength * np.roll(source, lag) + noise
+    ratio = stats.norm.logpdf(noise) - stats.norm.logpdf(shock, scale=np.hypot(1, strength))
+    return Pair(source, autoregression(shock, 0.6), ratio)
+
+
+def autoregression(shocks, *weights):
+    return signal.lfilter([1], [1, *(-w for w in weights)], shocks)
+
+
+def independent_noise(rows, seed):
+    return Pair(*np.random.default_rng(seed).standard_normal((2, rows)))
+
+
+def random_walks(rows, seed):
+    return Pair(*np.random.default_rng(seed).standard_normal((2, rows)).cumsum(1))
+
+
+def reverse_only(rows, seed):
+    """The target drives the source, which so holds news of the target's older past."""
+    shocks, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    target = autoregression(shocks, 0.5, -0.3, 0.2)
+    return Pair(autoregression(0.8 * np.roll(target, 1) + 0.5 * noise, 0.4), target)
+
+
+def heavy_tails(rows, seed):
+    shocks = np.random.default_rng(seed).standard_t(2.5, (2, rows))
+    return Pair(*autoregression(shocks, 0.5))
+
+
+def mostly_zero(rows, seed):
+    """Rain at two unrelated places: dry on most days, and wet in spells."""
+    weather = autoregression(np.random.default_rng(seed).standard_normal((2, rows)), 0.6)
+    return Pair(*np.maximum(weather - 0.9, 0) ** 1.5)
+
+
+def nonlinear_alone(rows, seed):
+    """A target that a prior of white noise knows nothing about, and an unrelated source."""
+    source, target = np.random.default_rng(seed).standard_normal((2, rows))
+    for t in range(1, rows):
+        target[t] = 0.5 * target[t] + 1.5 * np.cos(1.5 * target[t - 1])
+    return Pair(source, target)

@@ -1,0 +1,48 @@
+"""Options that several commands share. Each arrives as the keyword that the Python API takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def columns(name: str, help: str, *, required: bool = False) -> Decorator:
+    return click.option(
+        f"--{name}",
+        multiple=True,
+        required=required,
+        metavar="COLUMN",
+        callback=lambda _context, _option, values: values or None,
+        help=f"{help} A name, or a position from 1; repeatable.",
+    )
+
+
+def source(*, required: bool = False) -> Decorator:
+    return columns("source", "What may inform the target.", required=required)
+
+
+def target(*, required: bool = False) -> Decorator:
+    return columns("target", "What to forecast.", required=required)
+
+
+def output(help: str, default: str | None = None) -> Decorator:
+    return click.option(
+        "-o", "--output", metavar="PATH", default=default, show_default=True, help=help
+    )
+
+
+given = columns("given", "A confounder, which the baseline sees too.")
+categorical = columns("categorical", "Numbers that stand for classes.")
+history = click.option("--history", type=int, help="Steps to look back.  [default: chosen]")
+horizon = click.option("--horizon", type=int, help="Steps to forecast.  [default: 1]")
+beta = click.option(
+    "--beta", default="auto", show_default=True, help="Larger lets more of the source through."
+)
+prior = click.option("--prior", metavar="REFERENCE", help="A built-in name, a folder or hf://...")
+steps = click.option("--steps", type=int, help="Training steps on a built-in task.")
+seed = click.option("--seed", default=0, show_default=True)
+device = click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+force = click.option("--force", is_flag=True, help="Replace earlier results.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

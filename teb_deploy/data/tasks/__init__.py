@@ -1,0 +1,13 @@
+"""The built-in tasks of the Transfer Entropy Bottleneck paper."""
+
+from teb_deploy.data.tasks.base import Task
+from teb_deploy.data.tasks.rotmnist import RotatingMnist
+from teb_deploy.errors import TebError
+
+TASKS: dict[str, Task] = {"rotmnist": RotatingMnist()}
+
+
+def get_task(name: str) -> Task:
+    if name not in TASKS:
+        raise TebError(f"There is no built-in task {name!r}. The tasks are: {', '.join(TASKS)}.")
+    return TASKS[name]

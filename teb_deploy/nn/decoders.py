@@ -1,0 +1,51 @@
+"""Decoders d(y'|z, c): a prior's reads the latent, and a head's reads the prior's belief too."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.latent import Belief
+from teb_deploy.nn.layers import hidden_layers, zero_linear
+
+
+class DenseDecoder(nn.Module):
+    """Fully connected layers; with no hidden ones, a linear map."""
+
+    def __init__(self, latent_size: int, hidden: tuple[int, ...], outputs: int) -> None:
+        super().__init__()
+        self.body = hidden_layers(latent_size, *hidden)
+        self.output = zero_linear((latent_size, *hidden)[-1], outputs)
+
+    def forward(self, latent: Tensor) -> Tensor:
+        return self.output(self.body(latent))
+
+
+class TunedDecoder(nn.Module):
+    """A copy of the prior's decoder that trains with the head, and also sees the context."""
+
+    def __init__(self, decoder: nn.Module, context_size: int, latent_size: int) -> None:
+        super().__init__()
+        self.copy = copy.deepcopy(decoder).requires_grad_(True)
+        self.steer = zero_linear(context_size + latent_size, latent_size)
+
+    def forward(self, standard: Tensor, belief: Belief) -> Tensor:
+        steer = self.steer(torch.cat([belief.context, standard], -1))
+        return self.copy(belief.latent.at(standard) + steer)
+
+
+class Correction(nn.Module):
+    """The baseline plus a term that is linear in the latent's shift, gated by the context.
+
+    No shift gives the baseline exactly, so nothing is gained that `kl` has not paid for.
+    """
+
+    def __init__(self, context_size: int, latent_size: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.gate = hidden_layers(context_size, hidden)
+        self.spread = nn.Linear(latent_size, hidden, bias=False)
+        self.output = zero_linear(hidden + latent_size, outputs, bias=False)
+
+    def forward(self, standard: Tensor, belief: Belief) -> Tensor:
+        gated = self.gate(belief.context) * self.spread(standard)
+        return belief.baseline + self.output(torch.cat([gated, standard], -1))

@@ -1,0 +1,76 @@
+"""A prior and a head together."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.encoders import Embedding, Inputs
+from teb_deploy.nn.head import Head
+from teb_deploy.nn.latent import Belief
+from teb_deploy.nn.likelihoods import Likelihood
+from teb_deploy.nn.prior import Adviser, Prior
+
+
+class Control(nn.Module):
+    """A source-blind adapter over a frozen prior, which stands in for that prior.
+
+    A head would otherwise be credited with repairing a weak or borrowed prior.
+    """
+
+    def __init__(self, prior: Adviser, adapter: Prior) -> None:
+        super().__init__()
+        self.prior, self.adapter = prior, adapter
+
+    @property
+    def embed(self) -> Embedding:
+        return self.adapter.embed
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.adapter.likelihood
+
+    def advised(self, window: Tensor) -> Tensor:
+        """The adapter's input: the window, and what the prior makes of it."""
+        return torch.cat([window, self.prior.advise(window)], -1)
+
+    def forward(self, window: Tensor) -> Belief:
+        return self.adapter(self.advised(window))
+
+
+class Forecasts(NamedTuple):
+    both: Tensor
+    """Resolved parameters with the source, then without: (batch, 2, horizon, parameters)."""
+    kl: Tensor
+    raw: Tensor
+    """The two decoders' outputs, which `both` resolves."""
+
+
+class Forecaster(nn.Module):
+    """Embedded windows -> forecasts. Inference is deterministic: it decodes the latent's mean."""
+
+    def __init__(self, prior: Prior | Control, head: Head) -> None:
+        super().__init__()
+        self.prior, self.head = prior, head
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.prior.likelihood
+
+    def embed(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The prior's embedding and the head's, of a step or of a window: (batch, numbers)."""
+        return self.prior.embed(inputs).flatten(1), self.head.embed(inputs).flatten(1)
+
+    def forward(self, target: Tensor, source: Tensor) -> Forecasts:
+        belief = self.prior(target)
+        shift = self.head(source, belief)
+        raw = torch.stack([self.head.decoder(shift.mean, belief), belief.baseline], 1)
+        origin = None if belief.origin is None else belief.origin.unsqueeze(1)
+        return Forecasts(self.likelihood.resolve(raw, origin), shift.kl(), raw)
+
+    def gain(self, first_lead: Tensor, outcome: Tensor) -> Tensor:
+        """Log-likelihood with the source minus that without, from `both[:, :, 0]`: (batch,)."""
+        informed, blind = self.likelihood.log_prob(first_lead, outcome.flatten(1)[:, None]).unbind(
+            1
+        )
+        return (informed - blind).sum(-1)

@@ -1,0 +1,40 @@
+"""The head: it reads the source, and moves the prior's latent at a price in KL."""
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.encoders import Embedding, Encoder
+from teb_deploy.nn.latent import Belief, Gaussian
+from teb_deploy.nn.layers import hidden_layers, zero_linear
+
+
+class Head(nn.Module):
+    """Gives q(z|x, c) in the coordinates in which q_y(z|y) is standard normal.
+
+    Its `kl()` is then the rate of Theorem 2, and an untrained head equals the prior.
+    `decoder` maps a point in those coordinates and the prior's belief to a raw forecast.
+    """
+
+    def __init__(
+        self,
+        embed: Embedding,
+        encoder: Encoder,
+        context_size: int,
+        hidden: tuple[int, ...],
+        latent_size: int,
+        decoder: nn.Module,
+    ) -> None:
+        super().__init__()
+        self.embed, self.encoder, self.decoder = embed, encoder, decoder
+        self.latent_size = latent_size
+        self.body = hidden_layers(encoder.size + context_size, *hidden)
+        self.posterior = zero_linear(hidden[-1], 3 * latent_size)
+
+    def forward(self, window: Tensor, belief: Belief) -> Gaussian:
+        features, linear = self.encoder(window)
+        hidden = self.body(torch.cat([features, belief.context], -1))
+        mean, log_scale, slope = self.posterior(hidden).split(self.latent_size, -1)
+        if linear is not None:
+            # The linear effect of the source passes through the latent too, so `kl` counts it.
+            mean = mean + slope * linear.float()
+        return Gaussian(mean, log_scale.clamp(-8, 4))

@@ -1,0 +1,43 @@
+"""The latent variable, and what the target's own past says about it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Gaussian(NamedTuple):
+    """Independent normal distributions along the last axis."""
+
+    mean: Tensor
+    log_scale: Tensor
+
+    def at(self, standard: Tensor) -> Tensor:
+        """The point that lies `standard` deviations from the mean."""
+        return self.mean + self.log_scale.exp() * standard
+
+    def sample(self) -> Tensor:
+        return self.at(torch.randn_like(self.mean))
+
+    def relative_to(self, other: "Gaussian") -> "Gaussian":
+        """This distribution, in the coordinates in which `other` is standard normal."""
+        mean = (self.mean - other.mean) * (-other.log_scale).exp()
+        return Gaussian(mean, self.log_scale - other.log_scale)
+
+    def kl(self) -> Tensor:
+        """KL divergence from the standard normal, in nats. A change of coordinates keeps it."""
+        log_variance = 2 * self.log_scale
+        return 0.5 * (self.mean * self.mean + log_variance.exp() - log_variance - 1).sum(-1)
+
+
+class Belief(NamedTuple):
+    """A prior's reading of one window of the target."""
+
+    context: Tensor
+    """c of Theorem 2: (batch, context size)."""
+    latent: Gaussian
+    """q_y(z|y)."""
+    baseline: Tensor
+    """The decoder's output at the latent's mean."""
+    origin: Tensor | None
+    """For tables, the linear forecast from which decoders measure theirs."""

@@ -1,0 +1,32 @@
+"""Small building blocks."""
+
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def hidden_layers(*sizes: int) -> nn.Sequential:
+    """Linear layers between the given sizes, each followed by a ReLU."""
+    return nn.Sequential(*(m for a, b in pairwise(sizes) for m in (nn.Linear(a, b), nn.ReLU())))
+
+
+def zero_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
+    """A layer that adds nothing until it is trained."""
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def constant(values: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor that moves with its module and is not stored, since the architecture implies it."""
+    return nn.Buffer(torch.as_tensor(values, dtype=dtype), persistent=False)
+
+
+def freeze(module: M) -> M:
+    """Stop gradients, and updates of normalisation statistics."""
+    return module.requires_grad_(False).eval()

@@ -1,0 +1,64 @@
+"""The prior: the paper's Y module, which models the target from the target's own past."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.encoders import Embedding, Encoder
+from teb_deploy.nn.latent import Belief, Gaussian
+from teb_deploy.nn.layers import hidden_layers, zero_linear
+from teb_deploy.nn.likelihoods import Likelihood
+
+_INITIAL_LOG_SCALE = -2.0
+
+
+class Adviser(nn.Module, ABC):
+    """A frozen model of the target, as a control sees it."""
+
+    forecasts = True
+    """Whether the advice starts with a mean forecast, (horizon × targets) in the target's units."""
+
+    @abstractmethod
+    def advise(self, window: Tensor) -> Tensor:
+        """(batch, history × width) -> (batch, advice), both float64."""
+
+
+class Prior(Adviser):
+    """Window -> context c, latent q_y(z|y) and the forecast that the latent's mean decodes to."""
+
+    def __init__(
+        self,
+        embed: Embedding,
+        encoder: Encoder,
+        hidden: tuple[int, ...],
+        latent_size: int,
+        decoder: nn.Module,
+        likelihood: Likelihood,
+    ) -> None:
+        super().__init__()
+        self.embed, self.encoder, self.decoder = embed, encoder, decoder
+        self.likelihood = likelihood
+        self.latent_size, self.context_size = latent_size, encoder.size + latent_size
+        self.body = hidden_layers(encoder.size, *hidden)
+        width = (encoder.size, *hidden)[-1]
+        self.mean = nn.Linear(width, latent_size)
+        self.log_scale = zero_linear(width, latent_size)
+        nn.init.constant_(self.log_scale.bias, _INITIAL_LOG_SCALE)
+
+    def encode(self, window: Tensor) -> tuple[Tensor, Gaussian, Tensor | None]:
+        """A belief's context, latent and origin."""
+        features, origin = self.encoder(window)
+        hidden = self.body(features)
+        latent = Gaussian(self.mean(hidden), self.log_scale(hidden))
+        return torch.cat([features, latent.mean], -1), latent, origin
+
+    def forward(self, window: Tensor) -> Belief:
+        context, latent, origin = self.encode(window)
+        return Belief(context, latent, self.decoder(latent.mean), origin)
+
+    def advise(self, window: Tensor) -> Tensor:
+        """The mean forecast, then the latent's mean."""
+        belief = self(window)
+        mean, _ = self.likelihood.moments(self.likelihood.resolve(belief.baseline, belief.origin))
+        return torch.cat([mean.flatten(1), belief.latent.mean.to(mean.dtype)], -1)

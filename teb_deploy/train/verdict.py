@@ -1,0 +1,108 @@
+"""Does the source inform the target? An interval for mean gain, and the test behind the verdict."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from teb_deploy.data.recording import Array
+from teb_deploy.schema import Calibration
+
+Verdict = Literal["transfer", "none", "inconclusive"]
+
+LEVEL = 0.01
+_BLOCKS = 20
+_LUCK = 0.3
+"""Over √(training rows): by how many nats two trainings on the same rows may differ."""
+_FEWEST_TO_FIND, _FEWEST_TO_RULE_OUT = 30, 100
+_SIZEABLE = 0.1
+"""Nats. While the interval reaches above this, finding nothing does not mean `none`."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean over consecutive rows, with its standard error."""
+
+    value: float
+    error: float
+    freedom: int
+
+    @classmethod
+    def of(cls, values: Array, training_rows: int | None = None) -> "Mean":
+        """The error comes from the means of long blocks, which autocorrelation does not deceive.
+
+        With `training_rows`, it also covers the luck of training, which no test row averages out.
+        """
+        if len(values) < 2:
+            return cls(float(values.sum()), math.inf, 1)
+        blocks = np.array_split(values, np.clip(len(values) // 8, 2, _BLOCKS))
+        between = np.var([block.mean() for block in blocks], ddof=1) / len(blocks)
+        variance = max(between, values.var(ddof=1) / len(values))
+        luck = _LUCK**2 / training_rows if training_rows else 0
+        return cls(float(values.mean()), math.sqrt(variance + luck), len(blocks) - 1)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """95%."""
+        reach = float(stdtrit(self.freedom, 0.975)) * self.error
+        return self.value - reach, self.value + reach
+
+    @property
+    def p_value(self) -> float:
+        """One-sided, against a true mean of 0 or less."""
+        return float(stdtr(self.freedom, -self.value / max(self.error, 1e-300)))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What held-out rows say about the source."""
+
+    gain: Mean
+    timing: Mean
+    """The gain that is lost when the source is delayed. Drift and luck survive a delay."""
+    rows: int
+    error_ratio: float
+    """RMSE with the source over RMSE without."""
+
+    @property
+    def p_value(self) -> float:
+        """Both must be positive, so the larger p-value holds for the pair."""
+        return max(self.gain.p_value, self.timing.p_value)
+
+
+def judge(
+    evidence: Evidence, calibration: Calibration, level: float = LEVEL
+) -> tuple[Verdict, str]:
+    """The verdict, and its reason in a sentence or two."""
+    verdict, reason = _decide(evidence, calibration, level)
+    if evidence.gain.interval[1] < 0 or evidence.error_ratio > 1.05:
+        reason += (
+            " On these rows the source makes the forecast worse: "
+            "its relation to the target may have changed since the training rows."
+        )
+    return verdict, reason
+
+
+def _decide(evidence: Evidence, calibration: Calibration, level: float) -> tuple[Verdict, str]:
+    gain, rows = evidence.gain, evidence.rows
+    low, high = gain.interval
+    measured = f"{gain.value:.3f} nats a step (95% interval {low:.3f} to {high:.3f})"
+    if evidence.p_value < level and rows >= _FEWEST_TO_FIND:
+        return "transfer", f"The source informs the target, by {measured}."
+    if calibration.better_beta is not None:
+        return "inconclusive", (
+            f"The head collapsed under β = {calibration.beta:g}, and ignores the source. "
+            f"Try --beta {calibration.better_beta:g}, or --beta auto."
+        )
+    if rows < _FEWEST_TO_RULE_OUT:
+        return "inconclusive", f"Too few rows to tell: only {rows} held-out rows could be scored."
+    if gain.p_value < level:
+        return "none", (
+            f"The gain of {measured} survives a delay of the source, "
+            "so it reflects slow drift that both streams share."
+        )
+    if high > _SIZEABLE:
+        return "inconclusive", f"Too few rows to tell: {rows:,} held-out rows give {measured}."
+    return "none", f"There is no evidence that the source informs the target: {measured}."

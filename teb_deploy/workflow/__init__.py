@@ -1,0 +1,7 @@
+"""What the training commands do, as functions: from data and references to stored results."""
+
+from teb_deploy.workflow.exporting import export_model
+from teb_deploy.workflow.fitting import evaluate, fit
+from teb_deploy.workflow.training import train_head, train_prior
+
+__all__ = ["evaluate", "export_model", "fit", "train_head", "train_prior"]

@@ -1,0 +1,33 @@
+"""`export_model`: a stored head and its prior as one file."""
+
+from pathlib import Path
+
+from teb_deploy.console import note
+from teb_deploy.export.writing import model_path, write_model
+from teb_deploy.files import StrPath, claim
+from teb_deploy.nn.storage import load_head
+from teb_deploy.registry.api import resolve
+from teb_deploy.workflow.defaults import the_one_here
+from teb_deploy.workflow.priors import PriorLike, prior_of
+
+
+def export_model(
+    head: StrPath | None = None,
+    output: StrPath | None = None,
+    *,
+    format: str | None = None,
+    prior: PriorLike | None = None,
+    force: bool = False,
+) -> Path:
+    """Write `head`, by default the one here, to `output`, by default ./model.onnx or ./model.pt.
+
+    The file is compared with PyTorch before it is put in place. `prior` is needed only where the
+    head's prior cannot be found by its digest, as with a module of your own.
+    """
+    path = model_path(None if output is None else Path(output), format)
+    claim(path, force=force)
+    stored = resolve(the_one_here("head") if head is None else head, "head")
+    network = load_head(stored, prior_of(stored, prior).network(stored.config.schema))
+    difference = write_model(network, stored, path, force=force)
+    note(f"The exported file matches PyTorch to {difference:.0e}.")
+    return path

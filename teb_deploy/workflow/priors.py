@@ -1,0 +1,137 @@
+"""The frozen prior behind whatever a user passed as one."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from teb_deploy.errors import TebError
+from teb_deploy.files import StrPath
+from teb_deploy.nn.borrowed import Borrowed, Remembering, weights_digest
+from teb_deploy.nn.prior import Adviser, Prior
+from teb_deploy.nn.storage import load_prior
+from teb_deploy.registry.api import NotAnArtifact, find_prior, link_prior, resolve
+from teb_deploy.registry.artifact import Artifact, PriorLink
+from teb_deploy.schema import Layout, Schema, Signal
+from teb_deploy.workflow.defaults import the_one_here
+
+PriorLike = StrPath | nn.Module
+"""A reference of any kind, or the user's own module."""
+
+
+@dataclass(frozen=True)
+class StoredPrior:
+    """One of ours."""
+
+    artifact: Artifact
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest
+
+    @property
+    def history(self) -> int:
+        return self.artifact.config.schema.history
+
+    @property
+    def horizon(self) -> int:
+        return self.artifact.config.schema.horizon
+
+    def link(self) -> PriorLink:
+        return link_prior(self.artifact)
+
+    def network(self, schema: Schema) -> Prior:
+        expected, found = _describe(self.artifact.config.schema), _describe(schema)
+        for aspect in expected:
+            if expected[aspect] != found[aspect]:
+                raise TebError(
+                    f"The prior does not fit this data: its {aspect} is {expected[aspect]}, and "
+                    f"here it is {found[aspect]}. Match it, or train a new prior with `fit`."
+                )
+        return load_prior(self.artifact)
+
+    def for_training(self, schema: Schema) -> Adviser:
+        return self.network(schema)
+
+
+@dataclass(frozen=True)
+class OutsidePrior:
+    """Someone else's model, or the user's own."""
+
+    module: nn.Module
+    digest: str
+    reference: str | None = None
+    horizon = 1
+
+    @property
+    def history(self) -> int | None:
+        return getattr(self.module, "history", None)
+
+    def link(self) -> PriorLink:
+        return PriorLink(self.digest, self.reference)
+
+    def network(self, schema: Schema) -> Adviser:
+        if getattr(self.module, "fixed_history", True) and self.history not in (
+            None,
+            schema.history,
+        ):
+            raise TebError(
+                f"The prior does not fit this data: its history is {self.history}, "
+                f"and here it is {schema.history}. Leave out --history."
+            )
+        return Borrowed(self.module, schema)
+
+    def for_training(self, schema: Schema) -> Adviser:
+        return Remembering(self.network(schema))
+
+
+FrozenPrior = StoredPrior | OutsidePrior
+
+
+def open_prior(prior: PriorLike | None) -> FrozenPrior:
+    """With None, the one prior that is pinned here or lies in ./prior."""
+    if isinstance(prior, nn.Module):
+        return OutsidePrior(prior, weights_digest(prior))
+    reference = the_one_here("prior") if prior is None else prior
+    return StoredPrior(resolve(reference, "prior"))
+
+
+def prior_of(head: Artifact, offered: PriorLike | None) -> FrozenPrior:
+    """The prior that `head` was trained on, and no other."""
+    link = head.config.prior
+    assert link is not None
+    try:
+        prior = StoredPrior(find_prior(head)) if offered is None else open_prior(offered)
+    except NotAnArtifact:
+        if offered is not None:
+            raise
+        prior = open_prior(link.reference)
+    if prior.digest != link.digest:
+        raise TebError(
+            f"This head was trained on the prior {link.digest[:19]}, not on {prior.digest[:19]}. "
+            "Pass that one, or train a new head."
+        )
+    return prior
+
+
+def _describe(schema: Schema) -> dict[str, str]:
+    """What must agree between a prior and its data. Column names need not."""
+    return {
+        "kind": f"the task {schema.task}" if schema.task else _kind(schema),
+        "target": _shape(schema.target),
+        "--given": _shape(schema.given) if schema.given else "nothing",
+        "history": str(schema.history),
+        "horizon": str(schema.horizon),
+    }
+
+
+def _kind(layout: Layout) -> str:
+    return "a table" if layout.target.columns else "frames"
+
+
+def _shape(signal: Signal) -> str:
+    if not signal.columns:
+        return f"of shape {signal.shape}"
+    kinds = (
+        f"classes {column.classes}" if column.classes else "a number" for column in signal.columns
+    )
+    return f"{signal.size} column{'s' * (signal.size > 1)} ({', '.join(kinds)})"
