@@ -122,10 +122,11 @@ class Page(HTMLParser):
     def texts(self, tag):
         return [element.text for element in self.elements if element.tag == tag]
 
-    def strokes(self, kind):
-        """Of the first mark of a kind: each unbroken run of points, in the unit square, y up."""
+    def strokes(self, kind, index=0):
+        """Of one mark of a kind: each unbroken run of points, in the unit square, y up."""
         paths = (e.attributes for e in self.elements if e.tag == "path")
-        data = next((path["d"] for path in paths if path["class"] == kind), "")
+        found = [path["d"] for path in paths if path["class"] == kind]
+        data = found[index] if found else ""
         runs = (np.array(re.findall(r"-?\d+", run), float) for run in data.split("M")[1:])
         return [run.reshape(-1, 2) / [SIDE, -SIDE] + [0, 1] for run in runs]
 
@@ -160,6 +161,11 @@ def test_only_a_fit_claims_unseen_rows():
     assert "unseen in training" not in report(held_out=False).text
 
 
+def test_no_command_names_data_that_came_from_memory():
+    assert report().texts("pre")[-1].startswith("teb-deploy fit river.csv")
+    assert not any("the data" in command for command in report(data_name="the data").texts("pre"))
+
+
 def test_the_bands_coverage_is_counted():
     trace = made_up_trace()
     miss = np.where(trace.row < 50, 0.61, 0.59)[:, None]
@@ -176,12 +182,12 @@ def test_the_page_needs_nothing_outside_itself():
     ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{$ a$", "_x", "降水量", "{{ 7 }}'; ls"],
 )
 def test_names_stay_text(name):
-    plain = report(given=("hour",))
-    page = report(sources=(name,), targets=(name + "2",), given=(name + "3",), data_name=name)
+    plain, file = report(given=("hour",)), f"{name}.csv"
+    page = report(sources=(name,), targets=(name + "2",), given=(name + "3",), data_name=file)
     assert [e.tag for e in page.elements] == [e.tag for e in plain.elements]
     assert page.texts("h1") == [f"Knowing {name} helps to forecast {name}2."]
     assert shlex.split(page.texts("pre")[-1])[2:-2] == [
-        *(name, "--source", name + "2", "--target", name, "--given", name + "3")
+        *(file, "--source", name + "2", "--target", name, "--given", name + "3")
     ]
 
 
@@ -228,6 +234,12 @@ def test_alarms_are_shaded_where_they_are_in_force():
     assert (lost[:, 0].min(), lost[:, 0].max()) == pytest.approx((0.509, 0.709), abs=0.005)
     assert (surge[:, 0].min(), surge[:, 0].max()) == pytest.approx((0.2, 0.21), abs=0.005)
     assert "link_lost alarm would have been in force on 200 of" in page.text
+
+
+def test_a_negligible_gain_does_not_look_like_a_climb():
+    for gain, least, most in [(1e-4, 0, 0.01), (0.1, 0.8, 1)]:
+        [total] = report(made_up_trace(gain=np.full(200, gain))).strokes("gain", 1)
+        assert least < total[-1, 1] - total[0, 1] < most
 
 
 def test_the_chosen_beta_is_marked():
@@ -283,7 +295,9 @@ def test_dates_of_any_span_get_a_few_ticks():
 
 def test_matplotlibs_settings_neither_change_nor_matter():
     plain = report().html
-    with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "figure.dpi": 300}):
+    with matplotlib.rc_context(
+        {"text.usetex": True, "savefig.bbox": "tight", "figure.autolayout": True}
+    ):
         before = matplotlib.rcParams.copy()
         assert report().html == plain
         assert dict.items(matplotlib.rcParams) == dict.items(before)

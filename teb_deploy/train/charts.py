@@ -38,13 +38,13 @@ class Axis:
     title: str = ""
 
     @classmethod
-    def around(cls, *values: Array | float, title: str = "") -> Self:
+    def around(cls, *values: Array | float) -> Self:
         """With round ticks, and a margin that keeps peaks off the edge."""
         low, high = min(np.min(v) for v in values), max(np.max(v) for v in values)
         margin = 0.06 * (high - low) if high - low > 1e-12 * abs(high) else 0.1 * abs(high) or 1
         low, high = float(low - margin), float(high + margin)
         ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
-        return cls(low, high, _labels(np.asarray(ticks)), title)
+        return cls(low, high, _labels(np.asarray(ticks)))
 
     def place(self, values: Array | float) -> Array:
         """From 0 at the low end to 1 at the high end."""
@@ -128,7 +128,7 @@ class Chart:
     @classmethod
     def of(cls, track: Track, up: Axis, **marks: Path) -> Self:
         """`marks` lie in the unit square."""
-        figure = Figure(figsize=(SIDE / 72, SIDE / 72), frameon=False, layout="none")
+        figure = Figure(figsize=(SIDE / 72, SIDE / 72), frameon=False)
         for name, path in marks.items():
             path.should_simplify = False  # which would drop lone points
             if len(path):
@@ -175,6 +175,6 @@ def _date_axis(days: Array) -> Axis:
     locator = AutoDateLocator(UTC, minticks=3, maxticks=7)
     ticks = locator.tick_values(start, end)
     labels = ConciseDateFormatter(locator, UTC, usetex=False).format_ticks(ticks)
-    spec = "%Y-%m-%d" if np.ptp(days) >= 3 else "%Y-%m-%d %H:%M:%S"
+    spec = "%Y-%m-%d" if np.ptp(days) >= 1 else "%Y-%m-%d %H:%M:%S"
     title = f"{start:{spec}} to {end:{spec}}"
     return Axis(days[0], days[-1], dict(zip(ticks, labels, strict=True)), title)

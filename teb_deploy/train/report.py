@@ -24,6 +24,8 @@ _MOST_TARGETS = 3
 _CLOSE_UP_ROWS = 60
 _BAND = 2
 """Standard deviations on either side of the forecast."""
+_SLIGHT = 0.02
+"""Nats a step. Axes reach at least this far, so that next to nothing does not look large."""
 
 
 @dataclass(frozen=True)
@@ -125,19 +127,19 @@ def _forecast_chart(trace: Trace, track: Track, rows: slice, column: int) -> Cha
 
 
 def _kl_chart(track: Track, kl: Array, surge: Array) -> Chart:
-    up = Axis.around(kl, 0, 0.1, title="nats")  # never so fine that a kl of next to 0 looks large
+    up = Axis.around(kl, 0, _SLIGHT)
     return Chart.of(track, up, surge=track.spans(surge), kl=track.line(up.place(kl)))
 
 
 def _gain_chart(track: Track, gain: Array, window: int) -> Chart:
-    up = Axis.around(gain, 0, title="nats")
+    up = Axis.around(gain, 0, _SLIGHT)
     average = _moving_average(gain, window)
     return Chart.of(track, up, each=track.line(up.place(gain)), gain=track.line(up.place(average)))
 
 
 def _total_chart(track: Track, gain: Array, link_lost: Array) -> Chart:
     total = np.cumsum(gain, dtype=float)
-    up = Axis.around(total, 0, title="nats")
+    up = Axis.around(total, 0, _SLIGHT * len(gain))
     return Chart.of(track, up, lost=track.spans(link_lost), gain=track.line(up.place(total)))
 
 
@@ -166,7 +168,7 @@ def _beta_charts(calibration: Calibration) -> dict[str, Chart]:
 
     def chart(score: str) -> Chart:
         values = np.array([getattr(trial, score) for trial in trials])
-        up = Axis.around(values, 0, 0.02, title="nats")
+        up = Axis.around(values, 0, _SLIGHT)
         height = up.place(values)
         dots = {"tried": track.dots(height, ~chosen), "chosen": track.dots(height, chosen)}
         return Chart.of(track, up, **{score: track.line(height)}, **dots)
@@ -175,9 +177,9 @@ def _beta_charts(calibration: Calibration) -> dict[str, Chart]:
 
 
 def _reverse_command(schema: Schema, data_name: str) -> str | None:
-    """The same fit the other way round, where one numeric source can stand as the target."""
+    """The same fit the other way round, for a file whose one source could be a target."""
     sources = schema.signals["source"].columns
-    if len(sources) > 1 or sources[0].classes:
+    if len(sources) > 1 or sources[0].classes or "." not in data_name:
         return None
     roles = {"source": schema.target.names, "target": (sources[0].name,)}
     roles["given"] = schema.given.names if schema.given else ()
