@@ -181,7 +181,8 @@ def test_without_times_a_row_of_blank_cells_is_a_missing_step(save):
         *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%Y/%m/%d", "%Y%m%d"),
         *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y %H:%M:%S", "%m/%d/%Y %I:%M %p"),
         *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d 02:00:00+02:00", "%Y-%m-%d %H:%M:%S,000"),
-        *("%d.%m.%y %H:%M", "%Y-%m-%d %H:%M:%S UTC"),
+        *("%d.%m.%y %H:%M", "%Y-%m-%d %H:%M:%S UTC", "%a %b %d %H:%M:%S %Y", "%Y%m%d %H%M%S"),
+        *("%d%b%Y", "%b %d %Y 02:00:00 GMT+0200"),
     ],
 )
 def test_date_spellings(save, spelling):
@@ -198,6 +199,16 @@ def test_month_names_in_capitals_or_without_a_day(save):
     assert_array_equal(read(save(dated("12-JAN-2024", "13-JAN-2024", "14-JAN-2024"))).time, DAYS)
     months = np.array(["2024-05", "2024-06"], DAYS.dtype)
     assert_array_equal(read(save(dated("May 2024", "June 2024"))).time, months)
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%y %I:%M:%S.%f %p", "%d.%m.%y %H:%M:%S,%f"])
+def test_every_hour_and_short_year_round_trips(save, spelling):
+    times = pd.date_range("1969-01-01", "2030-01-01", freq="2400h61min1250ms")
+    assert_array_equal(read(save(dated(*times.strftime(spelling)))).time, times)
+
+
+def test_ranges_in_an_unused_column_are_no_dates(save):
+    assert read(save("band,rain,flow\n10-50,1,1\n5-45,2,2\n")).time is None
 
 
 def test_separators_inside_an_unused_column(save):
@@ -315,6 +326,8 @@ REFUSALS = {
     "Row 5 .*'Total'": PLAIN + "Total,2.75,3190.5\n",
     "Row 6 .*'Total'": "id,rain,flow\n1,1,1\n2,2,2\n3,1,1\n4,1,1\nTotal,5,5\n",
     "Row 3 .*'2024-13-45'": PLAIN.replace("01-13", "13-45"),
+    "'01/14/2024', which is not a date": dated("12/01/2024", "13/01/2024", "01/14/2024"),
+    "'2024', which is not a date": dated("12 Jan 2024", "2024"),
     "Row 3 has 4 cells": PLAIN.replace("2.25", "2,25"),
     "Row 3 has 2 cells": PLAIN.replace("2.25", "").replace(",", " "),
     "Row 2 has an unclosed quote": 'rain,flow,note\n1,1,"a\n2,2,b\n3,3,c\n',

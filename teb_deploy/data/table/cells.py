@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +42,16 @@ def is_text(cells: pa.Array) -> bool:
     return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
 
 
+def is_number(cell: str) -> bool:
+    return any(re.match(pattern, cell) for pattern in _NUMBER.values())
+
+
+def first_cells(cells: pa.Array, most: int = 3) -> list[str]:
+    """The first cells that are not missing, as text, whatever their type."""
+    text = (str(cell).strip() for cell in cells.drop_null())
+    return list(islice((cell for cell in text if cell.lower() not in NO_NUMBER), most))
+
+
 def as_text(cells: pa.Array, missing: tuple[str, ...] = NO_NUMBER) -> pa.Array:
     """Trimmed text, null where a cell is missing."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
@@ -70,16 +82,18 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     return "." if points > commas else ","
 
 
+@dataclass
 class Numbers:
     """Reads one numeric column. Its own cells settle its decimal mark, or else the table's."""
 
-    def __init__(self, name: str, mark: str | None, table_mark: str | None, semicolons: bool):
-        self._name, self._mark, self._table_mark = name, mark, table_mark
-        # 1.234 is in doubt only beside semicolons, which are the sign of a decimal comma.
-        self._doubtful = "[.,]" if semicolons else ","
+    name: str
+    mark: str | None
+    table_mark: str | None = None
+    semicolons: bool = False
+    """1.234 is in doubt only between semicolons, which are the sign of a decimal comma."""
 
     def learn(self, cells: pa.Array) -> None:
-        self._mark = self._mark or decimal_mark([cells])
+        self.mark = self.mark or decimal_mark([cells])
 
     def __call__(self, cells: pa.Array, rows: Array) -> Array:
         kind = cells.type
@@ -91,17 +105,17 @@ class Numbers:
         return np.where(np.isfinite(values), values, np.nan)
 
     def _parse(self, text: pa.Array, rows: Array) -> pa.Array:
-        mark = self._mark or self._table_mark
+        mark = self.mark or self.table_mark
         if mark == ".":
             with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no more
                 return text.cast(pa.float64())
         fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
         other = pc.match_substring_regex(text, _NUMBER["." if mark == "," else ","])
-        refuse(pc.invert(pc.or_(fits, other)), self._name, text, rows, _NOT_A_NUMBER)
-        refuse(pc.invert(fits), self._name, text, rows, _OTHER_MARK)
+        refuse(pc.invert(pc.or_(fits, other)), self.name, text, rows, _NOT_A_NUMBER)
+        refuse(pc.invert(fits), self.name, text, rows, _OTHER_MARK)
         if mark is None:
-            doubtful = pc.match_substring_regex(text, self._doubtful)
-            refuse(doubtful, self._name, text, rows, _DOUBTFUL)
+            doubtful = pc.match_substring_regex(text, "[.,]" if self.semicolons else ",")
+            refuse(doubtful, self.name, text, rows, _DOUBTFUL)
         plain = pc.replace_substring_regex(text, _THOUSANDS[mark or "."], "")
         plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
         return plain.cast(pa.float64())

@@ -11,6 +11,7 @@ from teb_deploy.data.table.cells import Classes, Numbers, decimal_mark
 from teb_deploy.data.table.dates import Dates
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.raw import RawTable
+from teb_deploy.data.table.time_column import time_columns
 from teb_deploy.data.table.timeline import breaks
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout
@@ -22,11 +23,17 @@ Roles = Mapping[str, Sequence[int]]
 class Decoder:
     """`learn` from as many batches as there are, to settle their spelling; then decode each."""
 
-    def __init__(
-        self, table: RawTable, layout: Layout, roles: Roles, time: list[int], options: TableOptions
-    ):
+    def __init__(self, table: RawTable, layout: Layout, options: TableOptions):
         self.layout = replace(layout, max_gap=options.max_gap or layout.max_gap)
-        self._roles, self._time = roles, time
+        self._roles = {
+            role: [table.index(name) for name in signal.names]
+            for role, signal in layout.signals.items()
+        }
+        taken = used(self._roles)
+        time = self._time = time_columns(
+            table, options.time, taken, expected=bool(layout.step_seconds)
+        )
+        self.columns = [*taken, *time]
         mark, table_mark = options.decimal or table.decimal, decimal_mark(table.head)
 
         def reader(column: Column) -> Classes | Numbers:
@@ -37,7 +44,7 @@ class Decoder:
         self._readers = {
             index: reader(column)
             for role, signal in layout.signals.items()
-            for index, column in zip(roles[role], signal.columns, strict=True)
+            for index, column in zip(self._roles[role], signal.columns, strict=True)
         }
         self._dates = None
         if time:
@@ -83,13 +90,6 @@ def names_in(layout: Layout) -> list[str]:
     if not all(signal.columns for signal in layout.signals.values()):
         raise TebError("This model takes frames, not a table's columns.")
     return [name for signal in layout.signals.values() for name in signal.names]
-
-
-def roles_in(table: RawTable, layout: Layout) -> Roles:
-    return {
-        role: [table.index(name) for name in signal.names]
-        for role, signal in layout.signals.items()
-    }
 
 
 def used(roles: Roles) -> list[int]:

@@ -21,6 +21,9 @@ CHUNK_ROWS = 16_384
 ColumnRef = str | int
 """A name, or a position from 1."""
 
+Row = tuple[int, list[str]]
+"""A row's number in the file, from 1, and its cells."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class RawTable:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.cells import classes_of, holds_classes
-from teb_deploy.data.table.decoder import Decoder, Roles, names_in, roles_in, used
+from teb_deploy.data.table.decoder import Decoder, Roles, names_in, used
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
 from teb_deploy.data.table.raw import ColumnRef, RawTable, check_size, fold, quote
@@ -41,10 +41,10 @@ def read_recording(
         roles = {role: [table.index(ref) for ref in refs[role]] for role in refs if refs[role]}
         classed = {table.index(ref) for ref in _listed(categorical)}
         _check_roles(table, roles, classed)
-        time = time_columns(table, options.time, set(used(roles)))
+        time = time_columns(table, options.time, used(roles))
         cells = _gather(table, [*used(roles), *time])
         layout = _layout(table, roles, classed, cells)
-        recording = _decode(Decoder(table, layout, roles, time, options), cells, table.piped)
+        recording = _decode(Decoder(table, layout, options), cells, table.piped)
     _check_varies(recording)
     return recording
 
@@ -52,13 +52,8 @@ def read_recording(
 def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Recording:
     """Read a table through an existing layout: its columns, classes and usual step."""
     with open_table(data, options, names_in(layout)) as table:
-        roles = roles_in(table, layout)
-        time = time_columns(
-            table, options.time, set(used(roles)), expected=bool(layout.step_seconds)
-        )
-        cells = _gather(table, [*used(roles), *time])
-        decoder = Decoder(table, layout, roles, time, options)
-        return _decode(decoder, cells, table.piped, keep_step=True)
+        decoder = Decoder(table, layout, options)
+        return _decode(decoder, _gather(table, decoder.columns), table.piped, keep_step=True)
 
 
 def from_arrays(*, target: Any, source: Any = None, given: Any = None) -> Recording:
@@ -83,7 +78,7 @@ def from_arrays(*, target: Any, source: Any = None, given: Any = None) -> Record
 def column_names(data: Any, options: TableOptions = DEFAULTS) -> list[str]:
     """The columns other than time. On standard input this uses up the first rows."""
     with open_table(data, options) as table:
-        time = time_columns(table, options.time, set())
+        time = time_columns(table, options.time, [])
         return [name for index, name in enumerate(table.names) if index not in time]
 
 

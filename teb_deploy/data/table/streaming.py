@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table.decoder import Decoder, names_in, roles_in, used
+from teb_deploy.data.table.decoder import Decoder, names_in
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
-from teb_deploy.data.table.time_column import time_columns
 from teb_deploy.data.table.timeline import Timeline
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Layout
@@ -23,12 +22,8 @@ Batches = Iterator[pa.RecordBatch]
 def stream_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Iterator[Recording]:
     """What `read_as` gives, in chunks. A pipe's rows come in their own order, as they arrive."""
     with open_table(data, options, names_in(layout), streaming=True) as table:
-        roles = roles_in(table, layout)
-        time = time_columns(
-            table, options.time, set(used(roles)), expected=bool(layout.step_seconds)
-        )
-        decoder = Decoder(table, layout, roles, time, options)
-        batches = table.read([*used(roles), *time])
+        decoder = Decoder(table, layout, options)
+        batches = table.read(decoder.columns)
         chunks = _as_they_come(batches, decoder) if table.piped else _oldest_first(batches, decoder)
         yield from _with_breaks(filter(len, chunks), decoder)
 

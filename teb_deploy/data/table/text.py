@@ -12,9 +12,10 @@ from itertools import chain
 
 import charset_normalizer
 
-from teb_deploy.data.table.grid import COMMENT, Row, grid_table, has_names, is_value, is_word
+from teb_deploy.data.table.grid import grid_table
+from teb_deploy.data.table.header import COMMENT, has_names, is_value, is_word
 from teb_deploy.data.table.options import DELIMITER_NAMES, TableOptions
-from teb_deploy.data.table.raw import HEAD_ROWS, MAX_LINE_CHARS, RawTable, default_name
+from teb_deploy.data.table.raw import HEAD_ROWS, MAX_LINE_CHARS, RawTable, Row, default_name
 from teb_deploy.errors import TebError
 
 _DELIMITERS = "\t;|,"  # the comma is last, because it also stands inside numbers
@@ -84,16 +85,14 @@ def _delimiter(lines: list[str], options: TableOptions, wanted: Sequence[str]) -
         return DELIMITER_NAMES.get(options.delimiter, options.delimiter)
     kept = [line for line in lines[:HEAD_ROWS] if line.strip() and not COMMENT.match(line)]
     for delimiter in _DELIMITERS if len(wanted) > 1 else ():
-        if any(has_names(line.split(delimiter), wanted) == len(wanted) for line in kept):
+        if any(has_names(line.split(delimiter), wanted) for line in kept):
             return delimiter
     # The sniffer is misled by quotes, and is slow on long lines.
     shapes = [re.sub(r'"[^"]*"|[^\t;|,"]+|"', "x", line) for line in kept]
-    middle = len(shapes) // 2
-    # Titles and footers have another shape, so narrower samples follow.
-    for sample in (shapes[-50:], shapes[middle : middle + 3], shapes[-2:]):
+    for count in (50, 2, 1):  # titles have another shape, and a short table is mostly titles
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                return csv.Sniffer().sniff("\n".join(sample), delimiter).delimiter
+                return csv.Sniffer().sniff("\n".join(shapes[-count:]), delimiter).delimiter
     spaced = (words for words in map(str.split, kept[-3:]) if len(words) > 1)
     return " " if any(map(is_value, chain.from_iterable(spaced))) else ","
 
@@ -131,27 +130,17 @@ def _rows(pieces: Iterator[list[str]], delimiter: str) -> Iterator[list[Row]]:
 
 
 def _reaches_data(lines: list[str], options: TableOptions, wanted: Sequence[str]) -> bool:
-    """Whether a row of data has arrived: one of values alone, or any under the wanted header."""
-    plain = [
-        line for line in lines[options.header or 0 :] if line.strip() and not COMMENT.match(line)
-    ]
-    if not plain or options.header is not None:
-        return bool(plain)
+    """Whether a row of data has arrived: one of values alone, or any with the wanted columns."""
     try:
-        rows = [
-            cells
-            for _, cells in next(_rows(iter([lines]), _delimiter(lines, options, wanted)))
-            if cells
-        ]
+        rows = next(_rows(iter([lines]), _delimiter(lines, options, wanted)), [])
     except TebError:  # a quoted cell goes on in a line that is still to come
         return False
-    last = rows[-1]
-    if len(last) >= len(wanted) and any(map(is_value, last)) and not any(map(is_word, last)):
-        return True
-    if has_names([default_name(i) for i in range(len(last))], wanted) == len(wanted):
-        return any(map(is_value, last))
-    headed = [at for at, cells in enumerate(rows[:-1]) if has_names(cells, wanted)]
-    # Words alone, straight under the header, may be its units.
-    return bool(headed) and (
-        headed[0] < len(rows) - 2 or any(map(is_value, last)) or not any(map(is_word, last))
-    )
+    below = (cells for number, cells in rows if number > (options.header or 0))
+    plain = [cells for cells in below if any(cells) and not COMMENT.match(cells[0])]
+    if not plain or options.header is not None:
+        return bool(plain)
+    *above, last = plain
+    headed = any(has_names(cells, [name]) for cells in above for name in wanted)
+    known = headed or has_names([default_name(i) for i in range(len(last))], wanted)
+    values, words = any(map(is_value, last)), any(map(is_word, last))
+    return known and values if words else headed or (values and len(last) >= len(wanted))

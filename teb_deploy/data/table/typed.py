@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from teb_deploy.data.table.dates import holds_dates
 from teb_deploy.data.table.raw import CHUNK_ROWS, HEAD_ROWS, RawTable, batch, default_name, quote
+from teb_deploy.data.table.time_column import holds_dates
 from teb_deploy.errors import TebError
 
 

@@ -9,13 +9,15 @@ from typing import IO
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from teb_deploy.data.table.grid import Row, grid_table, has_names
+from teb_deploy.data.table.grid import grid_table
+from teb_deploy.data.table.header import has_names
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.raw import (
     CHUNK_ROWS,
     HEAD_ROWS,
     MAX_WORKBOOK_BYTES,
     RawTable,
+    Row,
     fold,
     listing,
 )
@@ -69,18 +71,15 @@ def _sheet(
 
 def _has_columns(sheet: CalamineSheet, wanted: Sequence[str]) -> bool:
     head = islice(_rows(sheet, "."), HEAD_ROWS)
-    return any(has_names(cells, wanted) == len(wanted) for _, cells in head)
+    return any(has_names(cells, wanted) for _, cells in head)
 
 
 def _rows(sheet: CalamineSheet, mark: str) -> Iterator[Row]:
     """Cells as text, which is exact, so that sheets and text files are read by the same rules."""
-    for number, cells in enumerate(sheet.iter_rows() if sheet.height else (), 1):
-        yield (
-            number,
-            [
-                repr(cell).removesuffix(".0").replace(".", mark)
-                if isinstance(cell, float)
-                else str(cell)
-                for cell in cells
-            ],
-        )
+
+    def text(cell: object) -> str:
+        number = isinstance(cell, float)
+        return repr(cell).removesuffix(".0").replace(".", mark) if number else str(cell)
+
+    rows = sheet.iter_rows() if sheet.height else ()
+    return enumerate(([text(cell) for cell in cells] for cells in rows), 1)
