@@ -12,6 +12,8 @@ def needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if str(error.name).startswith("teb_deploy"):
+            raise
         raise TebError(
             f"This needs {error.name}, from the '{extra}' extra. "
             f'In the teb-deploy checkout, run: pip install ".[{extra}]"'

@@ -94,7 +94,7 @@ class Thresholds:
     link_lost: float | None
     """Level of the CUSUM of −gain that raises the alarm; None where there is no link to lose."""
     gain_clip: float
-    """The most that one step adds to that CUSUM or takes from it."""
+    """The most that one step adds to that CUSUM."""
     surge: float
     """Level of `kl` that raises the alarm."""
     surge_release: float

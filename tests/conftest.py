@@ -1,3 +1,4 @@
+import logging
 import os
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import teb_deploy as teb
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Formatting this log for pytest to capture makes an export several times slower.
+logging.getLogger("torch.__trace").disabled = True
 
 
 @pytest.fixture(scope="session", autouse=True)

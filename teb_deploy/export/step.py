@@ -19,66 +19,65 @@ class Guard(nn.Module):
 
     def __init__(self, schema: Schema, calibration: Calibration) -> None:
         super().__init__()
-        bounds = []
+        reach, classes = [], []
         for role, signal in schema.signals.items():
-            classes = np.array([len(column.classes) for column in signal.columns] or [0])
-            centre = np.where(classes, (classes - 1) / 2, calibration.centre[role])
-            reach = np.where(classes, classes / 2, _WILDEST * np.array(calibration.spread[role]))
-            bounds.append(np.broadcast_to([centre, reach, classes > 0], (3, signal.size)))
-        self.centre, self.reach, self.is_class = (
-            constant(row, getattr(torch, schema.dtype)) for row in np.hstack(bounds)
-        )
-        self.categorical = bool(self.is_class.any())
+            far = np.abs(calibration.centre[role]) + _WILDEST * np.array(calibration.spread[role])
+            reach.append(np.broadcast_to(far, signal.size))
+            classes += [len(column.classes) for column in signal.columns] or [0] * signal.size
+        dtype = getattr(torch, schema.dtype)
+        self.weight = constant(np.concatenate(reach)[:, None] ** -2, dtype)
+        self.categorical = constant(np.flatnonzero(classes))
+        self.last_class = constant([count - 1 for count in classes if count], dtype)
 
-    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
-        """(batch, 1): 1 or 0."""
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        """(batch, 1)."""
         values = torch.cat([part.flatten(1) for part in inputs], 1)
-        usable = (values - self.centre).abs() < self.reach  # false for NaN
-        if self.categorical:
-            index = (values * self.is_class).float()
-            usable = usable & (index.floor() == index)
-        return usable.to(values.dtype).amin(1, keepdim=True)
+        wildness = (values * values) @ self.weight
+        if self.categorical.numel():
+            index = values.index_select(1, self.categorical)
+            nearest = index.float().floor().clamp(min=0).to(index.dtype).minimum(self.last_class)
+            wildness = wildness + (index != nearest).to(index.dtype).sum(1, keepdim=True)
+        return wildness < 1  # false for NaN
 
 
 class StepModule(nn.Module):
     """(source, target, [given,] state) -> (prediction, scale, baseline, kl, gain, ready, state).
 
-    The state holds the prior's embedded window, the head's, the last forecast with and without
-    the source, and a count of usable steps. An unusable step returns a fresh, all-zero state.
+    The state holds the last forecast with and without the source, a count of usable steps, and
+    the prior's and the head's embedded windows. An unusable step returns a fresh, all-zero state.
     """
 
     def __init__(self, model: Forecaster, schema: Schema, calibration: Calibration) -> None:
         super().__init__()
         self.model, self.schema, self.guard = model, schema, Guard(schema, calibration)
-        self.widths = (model.prior.embed.width, model.head.embed.width)
-        windows = [schema.history * width for width in self.widths]
-        self.parts = [*windows, 2 * model.likelihood.parameters_per_lead, 1]
+        self.parts = [model.likelihood.memory_size, 1]
+        for embed in (model.prior.embed, model.head.embed):
+            self.parts += [embed.width, (schema.history - 1) * embed.width]  # oldest step, the rest
         self.state_size = sum(self.parts)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         *inputs, state = arguments
-        schema, model = self.schema, self.model
+        schema, likelihood = self.schema, self.model.likelihood
         step = dict(zip(schema.signals, inputs, strict=True))
-        *windows, previous, count = state.split(self.parts, 1)
-        windows = [
-            torch.cat([window[:, width:], newest], 1) if schema.history > 1 else newest
-            for window, width, newest in zip(windows, self.widths, model.embed(step), strict=True)
-        ]
-        usable = self.guard(tuple(inputs))
-        count = (count + 1).clamp(max=schema.history + 1) * usable
-        ready = count >= schema.history
+        memory, count, *held = state.split([size for size in self.parts if size], 1)
+        windows = list(self.model.embed(step))
+        if schema.history > 1:
+            windows = [torch.cat(pair, 1) for pair in zip(held[1::2], windows, strict=True)]
+        usable = self.guard(inputs)
+        count = (count + 1).clamp(max=schema.history + 1)
+        ready, scored = usable & (count >= schema.history), usable & (count > schema.history)
 
-        both, kl, _ = model(*windows)
-        mean, deviation = model.likelihood.moments(both)
-        gain = model.gain(previous.unflatten(1, (2, -1)), step["target"])
-        forecasts = (mean[:, 0], deviation[:, 0], mean[:, 1])
-        next_state = torch.cat([*windows, both[:, :, 0].flatten(1), count], 1)
+        both, kl, _ = self.model(*windows)
+        mean, deviation = likelihood.moments(both)
+        forecasts = (_defined(ready, part) for part in (mean[0], deviation[0], mean[1]))
+        gain = likelihood.gain(memory, step["target"])
+        next_state = torch.cat([likelihood.remember(both), count, *windows], 1)
         return (
-            *(_defined(ready, f.flatten(1)).unflatten(1, schema.forecast_shape) for f in forecasts),
+            *(part.unflatten(1, schema.forecast_shape) for part in forecasts),
             _defined(ready[:, 0], kl.to(state.dtype)),
-            _defined(count[:, 0] > schema.history, gain),
+            _defined(scored[:, 0], gain.to(state.dtype)),
             ready[:, 0],
-            torch.where(usable > 0, next_state, 0),
+            torch.where(usable, next_state, 0),
         )
 
     def example(self, batch: int) -> tuple[Tensor, ...]:

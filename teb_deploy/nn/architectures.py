@@ -11,7 +11,8 @@ from teb_deploy.nn.decoders import Correction, DenseDecoder, TunedDecoder
 from teb_deploy.nn.encoders import Columns, Dense, DenseFrames, Lags
 from teb_deploy.nn.forecaster import Control, Forecaster
 from teb_deploy.nn.head import Head
-from teb_deploy.nn.likelihoods import FixedGaussian, StudentMixture
+from teb_deploy.nn.likelihoods import FixedGaussian
+from teb_deploy.nn.mixture import StudentMixture
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import Schema
 
@@ -24,6 +25,7 @@ class TablePrior(_Architecture, frozen=True, tag="table"):
     """A linear forecast, and a network that gives the distribution around it."""
 
     features: int
+    reach: float
     latent: int
     hidden: tuple[int, ...] = (48, 48)
     advice: int = 0
@@ -32,7 +34,7 @@ class TablePrior(_Architecture, frozen=True, tag="table"):
     def build(self, schema: Schema) -> Prior:
         embed = Columns(schema.without_source().signals)
         inputs = schema.history * embed.width + self.advice
-        encoder = Lags(inputs, self.features, math.prod(schema.forecast_shape))
+        encoder = Lags(inputs, self.features, self.reach, math.prod(schema.forecast_shape))
         likelihood = StudentMixture(schema.horizon, schema.target.size)
         decoder = DenseDecoder(self.latent, (), likelihood.size)
         return Prior(embed, encoder, self.hidden, self.latent, decoder, likelihood)
@@ -43,6 +45,7 @@ class TableHead(_Architecture, frozen=True, tag="table"):
 
     control: TablePrior
     features: int
+    reach: float
     hidden: tuple[int, ...] = (48, 48)
     gate: int = 32
 
@@ -52,7 +55,7 @@ class TableHead(_Architecture, frozen=True, tag="table"):
     def over(self, schema: Schema, control: Control) -> Forecaster:
         embed, adapter = Columns(schema.signals), control.adapter
         context, latent = adapter.context_size, adapter.latent_size
-        encoder = Lags(schema.history * embed.width, self.features, latent)
+        encoder = Lags(schema.history * embed.width, self.features, self.reach, latent)
         decoder = Correction(context, latent, self.gate, control.likelihood.size)
         return Forecaster(control, Head(embed, encoder, context, self.hidden, latent, decoder))
 

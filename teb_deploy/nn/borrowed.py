@@ -39,6 +39,10 @@ class Borrowed(Adviser):
         flat = [p[:, : self.schema.horizon].flatten(1) if p.ndim == 3 else p for p in parts]
         return torch.cat([part.double() for part in flat], 1)
 
+    def predict(self, window: Tensor) -> Tensor | None:
+        outputs = math.prod(self.schema.forecast_shape)
+        return self.advise(window)[:, :outputs] if self.forecasts else None
+
     def _ask(self, window: Tensor) -> tuple[Tensor, ...]:
         answer = self.module(window.to(self.dtype))
         return answer if isinstance(answer, tuple) else (answer,)
@@ -92,6 +96,9 @@ class Remembering(Adviser):
                 raise TebError("The prior gave NaN or infinity for a window of this data.")
             self.answers.update(zip(new, advice, strict=True))
         return torch.stack([self.answers[key] for key in keys]).to(window.device)
+
+    def predict(self, window: Tensor) -> Tensor | None:
+        return self.adviser.predict(window)
 
 
 def weights_digest(module: nn.Module) -> str:

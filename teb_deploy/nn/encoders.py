@@ -81,19 +81,17 @@ class Dense(Encoder):
 class Lags(Encoder):
     """Standardised lags and a linear forecast, from one float64 product with a table's window.
 
-    `teb_deploy.train.linear` sets the buffers in closed form. Features are held to the range
-    seen in training, so that only the linear forecast extrapolates.
+    `teb_deploy.train.start` sets the product in closed form. Features are held within `reach`,
+    the largest seen in training, so that only the linear forecast extrapolates.
     """
 
-    def __init__(self, inputs: int, features: int, outputs: int) -> None:
+    def __init__(self, inputs: int, features: int, reach: float, outputs: int) -> None:
         super().__init__()
-        self.size, self.outputs = features, outputs
+        self.size, self.reach, self.outputs = features, reach, outputs
         self.weight = nn.Buffer(torch.zeros(inputs, features + outputs, dtype=torch.float64))
         self.bias = nn.Buffer(torch.zeros(features + outputs, dtype=torch.float64))
-        self.low = nn.Buffer(torch.zeros(features))
-        self.high = nn.Buffer(torch.zeros(features))
 
     def forward(self, window: Tensor) -> Encoding:
         product = torch.addmm(self.bias, window, self.weight)
         features, linear = product.split([self.size, self.outputs], -1)
-        return Encoding(features.float().maximum(self.low).minimum(self.high), linear)
+        return Encoding(features.float().clamp(-self.reach, self.reach), linear)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.encoders import Embedding, Inputs
 from teb_deploy.nn.head import Head
 from teb_deploy.nn.latent import Belief
-from teb_deploy.nn.likelihoods import Likelihood
+from teb_deploy.nn.likelihoods import Forecast, Likelihood
 from teb_deploy.nn.prior import Adviser, Prior
 
 
@@ -39,8 +39,8 @@ class Control(nn.Module):
 
 
 class Forecasts(NamedTuple):
-    both: Tensor
-    """Resolved parameters with the source, then without: (batch, 2, horizon, parameters)."""
+    both: Forecast
+    """Two variants: with the source, then without."""
     kl: Tensor
     raw: Tensor
     """The two decoders' outputs, which `both` resolves."""
@@ -64,13 +64,5 @@ class Forecaster(nn.Module):
     def forward(self, target: Tensor, source: Tensor) -> Forecasts:
         belief = self.prior(target)
         shift = self.head(source, belief)
-        raw = torch.stack([self.head.decoder(shift.mean, belief), belief.baseline], 1)
-        origin = None if belief.origin is None else belief.origin.unsqueeze(1)
-        return Forecasts(self.likelihood.resolve(raw, origin), shift.kl(), raw)
-
-    def gain(self, first_lead: Tensor, outcome: Tensor) -> Tensor:
-        """Log-likelihood with the source minus that without, from `both[:, :, 0]`: (batch,)."""
-        informed, blind = self.likelihood.log_prob(first_lead, outcome.flatten(1)[:, None]).unbind(
-            1
-        )
-        return (informed - blind).sum(-1)
+        raw = torch.stack([self.head.decoder(shift.mean, belief), belief.baseline])
+        return Forecasts(self.likelihood.resolve(raw, belief.origin), shift.kl(), raw)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.encoders import Embedding, Encoder
 from teb_deploy.nn.latent import Belief, Gaussian
 from teb_deploy.nn.layers import hidden_layers, zero_linear
-from teb_deploy.nn.likelihoods import Likelihood
+from teb_deploy.nn.likelihoods import Forecast, Likelihood
 
 _INITIAL_LOG_SCALE = -2.0
 
@@ -16,12 +16,16 @@ _INITIAL_LOG_SCALE = -2.0
 class Adviser(nn.Module, ABC):
     """A frozen model of the target, as a control sees it."""
 
-    forecasts = True
-    """Whether the advice starts with a mean forecast, (horizon × targets) in the target's units."""
+    forecasts = False
+    """Whether the advice starts with the mean forecast."""
 
     @abstractmethod
     def advise(self, window: Tensor) -> Tensor:
         """(batch, history × width) -> (batch, advice), both float64."""
+
+    @abstractmethod
+    def predict(self, window: Tensor) -> Tensor | None:
+        """The mean forecast, (batch, horizon × targets), or None from a mere encoder."""
 
 
 class Prior(Adviser):
@@ -58,7 +62,12 @@ class Prior(Adviser):
         return Belief(context, latent, self.decoder(latent.mean), origin)
 
     def advise(self, window: Tensor) -> Tensor:
-        """The mean forecast, then the latent's mean."""
+        """The latent's mean, from which this prior's own forecast is decoded."""
+        return self.encode(window)[1].mean.to(window.dtype)
+
+    def forecast(self, window: Tensor) -> Forecast:
         belief = self(window)
-        mean, _ = self.likelihood.moments(self.likelihood.resolve(belief.baseline, belief.origin))
-        return torch.cat([mean.flatten(1), belief.latent.mean.to(mean.dtype)], -1)
+        return self.likelihood.resolve(belief.baseline[None], belief.origin)
+
+    def predict(self, window: Tensor) -> Tensor:
+        return self.likelihood.moments(self.forecast(window))[0][0]

@@ -135,7 +135,7 @@ def _classics(calibration: Calibration) -> dict[str, Callable[[Design], Array]]:
 def _squared_errors(
     trace: Trace, windows: Windows, rivals: dict[str, Callable[[Design], Array]]
 ) -> dict[str, Array]:
-    """By forecaster, each target's mean squared error."""
+    """By forecaster, each target's mean squared error. One that gives only NaN is left out."""
     parts: dict[str, list[Array]] = {name: [] for name in rivals}
     for chunk in chunks(windows):
         design = Design.of(chunk, windows.recording.layout)
@@ -143,7 +143,8 @@ def _squared_errors(
             parts[name].append(rival(design))
     forecasts = {"model": trace.prediction, "baseline": trace.baseline}
     forecasts |= {name: np.concatenate(part) for name, part in parts.items()}
-    return {name: np.square(mean - trace.truth).mean(0) for name, mean in forecasts.items()}
+    squares = {name: np.square(mean - trace.truth).mean(0) for name, mean in forecasts.items()}
+    return {name: square for name, square in squares.items() if not np.isnan(square).all()}
 
 
 def _lost_by_delay(score: Scorer, recording: Recording, history: int, gain: Array) -> Array:

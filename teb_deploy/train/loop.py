@@ -17,7 +17,7 @@ from teb_deploy.errors import TebError
 
 
 class Batch(NamedTuple):
-    """`Samples` as tensors, with each step of the future flattened."""
+    """`Samples` as tensors, with the future flattened."""
 
     windows: dict[str, Tensor]
     future: Tensor
@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, samples: Samples, device: torch.device | str = "cpu") -> "Batch":
         windows = {role: torch.as_tensor(v, device=device) for role, v in samples.windows.items()}
-        return cls(windows, torch.as_tensor(samples.future, device=device).flatten(2))
+        return cls(windows, torch.as_tensor(samples.future, device=device).flatten(1))
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Ceb(Objective):
             else (model, window)
         )
         _, latent, origin = prior.encode(window)
-        forecast = likelihood.resolve(prior.decoder(latent.sample()), origin)
+        forecast = likelihood.resolve(prior.decoder(latent.sample())[None], origin)
         backward = self.backward_encoder(likelihood.standardise(batch.future, origin))
         rate = latent.relative_to(backward).kl()
         return (rate / self.gamma - likelihood.score(forecast, batch.future)).mean()
@@ -70,7 +70,7 @@ class Teb(Objective):
         head, likelihood = self.model.head, self.model.likelihood
         belief = self.model.prior(target)
         shift = head(source, belief)
-        forecast = likelihood.resolve(head.decoder(shift.sample(), belief), belief.origin)
+        forecast = likelihood.resolve(head.decoder(shift.sample(), belief)[None], belief.origin)
         return (shift.kl() / self.beta - likelihood.score(forecast, batch.future)).mean()
 
 

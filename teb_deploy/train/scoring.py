@@ -31,9 +31,9 @@ def chunks(windows: Windows) -> Iterator[Windows]:
 
 @torch.no_grad()
 def forecast(model: Forecaster, samples: Samples) -> tuple[Forecasts, Scores]:
-    batch = Batch.of(samples)
-    forecasts = model(*model.embed(batch.windows))
-    gain = model.gain(forecasts.both[:, :, 0], batch.future[:, 0])
+    forecasts = model(*model.embed(Batch.of(samples).windows))
+    outcome = torch.as_tensor(samples.future[:, 0])
+    gain = model.likelihood.gain(model.likelihood.remember(forecasts.both), outcome)
     return forecasts, Scores(forecasts.kl.numpy(), gain.numpy())
 
 
@@ -54,10 +54,10 @@ def score_recording(model: Forecaster, schema: Schema, recording: Recording) -> 
         outcome = recording.values["target"][np.minimum(ends + 1, rows - 1), None]
         forecasts, scores = forecast(model, Samples(chunk.samples().windows, outcome))
         mean, deviation = (
-            moment.reshape(-1, 2, *schema.forecast_shape).numpy()
+            moment.reshape(2, -1, *schema.forecast_shape).numpy()
             for moment in model.likelihood.moments(forecasts.both)
         )
-        prediction[ends], baseline[ends], scale[ends] = mean[:, 0], mean[:, 1], deviation[:, 0]
+        (prediction[ends], baseline[ends]), scale[ends] = mean, deviation[0]
         kl[ends], gain[ends], ready[ends] = scores.kl, scores.gain, True
     # A forecast's gain is known one step later, if the stream goes on unbroken.
     gain = np.where(ready & ~recording.breaks, np.append(np.nan, gain[:-1]), np.nan)

@@ -12,7 +12,7 @@ from teb_deploy.nn.architectures import TableHead, TablePrior
 from teb_deploy.nn.decoders import Correction, DenseDecoder
 from teb_deploy.nn.encoders import Columns, Lags
 from teb_deploy.nn.forecaster import Control, Forecaster
-from teb_deploy.nn.likelihoods import StudentMixture
+from teb_deploy.nn.mixture import FREEDOM, RAW_PARTS, StudentMixture
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import Layout, Schema
 from teb_deploy.train.linear import Affine, lag_contrasts, least_squares, standardiser
@@ -48,7 +48,7 @@ class Design:
         last_target[-1, sources : sources + layout.target.size] = np.eye(layout.target.size)
         return cls(
             rows=steps.reshape(len(steps), -1),
-            future=batch.future.flatten(1).numpy(),
+            future=batch.future.numpy(),
             series=steps[:, -1],
             is_source=np.tile(np.arange(embed.width) < sources, windows.history),
             last_target=np.tile(last_target.reshape(-1, layout.target.size), windows.horizon),
@@ -88,9 +88,12 @@ def start_prior(
     if not contrasts.size:
         contrasts = np.zeros((rows.shape[1], 1))
 
-    architecture = TablePrior(contrasts.shape[1], latent=min(6 + 2 * outputs, 64), advice=advice)
+    features = standardiser(rows, contrasts)
+    architecture = TablePrior(
+        contrasts.shape[1], _reach(features(rows)), min(6 + 2 * outputs, 64), advice=advice
+    )
     prior = architecture.build(schema)
-    _set_lags(prior.encoder, rows, contrasts, origin)
+    _set_lags(prior.encoder, features.beside(origin))
     _set_mixture(prior, design.future - origin(rows), design.future, rows @ last_target)
     return architecture, prior
 
@@ -126,9 +129,10 @@ def start_head(
     contrasts = lag_contrasts(design.series, schema.history, lags)
     contrasts = contrasts[:, contrasts[design.is_source].any(0)]
     contrasts = np.hstack([contrasts, linear.weight[:, : max(rank, 1)]])
-    architecture = TableHead(spec, contrasts.shape[1])
+    features = standardiser(design.rows, contrasts)
+    architecture = TableHead(spec, contrasts.shape[1], _reach(features(design.rows)))
     model = architecture.over(schema, control)
-    _set_lags(model.head.encoder, design.rows, contrasts, linear)
+    _set_lags(model.head.encoder, features.beside(linear))
 
     _, log_scale, slope = model.head.posterior.bias.view(3, -1)
     slope[:rank] = 1
@@ -139,14 +143,14 @@ def start_head(
     return architecture, model
 
 
-def _set_lags(encoder: nn.Module, rows: Array, contrasts: Array, linear: Affine) -> None:
+def _reach(features: Array) -> float:
+    return round(float(abs(features).max()), 1) + 0.1
+
+
+def _set_lags(encoder: nn.Module, product: Affine) -> None:
     assert isinstance(encoder, Lags)
-    features = standardiser(rows, contrasts)
-    both, seen = features.beside(linear), features(rows)
-    _fill(encoder.weight, both.weight)
-    _fill(encoder.bias, both.bias)
-    _fill(encoder.low, seen.min(0))
-    _fill(encoder.high, seen.max(0))
+    _fill(encoder.weight, product.weight)
+    _fill(encoder.bias, product.bias)
 
 
 def _set_mixture(prior: Prior, errors: Array, future: Array, last: Array) -> None:
@@ -155,12 +159,12 @@ def _set_mixture(prior: Prior, errors: Array, future: Array, last: Array) -> Non
     assert isinstance(mixture, StudentMixture) and isinstance(decoder, DenseDecoder)
     unit = np.maximum(errors.std(0), 1e-6 * future.std(0))
     _fill(mixture.unit, unit)
-    _fill(mixture.floor, np.array([*map(_floor, future.T, last.T, unit)]))
-    k = mixture.COMPONENTS
-    bias = np.zeros((len(unit), 2 + 3 * k))
-    bias[:, 2 + k : 2 + 2 * k] = np.quantile(errors / unit, [0.5, 0.15, 0.5, 0.85], axis=0).T
-    bias[:, 2 + 2 * k :] = np.log([0.8, 0.5, 0.5, 0.5])
-    _fill(decoder.output.bias, bias)
+    floors = np.array([*map(_floor, future.T, last.T, unit)]) / unit
+    _fill(mixture.floor, np.outer(np.sqrt(FREEDOM), floors))
+    bias = {part: np.zeros((len(unit), size)) for part, size in RAW_PARTS.items()}
+    bias["offset"] += np.quantile(errors / unit, [0.5, 0.15, 0.5, 0.85], axis=0).T
+    bias["log_width"] += np.log(np.sqrt(FREEDOM) * [0.8, 0.5, 0.5, 0.5])
+    _fill(decoder.output.bias, np.hstack([*bias.values()]))
 
 
 def _floor(values: Array, previous: Array, unit: float) -> float:

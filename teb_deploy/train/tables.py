@@ -13,7 +13,7 @@ from teb_deploy.nn.decoders import Correction
 from teb_deploy.nn.encoders import Columns
 from teb_deploy.nn.forecaster import Control, Forecaster
 from teb_deploy.nn.layers import freeze
-from teb_deploy.nn.likelihoods import StudentMixture
+from teb_deploy.nn.mixture import StudentMixture
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import MAX_WINDOW, Calibration, LinearForecast, Schema
 from teb_deploy.serve.alarms import calibrate
@@ -96,11 +96,8 @@ class TableTrainer:
 
     def _calibrate(self, choice: Choice) -> Calibration:
         model, seen = choice.rung.model, self.splits.train.at_most(50_000)
-        ranges = [
-            torch.stack(forecast(model, chunk.samples())[0].raw.flatten(0, 1).aminmax(dim=0))
-            for chunk in chunks(seen)
-        ]
-        _mixture(model).confine(torch.cat(ranges))
+        raws = (forecast(model, chunk.samples())[0].raw for chunk in chunks(seen))
+        _mixture(model).confine(torch.cat([torch.cat(raw.aminmax(dim=1)) for raw in raws]))
         held = score_windows(model, self.splits.validation)
         kl = np.concatenate([score_windows(model, seen).kl, held.kl])
         # The classical forecasts get the validation rows too, as they would without this model.

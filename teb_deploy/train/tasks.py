@@ -96,8 +96,7 @@ def held_out(task: Task, split: Split, count: int = HELD_OUT_SAMPLES) -> Samples
 @torch.no_grad()
 def prior_figures(prior: Prior, samples: Samples) -> dict[str, float]:
     batch = Batch.of(samples)
-    belief = prior(prior.embed(batch.windows).flatten(1))
-    forecasts = prior.likelihood.resolve(belief.baseline, belief.origin)
+    forecasts = prior.forecast(prior.embed(batch.windows).flatten(1))
     return {"log_likelihood": float(prior.likelihood.score(forecasts, batch.future).mean())}
 
 
@@ -105,8 +104,7 @@ def head_figures(model: Forecaster, samples: Samples) -> dict[str, float]:
     """Log-likelihoods are the paper's: at variance 0.1, summed over a forecast's values."""
     assert samples.switched is not None
     forecasts, scores = forecast(model, samples)
-    future = Batch.of(samples).future[:, None]
-    informed, blind = model.likelihood.score(forecasts.both, future).numpy().T
+    informed, blind = model.likelihood.score(forecasts.both, Batch.of(samples).future).numpy()
     return {
         "log_likelihood": float(informed.mean()),
         "log_likelihood_switching": float(informed[samples.switched].mean()),

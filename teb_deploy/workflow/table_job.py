@@ -74,7 +74,7 @@ class TableJob:
             trained.calibration,
             self.recording,
             self._first,
-            {"prior": self._advice} if self.adviser.forecasts else {},
+            {"prior": self._advice},
         )
         return self._credited(trained), evaluation
 
@@ -88,10 +88,15 @@ class TableJob:
 
     @torch.no_grad()
     def _advice(self, design: Design) -> Array:
-        """The prior's own forecast of the next step."""
+        """The prior's own forecast of the next step; NaN from a mere encoder."""
         assert self.adviser is not None
-        window = torch.as_tensor(design.rows[:, ~design.is_source])
-        return self.adviser.advise(window)[:, : self.schema.target.size].numpy()
+        mean = self.adviser.predict(torch.as_tensor(design.rows[:, ~design.is_source]))
+        targets = self.schema.target.size
+        return (
+            np.full((len(design.rows), targets), np.nan)
+            if mean is None
+            else mean[:, :targets].numpy()
+        )
 
     def _count_rows(self) -> None:
         history = self.schema.history

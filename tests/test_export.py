@@ -1,0 +1,107 @@
+"""The exported files against PyTorch, and what they say about themselves."""
+
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import teb_deploy as teb
+from teb_deploy.data.recording import Recording
+from teb_deploy.export import writing
+from teb_deploy.export.parity import probe
+from teb_deploy.nn.storage import load_head
+from teb_deploy.registry.api import resolve
+from teb_deploy.schema import FIELDS
+from teb_deploy.train.scoring import score_recording
+from teb_deploy.workflow.priors import prior_of
+
+
+@pytest.fixture(scope="module", params=["table_model", "mixed_model", "frame_model"])
+def exported(request, tmp_path_factory):
+    """The network in memory, its ONNX file and its TorchScript file."""
+    file = request.getfixturevalue(request.param)
+    head = resolve(file.parent / "head")
+    script = teb.export_model(head, tmp_path_factory.mktemp("script") / "model.pt")
+    return load_head(head, prior_of(head, None).network(head.config.schema)), file, script
+
+
+def test_pytorch_torchscript_and_onnx_agree(exported):
+    network, *files = exported
+    info = teb.load(files[0]).info
+    values = {role: v[:, 0] for role, v in probe(info, 60, 1, np.random.default_rng(5)).items()}
+    values["source"][30] = np.nan
+    recording = Recording(info.schema, values, breaks=np.arange(60) == 45)
+    expected = score_recording(network, info.schema, recording)
+    assert 40 < np.isfinite(expected.gain).sum() < 60
+    for file in files:
+        found = teb.load(file).run(recording)
+        for name in FIELDS:
+            unit = info.spread["target"] if name in FIELDS[:3] else 1
+            ours, theirs = (getattr(step, name) / np.array(unit) for step in (found, expected))
+            np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=1e-5, err_msg=name)
+
+
+def test_plain_onnx_runtime_starts_from_zeros_and_restarts_on_bad_input(mixed_model):
+    model, session = teb.load(mixed_model), onnxruntime.InferenceSession(mixed_model)
+    assert [i.name for i in session.get_inputs()] == ["source", "target", "given", "state"]
+    assert [o.name for o in session.get_outputs()] == [*FIELDS, "next_state"]
+    streams = probe(model.info, 5, 6, np.random.default_rng(0))
+    streams["source"][-1, 1:4, 1] = 3, -1, 0.5  # no such classes
+    streams["target"][-1, 4, 0], streams["given"][-1, 5] = np.inf, 9.97e36
+    state = np.zeros((6, model.info.state_size))
+    for t in range(5):
+        *fields, state = session.run(None, {r: v[t] for r, v in streams.items()} | {"state": state})
+    assert fields[-1].tolist() == [True] + [False] * 5
+    assert all(np.isnan(field[1:]).all() for field in fields[:-1])
+    assert not state[1:].any()
+    alone = model.run(*(values[:, 0] for values in streams.values()))
+    np.testing.assert_allclose(fields[0][0], alone.prediction[-1], rtol=1e-5)
+
+
+def test_files_stand_alone_and_hold_no_local_path(exported):
+    _, file, script = exported
+    graph = onnx.load(file, load_external_data=False).graph
+    assert not any(tensor.external_data for tensor in graph.initializer)
+    with zipfile.ZipFile(script) as archive:
+        contents = [file.read_bytes(), *map(archive.read, archive.namelist())]
+    for folder in (Path(teb.__file__).parent, Path(sys.prefix), file.parent):
+        assert not any(str(folder).encode() in content for content in contents)
+
+
+def test_metadata_names_the_prior_and_the_columns(mixed_fit):
+    info = teb.load(mixed_fit.model).info
+    assert info.prior_digest == resolve(mixed_fit.folder / "prior").digest
+    assert info.schema.source.names == ("rain", "valve", "wind")
+    assert info.schema.source.columns[1].classes == ("half", "open", "shut")
+    assert (info.format_version, info.schema.history, info.beta) == (1, 2, 3)
+
+
+def test_a_mismatch_leaves_no_file_and_spares_the_old_one(table_fit, tmp_path, monkeypatch):
+    def write_then_drift(step, metadata, path, write=writing._WRITERS[".pt"]):
+        write(step, metadata, path)
+        with torch.no_grad():
+            step.model.head.posterior.bias += 0.01
+
+    monkeypatch.setitem(writing._WRITERS, ".pt", write_then_drift)
+    (tmp_path / "old.pt").write_text("kept")
+    for name in ("new.pt", "old.pt"):
+        with pytest.raises(teb.TebError, match="differs from PyTorch"):
+            teb.export_model(table_fit.folder / "head", tmp_path / name, force=True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.pt": "kept"}
+
+
+def test_a_head_refuses_any_other_prior(table_fit, mixed_fit, tmp_path):
+    with pytest.raises(teb.TebError, match="was trained on the prior"):
+        teb.export_model(
+            table_fit.folder / "head", tmp_path / "m.pt", prior=mixed_fit.folder / "prior"
+        )
+
+
+def test_name_and_format_must_agree(table_fit, tmp_path):
+    with pytest.raises(teb.TebError, match=r"must end in \.pt"):
+        teb.export_model(table_fit.folder / "head", tmp_path / "m.onnx", format="torchscript")

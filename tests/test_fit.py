@@ -1,0 +1,168 @@
+"""`fit`, `train_head` and `evaluate` on tables, against known answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import coupled_table
+
+import teb_deploy as teb
+from teb_deploy.data.table import from_arrays
+from teb_deploy.train.history import choose_history
+from teb_deploy.train.relevance import measure_relevance
+from teb_deploy.workflow.table_job import TableJob
+
+
+def trained(source, target, given=None, history=1, beta=None):
+    """What `fit` does before it exports."""
+    recording = from_arrays(source=source, target=target, given=given)
+    job = TableJob(recording, None, history, None, 0, torch.device("cpu"))
+    job.prior()
+    return job.head(beta)
+
+
+def noise(rows, count=2, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, rows))
+
+
+def test_a_linear_link_is_found_at_its_true_size(table_fit):
+    rest = 0.3**2 * 2 / 3 + 0.4**2  # the valve and the noise
+    assert table_fit.verdict == "transfer"
+    assert table_fit.transfer_entropy == pytest.approx(0.5 * np.log(1 + 1 / rest), abs=0.15)
+    assert table_fit.interval[0] < table_fit.transfer_entropy < table_fit.interval[1]
+    assert table_fit.rmse["model"] == pytest.approx(np.sqrt(rest), rel=0.15)
+    assert table_fit.rows == 180
+
+
+def test_the_figures_are_those_of_the_exported_file_and_of_plain_least_squares(table, table_fit):
+    scores, flow = teb.load(table_fit.model).run(table), table.flow.to_numpy()
+    assert scores.gain[720:].mean() == pytest.approx(table_fit.transfer_entropy, abs=1e-4)
+    lags = pd.concat([table[["flow", "rain"]].shift(k) for k in (1, 2, 3)], axis=1).assign(one=1)
+    weights = np.linalg.lstsq(lags[3:720], flow[3:720])[0]
+    forecasts = {
+        "model": scores.prediction[719:-1, 0, 0],
+        "persistence": flow[719:-1],
+        "arx": lags[720:].to_numpy() @ weights,
+    }
+    for name, forecast in forecasts.items():
+        expected = np.sqrt(np.mean((forecast - flow[720:]) ** 2))
+        assert table_fit.rmse[name] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_last_fifth_has_no_say_in_training():
+    source, shocks = noise(500)
+    target = np.roll(source, 1) + shocks
+    first, _ = trained(source, target, history=None)
+    source[400:], target[400:] = 50 * noise(100, seed=1)
+    second, _ = trained(source, target, history=None)
+    assert first.calibration == second.calibration
+    torch.testing.assert_close(
+        first.network.state_dict(), second.network.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_a_confounder_is_no_source_once_it_is_given():
+    cause, first, second = noise(1200, 3)
+    echo, target = cause + 0.3 * first, np.roll(cause, 1) + 0.5 * second
+    assert trained(echo, target, beta=10)[1].verdict == "transfer"
+    assert trained(echo, target, given=cause)[1].verdict == "none"
+
+
+def test_units_change_nothing():
+    source, shocks = noise(500)
+    target = np.roll(source, 1) + shocks
+    plain, other = trained(source, target)[1], trained(source + 1e7, target * 1e-6)[1]
+    assert other.verdict == plain.verdict == "transfer"
+    assert other.transfer_entropy == pytest.approx(plain.transfer_entropy, abs=0.01)
+    assert other.rmse["model"] == pytest.approx(plain.rmse["model"] * 1e-6, rel=0.01)
+
+
+def test_a_collapsed_head_is_inconclusive_and_names_a_better_beta():
+    source, shocks = noise(1200)
+    _, result = trained(source, np.roll(source, 1) + shocks, beta=0.001)
+    assert result.verdict == "inconclusive"
+    assert "collapsed" in result.reason and "Try --beta" in result.reason
+
+
+def test_a_relation_that_flips_is_said_to_make_the_forecast_worse():
+    source, shocks = noise(700)
+    _, result = trained(source, np.roll(source, 1) * np.where(np.arange(700) < 560, 1, -1) + shocks)
+    assert result.verdict == "none"
+    assert "makes the forecast worse" in result.reason
+
+
+def test_few_rows_are_inconclusive_and_holes_are_counted():
+    source, target = noise(150)
+    source[130] = np.nan
+    _, result = trained(source, target, history=2)
+    assert result.verdict == "inconclusive" and "Too few rows" in result.reason
+    assert (result.rows, result.rows_left_out) == (27, 3)
+
+
+@pytest.mark.parametrize("lag", [1, 4, 12])
+def test_the_history_reaches_the_sources_lag(lag):
+    source, shocks = noise(4000)
+    assert choose_history(from_arrays(source=source, target=np.roll(source, lag) + shocks)) == lag
+
+
+def test_relevance_finds_the_column_and_the_lag(table, mixed_model):
+    from teb_deploy.data.table import read_as
+
+    model = teb.load(mixed_model)
+    found = measure_relevance(
+        model.run, model.schema, read_as(table, model.schema), np.arange(720, 900)
+    )
+    assert list(found.sources) == ["rain", "wind", "valve"]
+    assert found.by_lag["rain"][0] > 10 * abs(found.by_lag["rain"][1])
+
+
+def test_train_head_reuses_a_stored_prior_and_its_columns(table_fit, tmp_path):
+    prior = table_fit.folder / "prior"
+    head = teb.train_head(coupled_table(seed=1), prior=prior, source="rain", output=tmp_path / "h")
+    assert head.config.prior.digest == teb.load(table_fit.model).info.prior_digest
+    assert head.config.figures["verdict"] == "transfer"
+
+
+def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
+    fresh = coupled_table(seed=2)
+    result = teb.evaluate(table_model, fresh, output=tmp_path / "report.html")
+    assert (result.verdict, result.rows) == ("transfer", 897)
+    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    unrelated = fresh.assign(rain=coupled_table(seed=3).rain)
+    assert teb.evaluate(table_model, unrelated).verdict == "none"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"history": 0}, "--history is a whole number"),
+        ({"history": 5000}, "1,024"),
+        ({"history": 700}, "Too few rows to train"),
+        ({"history": 1000, "source": ["rain", "wind"]}, "limit of 2,048"),
+        ({"beta": "nan"}, "--beta is auto or a number"),
+        ({"device": "tpu"}, "no device 'tpu'"),
+        ({"histroy": 3}, "no option 'histroy'"),
+        ({"source": "snow"}, "wind"),
+        ({"prior": "rotmnist-prior"}, "its kind is the task rotmnist, and here it is a table"),
+    ],
+)
+def test_mistakes_are_named_and_leave_nothing(table, tmp_path, change, message):
+    with pytest.raises(teb.TebError, match=message):
+        teb.fit(table, **{"source": "rain", "target": "flow", "output": tmp_path / "out"} | change)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"history": 5}, "its history is 3, and here it is 5"),
+        ({"horizon": 2}, "its horizon is 1, and here it is 2"),
+        ({"target": ["flow", "level"]}, r"its target is 1 column .* here it is 2 columns"),
+        ({"given": "hour"}, "its --given is nothing"),
+    ],
+)
+def test_a_prior_that_does_not_fit_is_refused(table, table_fit, change, message):
+    with pytest.raises(teb.TebError, match=message):
+        teb.fit(
+            table, **{"source": "rain", "target": "flow"} | change, prior=table_fit.folder / "prior"
+        )

@@ -1,0 +1,113 @@
+"""The mathematics of the latent and the likelihoods, and what freezing means."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import distributions, nn
+
+from teb_deploy.data.table import read_recording
+from teb_deploy.data.tasks import get_task
+from teb_deploy.nn.latent import Gaussian
+from teb_deploy.nn.layers import freeze
+from teb_deploy.nn.likelihoods import FixedGaussian
+from teb_deploy.nn.mixture import FREEDOM, StudentMixture
+from teb_deploy.nn.storage import load_head, load_prior
+from teb_deploy.registry.api import resolve
+from teb_deploy.train.loop import Batch
+from teb_deploy.train.tables import TableTrainer
+from teb_deploy.train.tasks import TaskTrainer, held_out
+
+CPU = torch.device("cpu")
+
+
+def normal(gaussian):
+    return distributions.Normal(gaussian.mean, gaussian.log_scale.exp())
+
+
+def tensors(module):
+    return {name: value.numpy().tobytes() for name, value in module.state_dict().items()}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kl_agrees_with_torch_distributions(seed):
+    torch.manual_seed(seed)
+    q, p = (Gaussian(*torch.randn(2, 50, 7, dtype=torch.float64)) for _ in range(2))
+    expected = distributions.kl_divergence(normal(q), normal(p)).sum(-1)
+    torch.testing.assert_close(q.relative_to(p).kl(), expected)
+
+
+@torch.no_grad()
+def test_a_models_kl_is_that_between_its_posterior_and_its_priors_latent(frame_head):
+    model = load_head(frame_head, load_prior(resolve("rotmnist-prior")))
+    target, source = model.embed(Batch.of(held_out(get_task("rotmnist"), "validation", 20)).windows)
+    belief = model.prior(target)
+    shift = model.head(source, belief)
+    posterior = Gaussian(belief.latent.at(shift.mean), belief.latent.log_scale + shift.log_scale)
+    expected = distributions.kl_divergence(normal(posterior), normal(belief.latent)).sum(-1)
+    assert expected.min() > 0.01
+    torch.testing.assert_close(model(target, source).kl, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_fixed_gaussian_is_the_papers():
+    mean, outcome = torch.rand(2, 4, 784)
+    expected = distributions.Normal(mean, math.sqrt(0.1)).log_prob(outcome)
+    torch.testing.assert_close(
+        FixedGaussian(1, 784, squash=True).log_prob((mean,), outcome), expected
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixture_agrees_with_torch_distributions(seed):
+    torch.manual_seed(seed)
+    mixture = StudentMixture(horizon=1, values=1)
+    mixture.unit.fill_(7.0)
+    forecast = mixture.resolve(torch.randn(2, 30, mixture.size), torch.randn(30, 1).double())
+    weight, location, width = (part.movedim(0, -1).double() for part in forecast[:3])
+    origin, freedom = forecast[3], torch.tensor(FREEDOM).double()
+    expected = distributions.MixtureSameFamily(
+        distributions.Categorical(weight),
+        distributions.StudentT(
+            freedom, origin[..., None] + 7 * location, 7 * width / freedom.sqrt()
+        ),
+    )
+    outcome = 30 * torch.randn(30, 1).double()
+    informed, blind = per_unit = expected.log_prob(outcome) + math.log(7)
+    close = {"rtol": 1e-4, "atol": 1e-4, "check_dtype": False}
+    torch.testing.assert_close(mixture.log_prob(forecast, outcome), per_unit, **close)
+    torch.testing.assert_close(mixture.moments(forecast), (expected.mean, expected.stddev), **close)
+    gain = mixture.gain(mixture.remember(forecast), outcome)
+    torch.testing.assert_close(gain, (informed - blind)[:, 0], **close)
+
+
+def test_a_tasks_prior_is_bit_identical_after_a_head_is_trained():
+    prior = load_prior(resolve("rotmnist-prior"))
+    prior.body = freeze(nn.Sequential(nn.BatchNorm1d(prior.encoder.size)))
+    before = tensors(prior)
+    trained = TaskTrainer(get_task("rotmnist"), 0, CPU, steps=10).head(prior, 1)
+    assert trained.network.prior is prior
+    assert "body.0.running_mean" in before
+    assert tensors(prior) == before
+    assert tensors(trained.network.head.decoder.copy) != tensors(prior.decoder)
+
+
+def test_a_tables_prior_is_bit_identical_after_a_head_is_trained(table, table_fit):
+    stored = resolve(table_fit.folder / "prior")
+    prior, schema = load_prior(stored), resolve(table_fit.folder / "head").config.schema
+    before = tensors(prior)
+    other_units = table.assign(flow=1000 * table.flow)
+    recording = read_recording(other_units, source=["rain"], target=["flow"])
+    trained = TableTrainer(recording, schema, 0, CPU).head(prior, 3, 30)
+    assert trained.network.prior.prior is prior
+    assert tensors(prior) == before
+
+
+@torch.no_grad()
+def test_no_shift_in_the_latent_gives_the_baseline_exactly(table_fit):
+    prior = load_prior(resolve(table_fit.folder / "prior"))
+    model = load_head(resolve(table_fit.folder / "head"), prior)
+    belief = model.prior(torch.as_tensor(10 + np.random.default_rng(0).normal(size=(5, 3))))
+    still = torch.zeros_like(belief.latent.mean)
+    assert torch.equal(model.head.decoder(still, belief), belief.baseline)
+    assert not torch.equal(model.head.decoder(still + 1, belief), belief.baseline)
