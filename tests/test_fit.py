@@ -73,8 +73,9 @@ def test_units_change_nothing():
     target = np.roll(source, 1) + shocks
     plain, other = trained(source, target)[1], trained(source + 1e7, target * 1e-6)[1]
     assert other.verdict == plain.verdict == "transfer"
-    assert other.transfer_entropy == pytest.approx(plain.transfer_entropy, abs=0.01)
-    assert other.rmse["model"] == pytest.approx(plain.rmse["model"] * 1e-6, rel=0.01)
+    assert other.transfer_entropy == pytest.approx(plain.transfer_entropy, abs=1e-5)
+    assert other.kl == pytest.approx(plain.kl, abs=1e-4)
+    assert other.rmse["model"] == pytest.approx(plain.rmse["model"] * 1e-6, rel=1e-5)
 
 
 def test_a_collapsed_head_is_inconclusive_and_names_a_better_beta():

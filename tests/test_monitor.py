@@ -43,7 +43,7 @@ def monitor(*arguments):
 def test_chunks_equal_steps_alarms_included(model):
     values = random_rows(model.schema, 600)
     scores = model.run(**values)
-    level = np.nanstd(scores.gain)
+    level = -np.nansum(scores.gain.clip(max=0)) / 10  # reached after some dozens of steps
     surge, release = np.nanquantile(scores.kl, [0.97, 0.9])
     model.info = replace(model.info, thresholds=Thresholds(level, level, surge, release))
     stepped, chunked = Monitor(model), Monitor(model)

@@ -98,7 +98,7 @@ def test_a_tables_prior_is_bit_identical_after_a_head_is_trained(table, table_fi
     before = tensors(prior)
     other_units = table.assign(flow=1000 * table.flow)
     recording = read_recording(other_units, source=["rain"], target=["flow"])
-    trained = TableTrainer(recording, schema, 0, CPU).head(prior, 3, 30)
+    trained = TableTrainer(recording, schema, 3, prior, 0, CPU).head(30)
     assert trained.network.prior.prior is prior
     assert tensors(prior) == before
 

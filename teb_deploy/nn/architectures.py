@@ -8,7 +8,7 @@ import math
 from msgspec import Struct
 
 from teb_deploy.nn.decoders import Correction, DenseDecoder, TunedDecoder
-from teb_deploy.nn.encoders import Columns, Dense, DenseFrames, Lags
+from teb_deploy.nn.encoders import Amplified, Columns, Dense, DenseFrames, Lags
 from teb_deploy.nn.forecaster import Control, Forecaster
 from teb_deploy.nn.head import Head
 from teb_deploy.nn.likelihoods import FixedGaussian
@@ -80,13 +80,14 @@ class FrameHead(_Architecture, frozen=True, tag="frames"):
     """Reads a source of columns, and tunes a copy of the prior's decoder."""
 
     hidden: tuple[int, ...] = (128, 128)
+    amplify: float = 10
 
     def build(self, schema: Schema, prior: Adviser) -> Forecaster:
         assert isinstance(prior, Prior)
         embed = Columns({"source": schema.signals["source"]})
         context, latent = prior.context_size, prior.latent_size
         decoder = TunedDecoder(prior.decoder, context, latent)
-        encoder = Dense(schema.history * embed.width)
+        encoder = Amplified(schema.history * embed.width, self.amplify)
         return Forecaster(prior, Head(embed, encoder, context, self.hidden, latent, decoder))
 
 

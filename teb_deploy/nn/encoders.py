@@ -67,7 +67,7 @@ class DenseFrames(Embedding):
 
 
 class Dense(Encoder):
-    """The whole window through fully connected layers; with none, the window itself."""
+    """The whole window through fully connected layers."""
 
     def __init__(self, *sizes: int) -> None:
         super().__init__()
@@ -76,6 +76,17 @@ class Dense(Encoder):
 
     def forward(self, window: Tensor) -> Encoding:
         return Encoding(self.layers(window))
+
+
+class Amplified(Encoder):
+    """The window itself, scaled up: a few one-hot values are lost beside a large context."""
+
+    def __init__(self, size: int, factor: float) -> None:
+        super().__init__()
+        self.size, self.factor = size, factor
+
+    def forward(self, window: Tensor) -> Encoding:
+        return Encoding(window * self.factor)
 
 
 class Lags(Encoder):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.data.recording import Array
-from teb_deploy.data.windows import Windows
+from teb_deploy.data.windows import Splits, Windows
 from teb_deploy.nn.architectures import TableHead, TablePrior
 from teb_deploy.nn.decoders import Correction, DenseDecoder
 from teb_deploy.nn.encoders import Columns, Lags
@@ -100,15 +100,10 @@ def start_prior(
 
 @torch.no_grad()
 def start_head(
-    train: Windows,
-    validation: Windows,
-    schema: Schema,
-    lags: int,
-    control: Control,
-    spec: TablePrior,
+    splits: Splits, schema: Schema, lags: int, control: Control, spec: TablePrior
 ) -> tuple[TableHead, Forecaster]:
     """A head that adds what least squares finds in the source, as far as validation bears out."""
-    design, held = Design.of(train, schema), Design.of(validation, schema)
+    design, held = Design.of(splits.train, schema), Design.of(splits.validation, schema)
     unit = control.likelihood.get_buffer("unit").flatten().numpy()
     blind = design.autoregression()
     recent = np.arange(len(design.is_source)) >= (schema.history - lags) * design.series.shape[1]

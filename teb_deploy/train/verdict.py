@@ -101,7 +101,7 @@ def _decide(evidence: Evidence, calibration: Calibration, level: float) -> tuple
     if gain.p_value < level:
         return "none", (
             f"The gain of {measured} survives a delay of the source, "
-            "so it reflects slow drift that both streams share."
+            "so it comes from shared slow drift or from the fit, not from news in the source."
         )
     if high > _SIZEABLE:
         return "inconclusive", f"Too few rows to tell: {rows:,} held-out rows give {measured}."

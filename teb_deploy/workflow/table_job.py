@@ -9,9 +9,10 @@ import torch
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.windows import Windows, first_test_row
+from teb_deploy.data.windows import Splits, Windows, first_test_row
 from teb_deploy.errors import TebError
-from teb_deploy.schema import Schema
+from teb_deploy.nn.encoders import Columns
+from teb_deploy.schema import MAX_WINDOW, Schema
 from teb_deploy.train.evaluation import Evaluation, evaluate_rows
 from teb_deploy.train.history import choose_history
 from teb_deploy.train.scoring import score_recording
@@ -22,6 +23,7 @@ from teb_deploy.workflow.priors import FrozenPrior
 
 T = TypeVar("T", TrainedPrior, TrainedHead)
 
+_FEWEST_WINDOWS = 20
 _SHARED_HISTORY = 8
 """A prior that is trained alone leaves this much room for the lags of sources yet to come."""
 
@@ -47,14 +49,16 @@ class TableJob:
             lags = choose_history(recording, history) if inherited else history
         horizon = horizon or (prior.horizon if prior else 1)
         self.schema = Schema(**vars(recording.layout), history=int(history), horizon=int(horizon))
-        self.recording, self.lags = recording, int(lags)
+        self.recording = recording
         self.adviser = prior.for_training(self.schema) if prior else None
-        self.trainer = TableTrainer(recording, self.schema, int(seed), device)
-        self._count_rows()
+        self._check_rows()
+        self.trainer = TableTrainer(
+            recording, self.schema, int(lags), self.adviser, int(seed), device
+        )
 
     def prior(self) -> tuple[TrainedPrior, dict[str, object]]:
         """Train a prior, which later heads of this job use. Also returns its held-out figures."""
-        trained = self.trainer.prior(self.lags)
+        trained = self.trainer.prior()
         self.adviser = trained.network
         windows = Windows.of(self.recording, self.schema.history)
         design = Design.of(windows.where(windows.ends >= self._first - 1), self.schema)
@@ -64,8 +68,7 @@ class TableJob:
         return self._credited(trained), {"rmse": rmse, "history": self.schema.history}
 
     def head(self, beta: float | None) -> tuple[TrainedHead, Evaluation]:
-        assert self.adviser is not None
-        trained = self.trainer.head(self.adviser, self.lags, beta)
+        trained = self.trainer.head(beta)
         if beta is None:
             note(f"Using β = {trained.calibration.beta:g}, chosen on validation rows.")
         evaluation = evaluate_rows(
@@ -98,8 +101,9 @@ class TableJob:
             else mean[:, :targets].numpy()
         )
 
-    def _count_rows(self) -> None:
+    def _check_rows(self) -> None:
         history = self.schema.history
+        _check_training_rows(self.recording, self.schema)
         ends = Windows.of(self.recording, history + 1, horizon=0).ends
         if left_out := len(self.recording) - history - len(ends):
             note(
@@ -110,4 +114,26 @@ class TableJob:
             raise TebError(
                 f"Too few rows to test: the last 20% of the data lacks {history + 2} complete rows "
                 "in a row. Cut off the empty end, or use a shorter --history."
+            )
+
+
+def _check_training_rows(recording: Recording, schema: Schema) -> None:
+    if (window := schema.history * Columns(schema.signals).width) > MAX_WINDOW:
+        raise TebError(
+            f"A window would hold {window:,} numbers, over the limit of {MAX_WINDOW:,}. "
+            "Use a shorter --history or fewer columns."
+        )
+    splits = Splits.of(recording, schema.history, schema.horizon)
+    if len(splits.train) < _FEWEST_WINDOWS or len(splits.validation) < 2:
+        raise TebError(
+            f"Too few rows to train: the first 80% of these {len(recording):,} rows holds "
+            f"{len(splits.train) + len(splits.validation)} complete windows of "
+            f"{schema.history + schema.horizon} steps, and it takes about {2 * _FEWEST_WINDOWS}. "
+            "Give more rows, or a shorter --history or --horizon."
+        )
+    outcomes = recording.values["target"][splits.train.ends + 1]
+    for name, extent in zip(schema.target.names, np.ptp(outcomes, axis=0), strict=True):
+        if extent == 0:
+            raise TebError(
+                f"The target {name!r} is constant in the training rows, the first 80% of the data."
             )
