@@ -1,19 +1,17 @@
-"""Choosing how far back to look, on validation rows, with forecasts that have a closed form."""
-
-from dataclasses import replace
+"""Choosing how far back to look, by cross-validating forecasts that have a closed form."""
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.windows import Splits
+from teb_deploy.data.windows import Windows, first_test_row
 from teb_deploy.nn.encoders import Columns
-from teb_deploy.schema import MAX_WINDOW
 from teb_deploy.train.linear import lag_contrasts, least_squares, standardiser
 from teb_deploy.train.start import Design
 from teb_deploy.train.verdict import Mean
 
 CANDIDATES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
-_ROWS_PER_INPUT = 10
+_MOST_INPUTS, _ROWS_PER_INPUT, _MOST_ROWS = 256, 12, 20_000
+_FOLDS, _BLOCKS = 5, 30
 _NEGLIGIBLE = 0.004
 """Nats a step that are not worth a longer history."""
 
@@ -22,29 +20,28 @@ def choose_history(recording: Recording, longest: int = CANDIDATES[-1]) -> int:
     """The shortest history that does about as well as any, both with the source and without.
 
     Were it too short for the target alone, a source that the target drives would seem to inform it.
+    Only the first 80% of rows take part, each as a validation row once.
     """
-    layout = recording.layout
-    width = Columns(layout.signals).width
-    most = len(Splits.of(recording, 1).train)
-
-    def affordable(history: int) -> bool:
-        if history > longest or history * width > MAX_WINDOW // 4:
-            return False
-        rows = len(Splits.of(recording, history).train)
-        return rows >= max(0.6 * most, _ROWS_PER_INPUT * history * width)
-
-    candidates = [history for history in CANDIDATES if affordable(history)]
-    splits = Splits.of(recording, max(candidates, default=1))
-    if len(candidates) < 2 or len(splits.validation) < 10:
+    layout, early = recording.layout, recording[: first_test_row(recording)]
+    width, most = Columns(layout.signals).width, len(Windows.of(early, 1))
+    # A long history must not cost too many windows, which it does where values are missing.
+    candidates = [
+        history
+        for history in CANDIDATES
+        if history <= min(longest, _MOST_INPUTS / width)
+        and len(Windows.of(early, history)) >= max(0.6 * most, _ROWS_PER_INPUT * history * width)
+    ]
+    if len(candidates) < 2:
         return 1
-    return max(
-        _shortest(candidates, Design.of(splits.train, view), Design.of(splits.validation, view))
-        for view in {layout, layout.without_source()}
-    )
+    windows = Windows.of(early, candidates[-1]).at_most(_MOST_ROWS)
+    views = {layout, layout.without_source()}
+    return max(_shortest(candidates, Design.of(windows, view)) for view in views)
 
 
-def _shortest(candidates: list[int], train: Design, validation: Design) -> int:
-    fits = [_log_likelihood(train, validation, lags, candidates[-1]) for lags in candidates]
+def _shortest(candidates: list[int], design: Design) -> int:
+    errors = design.future - least_squares(design.rows, design.future)(design.rows)
+    unit = errors.std(0) + 1e-6 * design.future.std(0) + 1e-300
+    fits = [_fit(design, lags, candidates[-1], unit) for lags in candidates]
     best = max(fits, key=np.mean)
     losses = (Mean.of(best - fit) for fit in fits)
     return next(
@@ -54,25 +51,30 @@ def _shortest(candidates: list[int], train: Design, validation: Design) -> int:
     )
 
 
-def _log_likelihood(train: Design, validation: Design, lags: int, history: int) -> Array:
-    """Of each validation row, under the better of a linear forecast and a mildly nonlinear one."""
-    recent = slice(-lags * train.series.shape[1], None)
-    features = standardiser(train.rows, lag_contrasts(train.series, history, lags))
-    level = standardiser(train.rows, train.last_target[:, :1])
+def _fit(design: Design, lags: int, history: int, unit: Array) -> Array:
+    """Each row's score under the better of a linear forecast and a mildly nonlinear one."""
+    rows = design.rows
+    features = standardiser(rows, lag_contrasts(design.series, history, lags))(rows).clip(-4, 4)
+    level = np.tanh(standardiser(rows, design.last_target[:, :1])(rows))
+    linear = rows[:, -lags * design.series.shape[1] :]
+    sizes = np.hstack([np.log(0.2 + abs(features)), level])
+    choices = (linear, np.hstack([linear, abs(features), features * level]))
+    errors = (design.future - _out_of_fold(inputs, design.future) for inputs in choices)
+    return max((_score(error, sizes, unit) for error in errors), key=np.mean)
 
-    def expand(design: Design) -> tuple[Design, Design, Array]:
-        bounded = features(design.rows).clip(-4, 4)
-        bent = [design.rows[:, recent], abs(bounded), bounded * np.tanh(level(design.rows))]
-        sizes = np.hstack([np.log(0.2 + abs(bounded)), np.tanh(level(design.rows))])
-        return replace(design, rows=bent[0]), replace(design, rows=np.hstack(bent)), sizes
 
-    (*fitted, sizes), (*held, held_sizes) = expand(train), expand(validation)
-    fits = []
-    for known, unknown in zip(fitted, held, strict=True):
-        mean = least_squares(known.rows, known.future)
-        errors = abs(known.future - mean(known.rows))
-        unit = errors.mean(0) + 1e-6 * known.future.std(0)
-        log_scale = least_squares(sizes, np.log(0.1 + errors / unit), 0.05)(held_sizes)
-        distance = (unknown.future - mean(unknown.rows)) / (1.3 * unit * np.exp(log_scale))
-        fits.append((-3 * np.log1p(distance**2 / 5) - log_scale - np.log(unit)).sum(1))  # t, ν = 5
-    return max(fits, key=np.mean)
+def _score(errors: Array, sizes: Array, unit: Array) -> Array:
+    """Like a network's: the log-likelihood under a t whose scale varies, and the squared error."""
+    log_scale = _out_of_fold(sizes, np.log(0.1 + abs(errors) / unit), ridge=0.05)
+    distance = errors / (1.3 * unit * np.exp(log_scale))
+    robust = -3 * np.log1p(distance**2 / 5) - log_scale  # ν = 5
+    return (robust - np.square(errors / unit) / 2).sum(1) / 2
+
+
+def _out_of_fold(inputs: Array, outcomes: Array, ridge: float = 0.0) -> Array:
+    """Each row's forecast from a fit to the other blocks."""
+    fold = np.arange(len(inputs)) * _BLOCKS // len(inputs) % _FOLDS
+    forecasts = np.empty_like(outcomes)
+    for held in (fold == k for k in range(_FOLDS)):
+        forecasts[held] = least_squares(inputs[~held], outcomes[~held], ridge)(inputs[held])
+    return forecasts
