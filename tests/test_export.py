@@ -12,13 +12,17 @@ import torch
 
 import teb_deploy as teb
 from teb_deploy.data.recording import Recording
+from teb_deploy.data.table import read_recording
 from teb_deploy.export import writing
+from teb_deploy.export.folded import FoldedStep
 from teb_deploy.export.parity import probe
+from teb_deploy.export.step import StepModule, blank_arguments
 from teb_deploy.nn.storage import load_head
 from teb_deploy.registry.api import resolve
 from teb_deploy.schema import FIELDS
 from teb_deploy.train.scoring import score_recording
 from teb_deploy.workflow.priors import prior_of
+from teb_deploy.workflow.table_job import TableJob
 
 
 @pytest.fixture(scope="module", params=["table_model", "mixed_model", "frame_model"])
@@ -82,12 +86,12 @@ def test_metadata_names_the_prior_and_the_columns(mixed_fit):
 
 
 def test_a_mismatch_leaves_no_file_and_spares_the_old_one(table_fit, tmp_path, monkeypatch):
-    def write_then_drift(step, metadata, path, write=writing._WRITERS[".pt"]):
-        write(step, metadata, path)
-        with torch.no_grad():
-            step.model.head.posterior.bias += 0.01
+    def drifted(step, fold=writing.FoldedStep):
+        folded = fold(step)
+        folded.weights["head.posterior.bias"] += 0.01
+        return folded
 
-    monkeypatch.setitem(writing._WRITERS, ".pt", write_then_drift)
+    monkeypatch.setattr(writing, "FoldedStep", drifted)
     (tmp_path / "old.pt").write_text("kept")
     for name in ("new.pt", "old.pt"):
         with pytest.raises(teb.TebError, match="differs from PyTorch"):
@@ -105,3 +109,28 @@ def test_a_head_refuses_any_other_prior(table_fit, mixed_fit, tmp_path):
 def test_name_and_format_must_agree(table_fit, tmp_path):
     with pytest.raises(teb.TebError, match=r"must end in \.pt"):
         teb.export_model(table_fit.folder / "head", tmp_path / "m.onnx", format="torchscript")
+
+
+@pytest.mark.parametrize("history", [1, 2])
+@torch.no_grad()
+def test_folding_keeps_the_function_with_classes_targets_and_leads(table, history):
+    columns = {"source": ["rain", "valve"], "target": ["flow", "level"], "given": ["hour"]}
+    job = TableJob(read_recording(table[:300], **columns), None, history, 2, 0, torch.device("cpu"))
+    job.prior()
+    trained, _ = job.head(30)
+    plain = StepModule(trained.network, job.schema, trained.calibration)
+    steps = (plain, FoldedStep(plain))
+    states = [blank_arguments(job.schema, step.state_size, 1)[-1] for step in steps]
+    job.recording.values["target"][5] = np.nan
+    for t in range(12):
+        inputs = [torch.as_tensor(rows[t : t + 1]) for rows in job.recording.values.values()]
+        results = [step(*inputs, state) for step, state in zip(steps, states, strict=True)]
+        states = [result[-1] for result in results]
+        expected, found = (result[:-1] for result in results)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4, equal_nan=True)
+    assert expected[4].isfinite().all()
+
+
+def test_a_default_table_graph_is_small_and_does_no_shape_arithmetic(table_model):
+    operators = [node.op_type for node in onnx.load(table_model).graph.node]
+    assert len(operators) < 90 and "Shape" not in operators

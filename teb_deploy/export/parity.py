@@ -7,7 +7,7 @@ import torch
 
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
-from teb_deploy.export.step import StepModule
+from teb_deploy.export.step import StepModule, blank_arguments
 from teb_deploy.schema import FIELDS, ModelInfo
 from teb_deploy.serve.runtime import load
 
@@ -24,7 +24,10 @@ def check_parity(step: StepModule, path: Path) -> float:
     model, rng = load(path), np.random.default_rng(0)
     info, worst = model.info, 0.0
     for batch in BATCH_SIZES:
-        fleet, state = model.streams(batch), step.example(batch)[-1]
+        fleet, state = (
+            model.streams(batch),
+            blank_arguments(info.schema, step.state_size, batch)[-1],
+        )
         streams = probe(info, info.schema.history + 24, batch, rng)
         streams["target"][-12, -1] = np.nan
         for inputs in zip(*streams.values(), strict=True):

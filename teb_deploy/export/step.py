@@ -80,11 +80,11 @@ class StepModule(nn.Module):
             torch.where(usable, next_state, 0),
         )
 
-    def example(self, batch: int) -> tuple[Tensor, ...]:
-        """Arguments for tracing: distinct tensors, since a tracer merges one passed twice."""
-        shapes = [*(signal.shape for signal in self.schema.signals.values()), (self.state_size,)]
-        dtype = getattr(torch, self.schema.dtype)
-        return tuple(torch.zeros(batch, *shape, dtype=dtype) for shape in shapes)
+
+def blank_arguments(schema: Schema, state_size: int, batch: int) -> tuple[Tensor, ...]:
+    """Zeros for a step: distinct tensors, since a tracer merges one that is passed twice."""
+    shapes = [*(signal.shape for signal in schema.signals.values()), (state_size,)]
+    return tuple(torch.zeros(batch, *shape, dtype=getattr(torch, schema.dtype)) for shape in shapes)
 
 
 def _defined(when: Tensor, values: Tensor) -> Tensor:

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import msgspec
-
 from teb_deploy.errors import TebError
+from teb_deploy.export.folded import FoldedStep, can_fold
 from teb_deploy.export.onnx import write_onnx
 from teb_deploy.export.parity import check_parity
 from teb_deploy.export.step import StepModule
@@ -35,13 +34,14 @@ def write_model(model: Forecaster, head: Artifact, path: Path, *, force: bool = 
     config = head.config
     assert config.calibration is not None and config.prior is not None
     step = StepModule(model, config.schema, config.calibration).eval()
+    lean = FoldedStep(step).eval() if can_fold(step) else step
     info = ModelInfo(
         schema=config.schema,
-        state_size=step.state_size,
+        state_size=lean.state_size,
         prior_digest=config.prior.digest,
         head_digest=head.digest,
         **vars(config.calibration),
     )
     with staged(path, force=force) as draft, one_thread():
-        _WRITERS[path.suffix](step, msgspec.json.encode(info), draft)
+        _WRITERS[path.suffix](lean, info, draft)
         return check_parity(step, draft)

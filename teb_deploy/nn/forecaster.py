@@ -65,4 +65,5 @@ class Forecaster(nn.Module):
         belief = self.prior(target)
         shift = self.head(source, belief)
         raw = torch.stack([self.head.decoder(shift.mean, belief), belief.baseline])
-        return Forecasts(self.likelihood.resolve(raw, belief.origin), shift.kl(), raw)
+        kl = shift.kl().relu()  # rounding can take it just below 0
+        return Forecasts(self.likelihood.resolve(raw, belief.origin), kl, raw)

@@ -7,6 +7,8 @@ from teb_deploy.nn.encoders import Embedding, Encoder
 from teb_deploy.nn.latent import Belief, Gaussian
 from teb_deploy.nn.layers import hidden_layers, zero_linear
 
+LOG_SCALE_RANGE = (-8.0, 4.0)
+
 
 class Head(nn.Module):
     """Gives q(z|x, c) in the coordinates in which q_y(z|y) is standard normal.
@@ -37,4 +39,4 @@ class Head(nn.Module):
         if linear is not None:
             # The linear effect of the source passes through the latent too, so `kl` counts it.
             mean = mean + slope * linear.float()
-        return Gaussian(mean, log_scale.clamp(-8, 4))
+        return Gaussian(mean, log_scale.clamp(*LOG_SCALE_RANGE))

@@ -15,7 +15,7 @@ RAW_PARTS = {"shift": 1, "offset": K, "log_spread": 1, "logit": K, "log_width": 
 
 _RAW = sum(RAW_PARTS.values())
 _SQUARED_ERROR_WEIGHT = 0.5
-_TINY = 1e-36
+TINY = 1e-36
 
 
 class StudentMixture(Likelihood):
@@ -61,7 +61,7 @@ class StudentMixture(Likelihood):
         distance = (self._in_units(outcome, origin) - location) / width
         # The heaviest tail keeps the sum from underflowing, so it needs no logarithms.
         falloff = ((1 + distance * distance).log() * self.power).exp()
-        return (weight * self.peak / width * falloff).sum(0).clamp(min=_TINY).log()
+        return (weight * self.peak / width * falloff).sum(0).clamp(min=TINY).log()
 
     def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
         weight, location, width, origin = forecast

@@ -51,6 +51,7 @@ class Feed:
     device: torch.device
 
 
+@torch.enable_grad()
 def train(objective: nn.Module, feed: Feed, budget: Budget, label: str) -> None:
     """Minimise `objective(batch)`, and leave it on the CPU with its best validated weights.
 
