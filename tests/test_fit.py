@@ -7,15 +7,16 @@ import torch
 from conftest import coupled_table
 
 import teb_deploy as teb
-from teb_deploy.data.table import from_arrays
+from teb_deploy.data.table import from_arrays, read_as
 from teb_deploy.train.history import choose_history
 from teb_deploy.train.relevance import measure_relevance
+from teb_deploy.workflow.arguments import read_table
 from teb_deploy.workflow.table_job import TableJob
 
 
 def trained(source, target, given=None, history=1, beta=None):
     """What `fit` does before it exports."""
-    recording = from_arrays(source=source, target=target, given=given)
+    recording = read_table(None, source, target, given, None, {})
     job = TableJob(recording, None, history, None, 0, torch.device("cpu"))
     job.prior()
     return job.head(beta)
@@ -92,6 +93,29 @@ def test_a_relation_that_flips_is_said_to_make_the_forecast_worse():
     assert "makes the forecast worse" in result.reason
 
 
+def test_sentinels_are_left_out_and_named(capsys):
+    source, shocks = noise(800)
+    target = np.roll(source, 1) + shocks
+    source[[100, 101, 700]], target[300] = -999, 1e6
+    _, result = trained(source, target)
+    assert (result.verdict, result.rows_left_out) == ("transfer", 2)
+    assert result.rmse["model"] < 1.2
+    assert (
+        "3 values far outside its usual range, such as -999 at step 100" in capsys.readouterr().err
+    )
+
+
+def test_slow_on_and_off_stimulation_is_transfer():
+    stimulus = np.arange(2400) // 200 % 2
+    assert trained(stimulus, 2 * np.roll(stimulus, 1) + noise(2400)[0])[1].verdict == "transfer"
+
+
+def test_a_source_that_is_constant_in_training_says_so():
+    source, target = noise(300)
+    with pytest.raises(teb.TebError, match="source 'source' is constant in the training rows"):
+        trained(source * (np.arange(300) >= 240), target)
+
+
 def test_few_rows_are_inconclusive_and_holes_are_counted():
     source, target = noise(150)
     source[130] = np.nan
@@ -107,8 +131,6 @@ def test_the_history_reaches_the_sources_lag(lag):
 
 
 def test_relevance_finds_the_column_and_the_lag(table, mixed_model):
-    from teb_deploy.data.table import read_as
-
     model = teb.load(mixed_model)
     found = measure_relevance(
         model.run, model.schema, read_as(table, model.schema), np.arange(720, 900)
@@ -141,6 +163,9 @@ def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
         ({"history": 700}, "Too few rows to train"),
         ({"history": 1000, "source": ["rain", "wind"]}, "limit of 2,048"),
         ({"beta": "nan"}, "--beta is auto or a number"),
+        ({"seed": None}, "--seed is a whole number"),
+        ({"source": []}, "Say which column may inform"),
+        ({"max_gap": "5"}, "--max-gap takes"),
         ({"device": "tpu"}, "no device 'tpu'"),
         ({"histroy": 3}, "no option 'histroy'"),
         ({"source": "snow"}, "wind"),

@@ -373,3 +373,11 @@ def test_the_command_line_passes_only_the_options_given():
     arguments = ["a.csv", "--date-order", "dmy", "--header", "0"]
     result = CliRunner().invoke(command, arguments, standalone_mode=False)
     assert result.return_value == ("a.csv", 3, TableOptions(date_order="dmy", header=0), 2)
+
+
+@pytest.mark.parametrize("header", ["a b\n", ""])
+def test_decimal_commas_between_spaces_are_no_delimiters(tmp_path, header):
+    (tmp_path / "t.txt").write_text(f"{header}0,126 1,654\n-0,132 0,579\n1,5 2\n")
+    values = read_recording(tmp_path / "t.txt", source=[1], target=[2]).values
+    assert values["source"].ravel().tolist() == [0.126, -0.132, 1.5]
+    assert values["target"].ravel().tolist() == [1.654, 0.579, 2]

@@ -35,7 +35,7 @@ def fit(data: str, output: str | None, as_json: bool, table: dict[str, Any], **k
     """
     stem = "fit" if data == "-" else Path(data).stem
     result = teb.fit(
-        data, output=output or (stem if stem != data else f"{stem}-fit"), **kwargs, **table
+        data, output=output or (f"{stem}-fit" if Path(stem).is_file() else stem), **kwargs, **table
     )
     summarise(result.figures(), as_json, model=result.model, report=result.report)
 

@@ -14,8 +14,8 @@ from teb_deploy.serve.runtime import load
 BATCH_SIZES = (1, 2, 17)
 TOLERANCE = 1e-4
 """Absolute in standardised units, and relative for large values."""
-_GAIN_TOLERANCE = 1e-2
-"""Gain divides a forecast's rounding error by its scale, which may be far under a unit."""
+_SCORE_TOLERANCES = {"kl": 1e-3, "gain": 1e-2}
+"""Scores divide rounding errors by a forecast's scale, which may be far under a unit."""
 
 
 @torch.no_grad()
@@ -35,7 +35,7 @@ def check_parity(step: StepModule, path: Path) -> float:
             result = fleet.step(*inputs)
             for name, wanted in zip(FIELDS, expected, strict=True):
                 gap = _difference(name, getattr(result, name), wanted.numpy(), info)
-                if not gap <= (_GAIN_TOLERANCE if name == "gain" else TOLERANCE):
+                if not gap <= _SCORE_TOLERANCES.get(name, TOLERANCE):
                     raise TebError(
                         f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of "
                         f"{batch}, so no file was written. Please report this as a bug."

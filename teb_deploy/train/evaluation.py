@@ -11,6 +11,7 @@ from teb_deploy.data.windows import Windows
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Calibration, LinearForecast, Schema
 from teb_deploy.serve.results import Step
+from teb_deploy.train.linear import wanders
 from teb_deploy.train.scoring import chunks
 from teb_deploy.train.start import Design
 from teb_deploy.train.verdict import Evidence, Mean, Verdict, judge
@@ -19,7 +20,7 @@ Scorer = Callable[[Recording], Step]
 """`Model.run`, or the same from a network in memory."""
 
 _DELAYS = (5, 13, 23, 37)
-"""Beyond the history. Short, so that slow drift survives them; unrelated, for periodic sources."""
+"""Short, so that slow drift survives them; unrelated to each other, for periodic sources."""
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,23 @@ def _squared_errors(
 def _lost_by_delay(score: Scorer, recording: Recording, history: int, gain: Array) -> Array:
     """Row by row, the gain less its mean under delayed sources. Shuffling would destroy more."""
     delayed = []
-    for delay in _DELAYS:
-        source = np.roll(recording.values["source"], history + delay, axis=0)
+    for delay in _DELAYS + np.int64(history + _persistence(recording.values["source"])):
+        source = np.roll(recording.values["source"], delay, axis=0)
         delayed.append(
             score(replace(recording, values={**recording.values, "source": source})).gain
         )
     return (gain - np.ma.masked_invalid(delayed).mean(0).filled(np.nan))[
         np.isfinite(gain) & np.isfinite(delayed).any(0)
     ]
+
+
+def _persistence(source: Array) -> int:
+    """Steps until the slowest column is unlike itself; a shorter delay would test nothing."""
+    steps = [0]
+    for column in source.T:
+        values = column[np.isfinite(column)]
+        if len(values) > 16 and not wanders(values):  # one that wanders is read by its steps
+            values = values - values.mean()
+            covariance = np.fft.irfft(abs(np.fft.rfft(values, 2 * len(values))) ** 2)
+            steps.append(int(np.argmax(covariance <= covariance[0] / 2)))
+    return max(steps)

@@ -63,7 +63,7 @@ def lag_contrasts(series: Array, history: int, lags: int) -> Array:
     contrasts = []
     for column, values in enumerate(series.T):
         levels = slot[:, column]
-        if _wanders(values):
+        if wanders(values):
             contrasts.append(np.diff(levels, axis=0))
         elif _is_smooth(values):
             contrasts += [np.diff(levels, axis=0), levels[-1:]]
@@ -77,7 +77,7 @@ def _is_smooth(values: Array) -> bool:
     return bool(np.diff(values).var() < 0.5 * values.var())
 
 
-def _wanders(values: Array) -> bool:
+def wanders(values: Array) -> bool:
     """Whether much of the variance lies between eighths of the series. States do not wander."""
     between = np.var([part.mean() for part in np.array_split(values, 8)])
     return bool(between > 0.4 * values.var() and len(np.unique(values)) > 16)

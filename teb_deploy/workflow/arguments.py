@@ -5,8 +5,12 @@ from dataclasses import fields
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableOptions, from_arrays, read_recording
+from teb_deploy.data.windows import first_test_row
 from teb_deploy.errors import TebError
 from teb_deploy.schema import MAX_HISTORY, MAX_HORIZON
 
@@ -21,17 +25,26 @@ def read_table(
     if target is None:
         raise TebError("Say which column to forecast, with --target.")
     if data is None:
-        return from_arrays(source=source, target=target, given=given)
-    roles = {"source": source, "target": target, "given": given, "categorical": categorical}
-    named = {role: columns for role, columns in roles.items() if columns is not None}
-    return read_recording(data, options=options, **named)
+        refuse("is for a table with named columns.", categorical=categorical, **table)
+        recording = from_arrays(source=source, target=target, given=given)
+    else:
+        roles = {"source": source, "target": target, "given": given, "categorical": categorical}
+        named = {role: _plain(columns) for role, columns in roles.items() if columns is not None}
+        recording = read_recording(data, options=options, **named)
+    if source is not None and recording.layout.source is None:
+        raise TebError("Say which column may inform the target, with --source.")
+    return without_wild_values(recording, first_test_row(recording))
 
 
 def table_options(table: dict[str, Any]) -> TableOptions:
     known = [field.name for field in fields(TableOptions)]
     if unknown := table.keys() - known:
         raise TebError(f"There is no option {min(unknown)!r}. Tables take: {', '.join(known)}.")
-    return TableOptions(**table)
+    return TableOptions(**{name: _plain(value) for name, value in table.items()})
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def check_numbers(
@@ -43,7 +56,8 @@ def check_numbers(
         ("seed", seed, 0, 2**32 - 1),
         ("steps", steps, 2, 10**8),
     ):
-        if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
+        optional = value is None and name != "seed"
+        if not (optional or (isinstance(value, Integral) and low <= int(value) <= high)):
             raise TebError(f"--{name} is a whole number from {low} to {high:,}, not {value!r}.")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import read_as
 from teb_deploy.errors import TebError
@@ -108,11 +109,13 @@ def evaluate(
 ) -> Evaluation:
     """Measure an exported table model on every row of new data; with `output`, write the report."""
     if output is not None:
+        if Path(output).suffix != ".html":
+            raise TebError(f"The report's name, {Path(output).name!r}, must end in .html.")
         claim(Path(output), force=force)
     loaded = model if isinstance(model, Model) else load(model, device)
     if not loaded.info.calibrated:
         raise TebError("Only a table's model can be evaluated. This one's figures are on its card.")
-    recording = read_as(data, loaded.schema, table_options(table))
+    recording = without_wild_values(read_as(data, loaded.schema, table_options(table)))
     evaluation = evaluate_rows(loaded.run, loaded.schema, loaded.info, recording)
     if output is not None:
         with staged(Path(output), force=force) as draft:

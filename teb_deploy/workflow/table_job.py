@@ -43,7 +43,7 @@ class TableJob:
             lags = choose_history(recording, inherited) if inherited else choose_history(recording)
             roomy = recording.layout.source is None and len(recording) >= 100 * _SHARED_HISTORY
             history = inherited or (max(lags, _SHARED_HISTORY) if roomy else lags)
-            origin = "the prior's" if inherited else "chosen on validation rows"
+            origin = "the prior's" if inherited else "chosen by cross-validation"
             note(f"Using a history of {history}, {origin}.")
         else:
             lags = choose_history(recording, history) if inherited else history
@@ -131,9 +131,11 @@ def _check_training_rows(recording: Recording, schema: Schema) -> None:
             f"{schema.history + schema.horizon} steps, and it takes about {2 * _FEWEST_WINDOWS}. "
             "Give more rows, or a shorter --history or --horizon."
         )
-    outcomes = recording.values["target"][splits.train.ends + 1]
-    for name, extent in zip(schema.target.names, np.ptp(outcomes, axis=0), strict=True):
-        if extent == 0:
-            raise TebError(
-                f"The target {name!r} is constant in the training rows, the first 80% of the data."
-            )
+    for role, signal in schema.signals.items():
+        seen = recording.values[role][splits.train.ends + (role == "target")]
+        for name, extent in zip(signal.names, np.ptp(seen, axis=0), strict=True):
+            if extent == 0 and role != "given":
+                raise TebError(
+                    f"The {role} {name!r} is constant in the training rows, which lie in the "
+                    "first 80% of the data. Nothing can be learned about it there."
+                )

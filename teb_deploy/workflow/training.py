@@ -102,10 +102,8 @@ def train_head(
         target = known.target.names
         if known.given and given is None:
             given = known.given.names
-            categorical = [
-                *(categorical or ()),
-                *(c.name for c in known.given.columns if c.classes),
-            ]
+            listed = [categorical] if isinstance(categorical, str | int) else categorical or ()
+            categorical = [*listed, *(c.name for c in known.given.columns if c.classes)]
     recording = read_table(data, source, target, given, categorical, table)
     trained, evaluation = TableJob(recording, frozen, history, horizon, seed, where).head(weight)
     return store(trained, evaluation.figures(), path, frozen.link(), force=force)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 from teb_deploy.errors import TebError
 
@@ -36,7 +37,8 @@ class TableOptions:
             raise TebError("--date-order takes dmy, mdy or ymd.")
         if self.header is not None and self.header < 0:
             raise TebError("--header takes a row number from 1, or 0 for no header.")
-        if self.max_gap is not None and not 1 <= self.max_gap < math.inf:
+        gap = 1 if self.max_gap is None else self.max_gap
+        if not (isinstance(gap, Real) and 1 <= float(gap) < math.inf):
             raise TebError("--max-gap takes a finite number of usual steps, 1 or more.")
         try:
             "".encode(self.encoding or "utf-8")

@@ -19,6 +19,7 @@ from teb_deploy.data.table.raw import HEAD_ROWS, MAX_LINE_CHARS, RawTable, Row, 
 from teb_deploy.errors import TebError
 
 _DELIMITERS = "\t;|,"  # the comma is last, because it also stands inside numbers
+_DECIMAL_COMMAS = re.compile(r"(?=.*,)\s*(?:(?:[-+]?\d+,\d[-+\deE]*|[-+:./\d]+)\s+){2,}")
 
 
 def text_table(
@@ -89,12 +90,14 @@ def _delimiter(lines: list[str], options: TableOptions, wanted: Sequence[str]) -
             return delimiter
     # The sniffer is misled by quotes, and is slow on long lines.
     shapes = [re.sub(r'"[^"]*"|[^\t;|,"]+|"', "x", line) for line in kept]
+    # In "0,1 2,3" the commas are decimal marks: "1 2" is no cell.
+    decimal = any(_DECIMAL_COMMAS.fullmatch(f"{line} ") for line in kept[-3:])
     for count in (50, 2, 1):  # titles have another shape, and a short table is mostly titles
-        for delimiter in _DELIMITERS:
+        for delimiter in _DELIMITERS[:-1] if decimal else _DELIMITERS:
             with suppress(csv.Error):
                 return csv.Sniffer().sniff("\n".join(shapes[-count:]), delimiter).delimiter
     spaced = (words for words in map(str.split, kept[-3:]) if len(words) > 1)
-    return " " if any(map(is_value, chain.from_iterable(spaced))) else ","
+    return " " if decimal or any(map(is_value, chain.from_iterable(spaced))) else ","
 
 
 def _rows(pieces: Iterator[list[str]], delimiter: str) -> Iterator[list[Row]]:
