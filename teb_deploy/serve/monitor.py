@@ -13,6 +13,7 @@ from teb_deploy.serve.alarms import Alarms
 from teb_deploy.serve.inputs import as_recording
 from teb_deploy.serve.results import Reading
 from teb_deploy.serve.runtime import Model, load
+from teb_deploy.serve.snapshot import Memory, seal, unseal
 
 
 class Monitor:
@@ -56,6 +57,27 @@ class Monitor:
         self._last_time = last if len(rows) else self._last_time
         fields = {field: getattr(steps, field) for field in FIELDS}
         return Reading(**fields, step=numbers, time=rows.time, alarm=alarms)
+
+    def snapshot(self) -> bytes:
+        """All that the monitor remembers, for `restore` with the same model file."""
+        time, alarms = self._last_time, self._alarms
+        memory = Memory(
+            self._stream.get_state().tobytes(),
+            self._steps,
+            None if time is None else int(time.astype("datetime64[us]").astype(np.int64)),
+            float(alarms.cusum),
+            alarms.link_lost,
+            alarms.surge_left,
+        )
+        return seal(memory, self.model.digest)
+
+    def restore(self, snapshot: bytes) -> None:
+        """Carry on from a snapshot. One that is refused leaves the monitor as it was."""
+        memory = unseal(snapshot, Memory, self.model.digest)
+        self._stream.set_state(np.frombuffer(memory.state, self.model.schema.dtype))
+        self._alarms = Alarms(memory.cusum, memory.link_lost, memory.surge_left)
+        self._steps, time = memory.steps, memory.last_time
+        self._last_time = None if time is None else np.datetime64(time, "us")
 
     def _follows_a_break(self, time: np.datetime64 | None) -> bool:
         schema = self.model.schema

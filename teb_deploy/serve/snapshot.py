@@ -1,0 +1,67 @@
+"""What a monitored stream remembers, as bytes that every later release must open.
+
+A snapshot is the mark, a CRC-32 of all that follows it, the format version, the model's sha256,
+and a MessagePack body. The envelope never changes; a body gains only fields that have defaults.
+"""
+
+import struct
+import zlib
+from typing import TypeVar
+
+import msgspec
+
+from teb_deploy.errors import TebError
+
+SNAPSHOT_VERSION = 1
+
+_MARK = b"TEBSNAP\n"
+_ENVELOPE = struct.Struct("<8sI")
+_ORIGIN = struct.Struct("<H32s")
+
+Body = TypeVar("Body")
+
+
+class Memory(msgspec.Struct, frozen=True, gc=False):
+    """One stream. It names its own fields, so that no change to the runtime alters the format."""
+
+    state: bytes
+    """The model's state: little-endian numbers of its dtype."""
+    steps: int
+    last_time: int | None
+    """In microseconds since 1970."""
+    cusum: float
+    link_lost: bool
+    surge_left: int
+
+
+def seal(body: object, digest: str) -> bytes:
+    """`body` as a snapshot that belongs to the model with this digest."""
+    content = _ORIGIN.pack(SNAPSHOT_VERSION, bytes.fromhex(digest)) + msgspec.msgpack.encode(body)
+    return _ENVELOPE.pack(_MARK, zlib.crc32(content)) + content
+
+
+def unseal(snapshot: bytes, kind: type[Body], digest: str) -> Body:
+    """The body of `snapshot`, unless it is damaged, newer or another model's."""
+    if not isinstance(snapshot, bytes | bytearray | memoryview) or snapshot[: len(_MARK)] != _MARK:
+        raise TebError("This is not a teb-deploy snapshot. Pass the bytes that one was saved as.")
+    content = memoryview(snapshot)[_ENVELOPE.size :]
+    if len(content) < _ORIGIN.size or _ENVELOPE.unpack_from(snapshot)[1] != zlib.crc32(content):
+        raise TebError("This snapshot is damaged or cut short. Use an earlier one, or start anew.")
+    version, owner = _ORIGIN.unpack_from(content)
+    if version > SNAPSHOT_VERSION:
+        raise TebError(
+            f"This snapshot has format {version}, and this release reads up to "
+            f"{SNAPSHOT_VERSION}. Upgrade teb-deploy."
+        )
+    if owner.hex() != digest:
+        raise TebError(
+            f"This snapshot is of the model {owner.hex()[:12]}, not of {digest[:12]}. "
+            "Load the file that it was taken with, or start anew."
+        )
+    try:
+        return msgspec.msgpack.decode(content[_ORIGIN.size :], type=kind)
+    except msgspec.DecodeError as error:
+        raise TebError(
+            "This is another kind of snapshot. Restore a monitor's in a monitor, "
+            "and a server's in a server."
+        ) from error
