@@ -30,7 +30,7 @@ def pull(references: Sequence[str], update: bool, as_json: bool) -> None:
         raise TebError("Nothing is pinned in ./teb.lock. Name one of `teb-deploy list` to pull.")
     pulled = {reference: api.pull(reference, update=update) for reference in references}
     rows = [
-        {"reference": name, "kind": each.config.kind, "digest": each.digest, "path": str(each.path)}
+        {"reference": name, "kind": each.kind, "digest": each.digest, "path": str(each.path)}
         for name, each in pulled.items()
     ]
     if as_json:
@@ -81,12 +81,20 @@ def show(reference: str, as_json: bool) -> None:
     """Describe a prior, head or model: its data, recipe and measured figures."""
     import msgspec
 
-    from teb_deploy.registry import api
+    from teb_deploy.registry import api, bolt
     from teb_deploy.registry.card import describe, flatten
 
     with api.opened(reference) as artifact:
-        config = artifact.config
-    summary = {"reference": artifact.reference or reference, "digest": artifact.digest}
+        summary = {"reference": artifact.reference or reference, "digest": artifact.digest}
+    if isinstance(artifact, api.Foreign):
+        settings = msgspec.to_builtins(bolt.read_settings(artifact.path))
+        fields = {**summary, "kind": artifact.kind, "model": "Chronos-Bolt", **settings}
+        if as_json:
+            click.echo(json.dumps(fields))
+        else:
+            _print_table(flatten(fields).items())
+        return
+    config = artifact.config
     if as_json:
         click.echo(msgspec.json.encode(summary | msgspec.to_builtins(config)))
         return

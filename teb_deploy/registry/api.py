@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from teb_deploy.console import note
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
-from teb_deploy.registry import cache
+from teb_deploy.registry import bolt, cache
 from teb_deploy.registry.artifact import (
     CONFIG,
     GRAPH,
@@ -23,7 +23,14 @@ from teb_deploy.registry.artifact import (
 )
 from teb_deploy.registry.directory import spell
 from teb_deploy.registry.exported import wrap
-from teb_deploy.registry.fetch import Foreign, fetch, fetch_bundled, fetch_foreign, fetch_latest
+from teb_deploy.registry.fetch import (
+    Foreign,
+    cached_bolt,
+    fetch,
+    fetch_bundled,
+    fetch_foreign,
+    fetch_latest,
+)
 from teb_deploy.registry.hub import SCHEME, Repository
 from teb_deploy.registry.lockfile import LOCK, Pin, read_pins, write_pin
 from teb_deploy.registry.reference import Folder, Place, builtins, parse, parse_registry
@@ -41,11 +48,14 @@ __all__ = [
     "push",
     "resolve",
     "resolve_model",
+    "resolve_prior",
 ]
 
 
-def pull(reference: StrPath, *, lock: StrPath | None = LOCK, update: bool = False) -> Artifact:
-    """Verify and cache an artifact, and pin it in `lock`, unless that is None.
+def pull(
+    reference: StrPath, *, lock: StrPath | None = LOCK, update: bool = False
+) -> Artifact | Foreign:
+    """Verify and cache an artifact or Chronos-Bolt, and pin it in `lock`, unless that is None.
 
     A pinned reference gives the pinned bytes, until `update` moves the pin to what it names now.
     A head brings its prior, so that nothing needs the connection afterwards.
@@ -53,18 +63,23 @@ def pull(reference: StrPath, *, lock: StrPath | None = LOCK, update: bool = Fals
     place = parse(reference)
     pins = read_pins(lock) if lock else {}
     pin = None if update else pins.get(str(place))
-    if pin:
-        artifact = _from_pin(place, pin)
-    elif isinstance(place, Folder):
-        _read_folder(place)
-        artifact = fetch(place)
-    else:
-        artifact = fetch(place) if update else fetch_latest(place)
-    if artifact.config.kind == "head":
+
+    def ours() -> Artifact:
+        if pin:
+            return _from_pin(place, pin)
+        if isinstance(place, Folder):
+            _read_folder(place)
+            return fetch(place)
+        return fetch(place) if update else fetch_latest(place)
+
+    if update and isinstance(place, Repository):
+        place.open()  # the cache must not answer for a Hub that is out of reach
+    artifact = _or_bolt(ours, place, pin)
+    if isinstance(artifact, Artifact) and artifact.kind == "head":
         _bring_prior(artifact, place)
     if lock and not pin:
         source = artifact.reference or str(place)
-        write_pin(lock, str(place), Pin(artifact.config.kind, artifact.digest, source))
+        write_pin(lock, str(place), Pin(artifact.kind, artifact.digest, source))
     return artifact
 
 
@@ -76,6 +91,8 @@ def push(path: StrPath, destination: StrPath, *, public: bool = False) -> Artifa
     """
     registry = parse_registry(os.fspath(destination))
     with opened(path) as artifact:
+        if isinstance(artifact, Foreign):
+            raise TebError(f"{os.fspath(path)} is Chronos-Bolt. Push a head or model made with it.")
         prior = _prior_to_bundle(artifact)
         if isinstance(registry, Repository):
             reference = registry.push(artifact, prior, public=public)
@@ -102,6 +119,11 @@ def resolve(reference: StrPath | Artifact, kind: Kind | None = None) -> Artifact
     return artifact
 
 
+def resolve_prior(reference: StrPath) -> Artifact | Foreign:
+    """As `resolve`, for a prior of ours or Chronos-Bolt."""
+    return _resolve_any(reference, "prior")
+
+
 def resolve_model(reference: StrPath | Artifact) -> Path:
     """A local model file as it is, or the ONNX file of a model in a registry."""
     path = Path(reference)
@@ -113,10 +135,10 @@ def resolve_model(reference: StrPath | Artifact) -> Path:
 
 
 @contextmanager
-def opened(reference: StrPath) -> Iterator[Artifact]:
-    """As `resolve`, but an exported file is wrapped as an artifact for as long as this lasts."""
+def opened(reference: StrPath) -> Iterator[Artifact | Foreign]:
+    """What any reference names. An exported file is an artifact for as long as this lasts."""
     if not Path(reference).is_file():
-        yield resolve(reference)
+        yield _resolve_any(reference, None)
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield wrap(Path(reference), Path(scratch, "model"))
@@ -127,14 +149,14 @@ def pinned(kind: Kind) -> list[str]:
     return [reference for reference, pin in read_pins().items() if pin.kind == kind]
 
 
-def link_prior(prior: Artifact) -> PriorLink:
+def link_prior(prior: Artifact | Foreign) -> PriorLink:
     """Cache `prior`, so that a head outlives its folder, and say how the head should name it."""
-    if not cache.get(prior.digest):
+    if isinstance(prior, Artifact) and not cache.get(prior.digest):
         fetch(Folder(prior.path, builtin=prior.reference in builtins()), prior.digest)
     return PriorLink(prior.digest, prior.reference if _is_shareable(prior.reference) else None)
 
 
-def find_prior(head: Artifact) -> Artifact:
+def find_prior(head: Artifact) -> Artifact | Foreign:
     """The prior that `head` was trained on, wherever a copy with its digest is to be had."""
     link = head.config.prior
     if link is None:
@@ -144,14 +166,33 @@ def find_prior(head: Artifact) -> Artifact:
         try:
             if prior := attempt(head, link):
                 return prior
-        except NotAnArtifact:
-            raise  # another library's model, which the caller may have an adapter for
         except TebError as error:
             trouble = f"\n{error}"
     raise TebError(
         f"Cannot find the prior that this head was trained on ({link.digest[:19]!r}). "
-        f"Pass it with --prior.{trouble}"
+        f"Pass it with --prior, or as prior= if it is a module of your own.{trouble}"
     )
+
+
+def _resolve_any(reference: StrPath, kind: Kind | None) -> Artifact | Foreign:
+    if isinstance(reference, Artifact | Foreign):
+        return reference if isinstance(reference, Foreign) else resolve(reference, kind)
+    place = parse(reference)
+    return _or_bolt(lambda: resolve(reference, kind), place, read_pins().get(str(place)))
+
+
+def _or_bolt(ours: Callable[[], Artifact], place: Place, pin: Pin | None) -> Artifact | Foreign:
+    """What `ours` finds at `place`, or else the Chronos-Bolt there."""
+    at_hand = isinstance(place, Folder) and place.path.exists()
+    if pin and not at_hand and (cached := cached_bolt(pin.digest, pin.source)):
+        return cached
+    try:
+        return ours()
+    except NotAnArtifact:
+        if isinstance(place, Folder) and not (place.path / CONFIG).exists():
+            raise
+    source = pin.source if pin else str(place)
+    return fetch_foreign(source, bolt.FILES, pin.digest if pin else None, bolt.check)
 
 
 def _resolve(place: Place) -> Artifact:
@@ -197,7 +238,7 @@ def _is_shareable(reference: str | None) -> bool:
     return reference is not None and (reference.startswith(SCHEME) or reference in builtins())
 
 
-def _prior_nearby(head: Artifact, link: PriorLink) -> Artifact | None:
+def _prior_nearby(head: Artifact, link: PriorLink) -> Artifact | Foreign | None:
     for folder in (head.path.absolute().parent / "prior", head.path / BUNDLED):
         if prior := matching(folder, link.digest):
             return prior
@@ -206,17 +247,18 @@ def _prior_nearby(head: Artifact, link: PriorLink) -> Artifact | None:
     for name, builtin in builtins().items():
         if prior := matching(builtin.path, link.digest):
             return replace(prior, reference=name)
-    return None
+    return cached_bolt(link.digest, link.reference)
 
 
-def _prior_in_lock(head: Artifact, link: PriorLink) -> Artifact | None:
-    pins = ((name, pin) for name, pin in read_pins().items() if pin.digest == link.digest)
-    return next((_from_pin(parse(name), pin) for name, pin in pins), None)
+def _prior_in_lock(head: Artifact, link: PriorLink) -> Artifact | Foreign | None:
+    names = (name for name, pin in read_pins().items() if pin.digest == link.digest)
+    return next(map(resolve_prior, names), None)
 
 
-def _prior_in_registry(head: Artifact, link: PriorLink) -> Artifact | None:
+def _prior_in_registry(head: Artifact, link: PriorLink) -> Artifact | Foreign | None:
     if link.reference and _is_shareable(link.reference):
-        return fetch(parse(link.reference), link.digest)
+        place, pin = parse(link.reference), Pin("prior", link.digest, link.reference)
+        return _or_bolt(lambda: fetch(place, link.digest), place, pin)
     return fetch_bundled(parse(head.reference), link.digest) if head.reference else None
 
 
@@ -224,8 +266,7 @@ def _bring_prior(head: Artifact, place: Place) -> None:
     if isinstance(place, Folder) and place.path.exists():
         head = replace(head, path=place.path)  # its prior may lie beside it
     try:
-        with suppress(NotAnArtifact):
-            link_prior(find_prior(head))
+        link_prior(find_prior(head))
     except TebError as error:
         note(str(error))
 
@@ -235,8 +276,8 @@ def _prior_to_bundle(artifact: Artifact) -> Artifact | None:
     link = artifact.config.prior
     if artifact.config.kind != "head" or link is None or link.reference:
         return None
-    try:
-        return find_prior(artifact)
-    except TebError:  # a module of the user's own is not stored anywhere
-        note("The head's prior is not on this machine: whoever pulls the head must supply it.")
-        return None
+    with suppress(TebError):  # a module of the user's own is not stored anywhere
+        if isinstance(prior := find_prior(artifact), Artifact):
+            return prior
+    note("The head's prior cannot go with it: whoever pulls the head must supply it.")
+    return None

@@ -77,6 +77,10 @@ class Artifact:
         return str(self.path)
 
     @property
+    def kind(self) -> Kind:
+        return self.config.kind
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Every file that belongs to it."""
         return (*self.config.files, CONFIG)
@@ -193,6 +197,24 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def tensor_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """Names and shapes, from the header alone."""
+    try:
+        with safe_open(path, framework="numpy") as weights:
+            names = sorted(weights.keys())
+            return {name: tuple(weights.get_slice(name).get_shape()) for name in names}
+    except SafetensorError as error:
+        raise Flaw(f"{path.name} is not a valid safetensors file") from error
+
+
+def check_digest(digest: str, expected: str | None) -> None:
+    if expected not in (None, digest):
+        raise Flaw(
+            f"its digest is {digest[:19]}, not the expected {str(expected)[:19]}",
+            "If it was meant to change, run `teb-deploy pull --update` on it.",
+        )
+
+
 def _check_version(fields: Any) -> None:
     if not (isinstance(fields, dict) and "format_version" in fields):
         raise NotAnArtifact
@@ -217,15 +239,7 @@ def _check(config: Config) -> None:
 
 
 def _tensors(folder: Path, config: Config) -> dict[str, tuple[int, ...]]:
-    """Names and shapes, from the header alone."""
-    if WEIGHTS not in config.files:
-        return {}
-    try:
-        with safe_open(folder / WEIGHTS, framework="numpy") as weights:
-            names = sorted(weights.keys())
-            return {name: tuple(weights.get_slice(name).get_shape()) for name in names}
-    except SafetensorError as error:
-        raise Flaw(f"{WEIGHTS} is not a valid safetensors file") from error
+    return tensor_shapes(folder / WEIGHTS) if WEIGHTS in config.files else {}
 
 
 def _holds_only_an_artifact(path: Path) -> bool:

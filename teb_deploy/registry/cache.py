@@ -19,8 +19,8 @@ from teb_deploy.files import staged
 from teb_deploy.registry.artifact import (
     CONFIG,
     Artifact,
-    Flaw,
     NotAnArtifact,
+    check_digest,
     matching,
     read_config,
     refusing,
@@ -63,11 +63,7 @@ def add(version: Version, expected: str | None = None, *, within: str = "") -> A
             raise NotAnArtifact
         version.copy(within + CONFIG, draft / CONFIG)
         config, digest = read_config(draft)
-        if expected not in (None, digest):
-            raise Flaw(
-                f"its digest is {digest[:19]}, not the expected {str(expected)[:19]}",
-                "If it was meant to change, run `teb-deploy pull --update` on it.",
-            )
+        check_digest(digest, expected)
         if cached := get(digest):
             return cached
         for name in config.files:

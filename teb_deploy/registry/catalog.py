@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from teb_deploy.errors import TebError
-from teb_deploy.registry import cache
+from teb_deploy.registry import bolt, cache
 from teb_deploy.registry.artifact import CONFIG, matching, read_config, refusing
 from teb_deploy.registry.directory import Entry, entries
+from teb_deploy.registry.fetch import holds
 from teb_deploy.registry.hub import Repository
 from teb_deploy.registry.lockfile import read_pins
 from teb_deploy.registry.reference import Folder, builtins, parse
@@ -100,4 +101,5 @@ def _still_has(source: str, digest: str) -> bool:
         folder = place.open().path
     except TebError:
         return False
-    return bool(matching(folder, digest) or matching(folder / BUNDLED, digest))
+    ours = matching(folder, digest) or matching(folder / BUNDLED, digest)
+    return bool(ours) or holds(folder, bolt.FILES, digest)

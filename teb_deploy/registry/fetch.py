@@ -5,16 +5,18 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from teb_deploy.console import note
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
-from teb_deploy.registry import cache
+from teb_deploy.registry import bolt, cache
 from teb_deploy.registry.artifact import (
     CONFIG,
     Artifact,
+    Kind,
     NotAnArtifact,
+    check_digest,
     plain_file,
     refusing,
     sha256,
@@ -23,7 +25,7 @@ from teb_deploy.registry.cache import Origin
 from teb_deploy.registry.directory import Entry
 from teb_deploy.registry.hub import Repository, endpoint
 from teb_deploy.registry.reference import Folder, Place, parse
-from teb_deploy.registry.store import BUNDLED, FolderVersion, Unreachable, Version
+from teb_deploy.registry.store import BUNDLED, DIGEST, FolderVersion, Unreachable, Version
 
 T = TypeVar("T")
 
@@ -40,6 +42,10 @@ class Foreign:
     digest: str
     reference: str | None
     """Pinned to the commit; None for a local folder."""
+    kind: ClassVar[Kind] = "prior"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 def fetch(place: Place, digest: str | None = None) -> Artifact:
@@ -71,8 +77,16 @@ def fetch_bundled(head: Place, digest: str) -> Artifact | None:
     return prior
 
 
-def fetch_foreign(reference: StrPath, files: Sequence[str]) -> Foreign:
-    """Cache just `files` of a Hub repository or local folder that is not an artifact."""
+def fetch_foreign(
+    reference: StrPath,
+    files: Sequence[str],
+    digest: str | None = None,
+    check: Callable[[Path], None] = lambda folder: None,
+) -> Foreign:
+    """Cache just `files` of a Hub repository or local folder that is not an artifact.
+
+    They must have `digest` where one is given. `check` may refuse them as each arrives.
+    """
     place = parse(reference)
     aspect = "".join(f" {name}" for name in sorted(files))
 
@@ -80,31 +94,51 @@ def fetch_foreign(reference: StrPath, files: Sequence[str]) -> Foreign:
         version = place.open()
         source = version.reference if isinstance(place, Repository) else None
         known = source and cache.recall(_key(parse(source)) + aspect)
-        foreign = (known and cached(known)) or _add_foreign(version, files, source)
+        foreign = (known and cached(known)) or _add_foreign(version, files, source, digest, check)
         for each in (aspect, _FOREIGN):
             _remember(place, version, foreign.digest, each)
         return foreign
 
     def cached(origin: Origin) -> Foreign | None:
         path = cache.folder(origin.digest)
-        sound = _holds(path, files, origin.digest)
+        sound = digest in (None, origin.digest) and holds(path, files, origin.digest)
         return Foreign(path, origin.digest, origin.source) if sound else None
 
     return _or_cached(place, aspect, download, cached)
 
 
+def cached_bolt(digest: str, reference: str | None) -> Foreign | None:
+    """The cached Chronos-Bolt with this digest, verified."""
+    path = cache.folder(digest)
+    sound = DIGEST.fullmatch(digest) and holds(path, bolt.FILES, digest)
+    return Foreign(path, digest, reference) if sound else None
+
+
+def holds(folder: Path, files: Sequence[str], digest: str) -> bool:
+    """Whether these files of another library's model are there, and have this digest."""
+    return all((folder / name).is_file() for name in files) and _digest_of(folder, files) == digest
+
+
 def _open(place: Place) -> Version:
     """Offline too, callers must learn that a place holds another library's model."""
-    try:
-        return place.open()
-    except Unreachable:
-        if not cache.recall(_key(place) + _FOREIGN):
-            raise
-        with refusing(place):
-            raise NotAnArtifact from None
+    foreign = cache.recall(_key(place) + _FOREIGN)
+    if not (foreign and isinstance(place, Repository) and place.is_commit):
+        try:
+            return place.open()
+        except Unreachable:
+            if not foreign:
+                raise
+    with refusing(place):
+        raise NotAnArtifact
 
 
-def _add_foreign(version: Version, files: Sequence[str], source: str | None) -> Foreign:
+def _add_foreign(
+    version: Version,
+    files: Sequence[str],
+    source: str | None,
+    expected: str | None,
+    check: Callable[[Path], None],
+) -> Foreign:
     remedy = "Check that it is the model you meant."
     with cache.drafting() as draft, refusing(version.reference, remedy):
         for name in files:
@@ -114,15 +148,13 @@ def _add_foreign(version: Version, files: Sequence[str], source: str | None) -> 
                 shutil.copyfile(plain_file(version.path / name), draft / name)
             else:
                 version.copy(name, draft / name)
+            check(draft)
         digest = _digest_of(draft, files)
+        check_digest(digest, expected)
         path = cache.folder(digest)
-        if not _holds(path, files, digest):
+        if not holds(path, files, digest):
             cache.keep(draft, digest)
     return Foreign(path, digest, source)
-
-
-def _holds(folder: Path, files: Sequence[str], digest: str) -> bool:
-    return all((folder / name).is_file() for name in files) and _digest_of(folder, files) == digest
 
 
 def _digest_of(folder: Path, files: Sequence[str]) -> str:

@@ -20,6 +20,8 @@ from teb_deploy.train.loop import Batch
 
 _MOST_NUMBERS = 10_000_000
 _MOST_WINDOWS = 50_000
+_ADVICE_RIDGE = 1e-2
+"""A linear prior repeats the lags, and plain least squares would fit its rounding errors."""
 
 
 @dataclass(frozen=True)
@@ -71,20 +73,25 @@ def start_prior(
     rows, outputs = design.rows, design.future.shape[1]
     contrasts = lag_contrasts(design.series, schema.history, lags)
     regressors = np.arange(rows.shape[1]) >= (schema.history - lags) * design.series.shape[1]
+    # The linear forecast is fitted to `rows @ terms`.
+    terms, ridge = np.eye(rows.shape[1])[:, regressors], np.zeros(regressors.sum())
     last_target, advice = design.last_target, 0
     if adviser is not None:
-        told = torch.cat([adviser.advise(part) for part in torch.as_tensor(rows).split(512)])
-        advice = told.shape[1]
-        rows = np.hstack([rows, told.numpy()])
-        regressors = np.concatenate([regressors, np.arange(advice) < outputs * adviser.forecasts])
-        last_target = np.pad(last_target, ((0, advice), (0, 0)))
-        picks = np.eye(rows.shape[1])[:, -advice:]
-        if adviser.forecasts:
-            picks[:, :outputs] -= last_target
-        contrasts = np.hstack([np.pad(contrasts, ((0, advice), (0, 0))), picks])
-    fit = least_squares(rows[:, regressors], design.future)
-    origin = Affine(np.zeros_like(last_target), fit.bias)
-    origin.weight[regressors] = fit.weight
+        told = torch.cat(
+            [adviser.advise(part) for part in torch.as_tensor(rows).split(512)]
+        ).numpy()
+        advice, forecasts = told.shape[1], outputs * adviser.forecasts
+        rows = np.hstack([rows, told])
+        last_target, contrasts, terms = (
+            np.pad(each, ((0, advice), (0, 0))) for each in (last_target, contrasts, terms)
+        )
+        picks = np.eye(rows.shape[1], advice, advice - rows.shape[1])
+        picks[:, :forecasts] -= last_target[:, :forecasts]  # a forecast counts as a move
+        picks *= (rows @ picks).std(0) > _rounding(told)
+        contrasts, terms = np.hstack([contrasts, picks]), np.hstack([terms, picks[:, :forecasts]])
+        ridge = np.append(ridge, np.full(forecasts, _ADVICE_RIDGE))
+    fit = least_squares(rows @ terms, design.future, ridge)
+    origin = Affine(terms @ fit.weight, fit.bias)
     if not contrasts.size:
         contrasts = np.zeros((rows.shape[1], 1))
 
@@ -136,6 +143,14 @@ def start_head(
     shifts = model.head.decoder.output.weight.unflatten(0, (len(unit), -1))[:, 0]
     shifts[:, -spec.latent :][:, :rank] = torch.as_tensor(directions.T * strengths)
     return architecture, model
+
+
+def _rounding(advice: Array) -> Array:
+    """For each column, a spread that may be mere rounding, which standardising would blow up."""
+    single = (advice == advice.astype(np.float32)).all(0)
+    return (
+        100 * np.where(single, np.finfo(np.float32).eps, np.finfo(float).eps) * abs(advice).max(0)
+    )
 
 
 def _reach(features: Array) -> float:

@@ -1,17 +1,22 @@
 """The frozen prior behind whatever a user passed as one."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import nn
 
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
-from teb_deploy.nn.borrowed import Borrowed, Remembering, weights_digest
+from teb_deploy.nn.borrowed import Borrowed, Remembering, declared_history, weights_digest
+from teb_deploy.nn.chronos import DEFAULT_HISTORY, ChronosBolt, load_network
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.nn.storage import load_prior
-from teb_deploy.registry.api import NotAnArtifact, find_prior, link_prior, resolve
+from teb_deploy.registry.api import Foreign, find_prior, link_prior, resolve_prior
 from teb_deploy.registry.artifact import Artifact, PriorLink
 from teb_deploy.schema import Layout, Schema, Signal
+from teb_deploy.workflow.arguments import check_numbers
 from teb_deploy.workflow.defaults import the_one_here
 
 PriorLike = StrPath | nn.Module
@@ -57,31 +62,24 @@ class StoredPrior:
 class OutsidePrior:
     """Someone else's model, or the user's own."""
 
-    module: nn.Module
-    digest: str
-    reference: str | None = None
+    module_for: Callable[[Schema], nn.Module]
+    named: PriorLink
+    history: int | None
+    """What it gets unless --history says otherwise."""
     horizon = 1
 
     @property
-    def history(self) -> int | None:
-        return getattr(self.module, "history", None)
+    def digest(self) -> str:
+        return self.named.digest
 
     def link(self) -> PriorLink:
-        return PriorLink(self.digest, self.reference)
+        return self.named
 
     def network(self, schema: Schema) -> Adviser:
-        if getattr(self.module, "fixed_history", True) and self.history not in (
-            None,
-            schema.history,
-        ):
-            raise TebError(
-                f"The prior does not fit this data: its history is {self.history}, "
-                f"and here it is {schema.history}. Leave out --history."
-            )
-        return Borrowed(self.module, schema)
+        return Borrowed(self.module_for(schema), schema)
 
     def for_training(self, schema: Schema) -> Adviser:
-        return Remembering(self.network(schema))
+        return Remembering(self.module_for(schema), schema)
 
 
 FrozenPrior = StoredPrior | OutsidePrior
@@ -90,27 +88,34 @@ FrozenPrior = StoredPrior | OutsidePrior
 def open_prior(prior: PriorLike | None) -> FrozenPrior:
     """With None, the one prior that is pinned here or lies in ./prior."""
     if isinstance(prior, nn.Module):
-        return OutsidePrior(prior, weights_digest(prior))
-    reference = the_one_here("prior") if prior is None else prior
-    return StoredPrior(resolve(reference, "prior"))
+        check_numbers(history := declared_history(prior))
+        return OutsidePrior(lambda _: prior, PriorLink(weights_digest(prior)), history)
+    if not isinstance(prior, str | os.PathLike | None):
+        raise TebError(
+            f"A prior is a reference or a torch.nn.Module, not a {type(prior).__name__}."
+        )
+    return _opened(resolve_prior(the_one_here("prior") if prior is None else prior))
 
 
 def prior_of(head: Artifact, offered: PriorLike | None) -> FrozenPrior:
     """The prior that `head` was trained on, and no other."""
     link = head.config.prior
     assert link is not None
-    try:
-        prior = StoredPrior(find_prior(head)) if offered is None else open_prior(offered)
-    except NotAnArtifact:
-        if offered is not None:
-            raise
-        prior = open_prior(link.reference)
+    prior = _opened(find_prior(head)) if offered is None else open_prior(offered)
     if prior.digest != link.digest:
         raise TebError(
             f"This head was trained on the prior {link.digest[:19]}, not on {prior.digest[:19]}. "
             "Pass that one, or train a new head."
         )
     return prior
+
+
+def _opened(found: Artifact | Foreign) -> FrozenPrior:
+    if isinstance(found, Artifact):
+        return StoredPrior(found)
+    network, patching = load_network(found.path)
+    history = min(DEFAULT_HISTORY, patching.context_length)
+    return OutsidePrior(partial(ChronosBolt, network, patching), link_prior(found), history)
 
 
 def _describe(schema: Schema) -> dict[str, str]:
