@@ -1,9 +1,17 @@
 """Random rows for an exported model, and comparisons of what comes back."""
 
+import json
+import subprocess
+from dataclasses import astuple
+from pathlib import Path
+
 import numpy as np
 
+from teb_deploy import load
 from teb_deploy.schema import FIELDS
 from teb_deploy.serve.results import Step
+
+EXAMPLES = Path(__file__).parents[1] / "export"
 
 
 def random_rows(schema, *lead, seed=0):
@@ -40,3 +48,20 @@ def assert_same(actual, expected):
         assert ours.shape == theirs.shape, field
         tolerance = 1e-2 if field == "gain" and ours.dtype == np.float32 else 1e-4
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=tolerance, err_msg=field)
+
+
+def assert_embeds(program, file):
+    """`program` steps `file` as the runtime does, from the first step and past a missing value."""
+    model = load(file)
+    values = random_rows(model.schema, 16)
+    values["source"][8] = np.nan
+    ticks = ({role: rows[tick].tolist() for role, rows in values.items()} for tick in range(16))
+    lines = "".join(json.dumps(tick).replace("NaN", "null") + "\n" for tick in ticks)
+    printed = subprocess.check_output([*program, file], input=lines, text=True).splitlines()
+    expected = model.run(**values)
+    assert 8 < expected.ready.sum() < 15
+    fields = (
+        np.array([json.loads(line)[field] for line in printed], wanted.dtype).reshape(wanted.shape)
+        for field, wanted in zip(FIELDS, astuple(expected), strict=True)
+    )
+    assert_same(Step(*fields), expected)

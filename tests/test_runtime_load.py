@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -64,24 +63,15 @@ def test_cuda_without_a_gpu_is_refused(request, fixture):
         load(path, device="cuda")
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_silent_fall_back_to_the_cpu_is_refused(table_model, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-    with pytest.raises(TebError, match="could not start on cuda"):
-        load(table_model, device="cuda")
-
-
 def test_a_missing_runtime_names_its_extra(table_model, monkeypatch):
-    backend._import_runtime.cache_clear()
+    backend.import_runtime.cache_clear()
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(TebError, match=r"\.\[cpu\]"):
         load(table_model)
 
 
 def test_both_wheels_are_named(table_model, tmp_path, monkeypatch):
-    backend._import_runtime.cache_clear()
+    backend.import_runtime.cache_clear()
     for wheel in ("onnxruntime", "onnxruntime_gpu"):
         (tmp_path / f"{wheel}-1.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)

@@ -1,11 +1,53 @@
-"""What the runtime asks of a file format."""
+"""What the runtime asks of a file format, on the CPU and on a GPU."""
 
+import math
+import threading
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
 
 from teb_deploy.data.recording import Array
 
 Call = Callable[[], None]
+
+Memory = Any
+"""Bytes that a GPU can reach. A slice is a view, and the last view to go frees them."""
+
+GPU_LOCK = threading.RLock()
+"""Held around all GPU work. Streams share a graph's buffers, and while a graph is being
+captured, CUDA forbids calls such as allocation to every other thread."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One of the graph's inputs or outputs, at the start of `memory`."""
+
+    memory: Memory
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Device(Protocol):
+    """A file opened on a GPU. Copies and replays run in order, and may end only at `wait`."""
+
+    def allocate(self, size: int) -> Memory:
+        """On the GPU, with any contents."""
+
+    def pin(self, size: int) -> tuple[Memory, Array]:
+        """Page-locked host memory, and the same as an array of bytes."""
+
+    def copy(self, to: Memory, source: Memory) -> None: ...
+
+    def wait(self) -> None: ...
+
+    def capture(self, inputs: dict[str, Slot], outputs: dict[str, Slot]) -> Call:
+        """A call that replays the step at these addresses. Capture may run it several times."""
 
 
 class Backend(Protocol):
@@ -20,4 +62,3 @@ class Backend(Protocol):
         Both are C-contiguous host arrays, by name and in the graph's order, which the caller
         keeps alive.
         """
-        ...

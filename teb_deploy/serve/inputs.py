@@ -10,7 +10,7 @@ import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError
-from teb_deploy.schema import Column, Schema, Signal
+from teb_deploy.schema import Column, ModelInfo, Schema, Signal
 
 Writer = Callable[[Any], None]
 
@@ -38,6 +38,15 @@ def as_recording(schema: Schema, source: Any, target: Any, given: Any) -> Record
         lengths = ", ".join(f"{role} has {len(rows)}" for role, rows in values.items())
         raise TebError(f"Every input needs the same number of rows, but {lengths}.")
     return Recording(schema, values, np.zeros(len(values["target"]), bool))
+
+
+def as_state(info: ModelInfo, state: Any, lead: tuple[int | None, ...]) -> Array:
+    """`state` as numbers of the shape (*lead, state size); a lead of None is any length."""
+    signal = Signal((info.state_size,))
+    array = _as_array("state", signal, state)
+    if array.dtype == object:
+        raise TebError("A state is an array of numbers. For a fresh stream, pass zeros.")
+    return _shaped("state", signal, array, lead)
 
 
 def _table_as_recording(schema: Schema, table: Any) -> Recording:

@@ -11,45 +11,46 @@ from teb_deploy.extras import needs
 from teb_deploy.schema import METADATA_KEY
 from teb_deploy.serve.backend import Call
 
-_CUDA = "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
 _WHEELS = ("onnxruntime", "onnxruntime-gpu")
 _FATAL = 4  # ONNX Runtime logs each error that it also raises
 
 
 class OnnxBackend:
-    def __init__(self, content: bytes, device: str, threads: int | None) -> None:
-        runtime = _import_runtime("cpu" if device == "cpu" else "gpu")
-        options = runtime.SessionOptions()
-        # A step is too small to share out: more threads add latency and take the host's cores.
-        options.intra_op_num_threads = threads or 1
-        options.log_severity_level = _FATAL
-        self._on_host = device == "cpu"
-        providers = ["CPUExecutionProvider"] if self._on_host else [_cuda(runtime, device)]
-        self._session = runtime.InferenceSession(content, options, providers, enable_fallback=False)
-        if not self._on_host and _CUDA not in self._session.get_providers():
-            raise TebError(
-                f"ONNX Runtime could not start on {device}. "
-                "Check the driver and the CUDA libraries, or use the device 'cpu'."
-            )
+    def __init__(self, content: bytes, threads: int | None) -> None:
+        self._session = open_session(content, CPU, threads)
         self.metadata = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
 
     def bind(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Call:
-        if not self._on_host:
-            # A host input is copied to the device when it is bound, so a binding would go stale.
-            return partial(self._run_and_copy, inputs, outputs)
-        binding = self._session.io_binding()
-        for attach, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
-            for name, array in arrays.items():
-                attach(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
-        return partial(self._session.run_with_iobinding, binding)
+        return bound_call(self._session, inputs, outputs)
 
-    def _run_and_copy(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
-        for name, result in zip(outputs, self._session.run(list(outputs), inputs), strict=True):
-            outputs[name][...] = result
+
+def bound_call(session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> Call:
+    binding = session.io_binding()
+    for attach, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+        for name, array in arrays.items():
+            attach(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+    return partial(session.run_with_iobinding, binding)
+
+
+def open_session(
+    content: bytes, provider: Any, threads: int | None = None, width: int | None = None
+) -> Any:
+    """With a `width`, the session takes no other batch size, and works out all shapes once."""
+    runtime = import_runtime("cpu")
+    options = runtime.SessionOptions()
+    # A step is too small to share out: more threads add latency and take the host's cores.
+    options.intra_op_num_threads = threads or 1
+    options.log_severity_level = _FATAL
+    # Planned reuse of tensors costs more for each node than it saves; memory is pooled anyway.
+    options.enable_mem_reuse = provider != CPU
+    if width:
+        options.add_free_dimension_override_by_name("batch", width)
+    return runtime.InferenceSession(content, options, [provider], enable_fallback=False)
 
 
 @cache
-def _import_runtime(extra: str) -> Any:
+def import_runtime(extra: str) -> Any:
     if all(any(distributions(name=wheel)) for wheel in _WHEELS):
         raise TebError(
             "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. "
@@ -59,14 +60,3 @@ def _import_runtime(extra: str) -> Any:
     with needs(extra):
         import onnxruntime
     return onnxruntime
-
-
-def _cuda(runtime: Any, device: str) -> tuple[str, dict[str, str]]:
-    if _CUDA not in runtime.get_available_providers():
-        raise TebError(
-            "This ONNX Runtime has no CUDA provider. Use the device 'cpu', "
-            'or run: pip uninstall -y onnxruntime && pip install ".[gpu]"'
-        )
-    runtime.preload_dlls()  # finds CUDA libraries that were installed by pip
-    # TF32 moves results by about 1e-3.
-    return _CUDA, {"device_id": device.partition(":")[2] or "0", "use_tf32": "0"}

@@ -10,6 +10,7 @@ class Step:
 
     For one stream, forecasts have the shape (horizon, *target shape) and the rest are Python
     scalars. A fleet adds a first axis of streams to every field, and `run` one of time.
+    A fleet that is asked for scores only leaves the three forecasts None.
     """
 
     prediction: Any

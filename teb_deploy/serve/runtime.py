@@ -3,20 +3,24 @@
 import hashlib
 import os
 import re
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.files import StrPath
 from teb_deploy.schema import FORMAT_VERSION, ModelInfo
-from teb_deploy.serve.backend import Backend
-from teb_deploy.serve.engine import Engine
+from teb_deploy.serve.batches import Batches
+from teb_deploy.serve.engine import CpuEngine, Engine, Engines
 from teb_deploy.serve.fleet import Fleet
+from teb_deploy.serve.gpu import check_against_cpu, gpu_engines
 from teb_deploy.serve.onnx import OnnxBackend
+from teb_deploy.serve.onnx_cuda import OnnxDevice
 from teb_deploy.serve.results import Step
 from teb_deploy.serve.stream import Stream
 
@@ -31,8 +35,8 @@ _REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote."
 class Model:
     """An exported file, ready to run. It holds no stream's state, so threads can share it."""
 
-    def __init__(self, backend: Backend, info: ModelInfo, digest: str) -> None:
-        self._backend = backend
+    def __init__(self, engines: Engines, info: ModelInfo, digest: str) -> None:
+        self._engines, self._batches = engines, Batches(engines, info)
         self.info = info
         self.schema = info.schema
         self.digest = digest
@@ -40,13 +44,22 @@ class Model:
 
     def stream(self) -> Stream:
         """A fresh stream."""
-        return Stream(Engine(self._backend, self.info, 1))
+        return Stream(self._engines)
 
     def streams(self, count: int) -> Fleet:
         """`count` fresh streams that advance together."""
         if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_FLEET:
             raise TebError(f"A fleet has from 1 to {MAX_FLEET:,} streams, not {count!r}.")
-        return Fleet(Engine(self._backend, self.info, int(count)))
+        return Fleet(self._engines(int(count)))
+
+    def step(
+        self, source: Any, target: Any, given: Any = None, *, state: Any
+    ) -> tuple[Step, Array]:
+        """One tick of up to 1,024 streams whose states the caller keeps, and their next states.
+
+        Everything has a first axis of streams. A row of zeros in `state` is a fresh stream.
+        """
+        return self._batches.step(source, target, given, state)
 
     def run(self, source: Any, target: Any = None, given: Any = None) -> Step:
         """What a fresh stream gives row by row, time first, for whole arrays or one DataFrame."""
@@ -63,23 +76,38 @@ def load(path: StrPath, device: str = "cpu", threads: int | None = None) -> Mode
         raise TebError(f"There is no device {device!r}. Use 'cpu', 'cuda' or 'cuda:N'.")
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise TebError(f"threads must be a whole number from 1, not {threads!r}.")
-    file = _locate(path)
-    # Only a file that the user names as TorchScript is opened so: loading one can run code.
-    opener = _torchscript() if file == Path(path) and file.suffix == ".pt" else OnnxBackend
+    file = locate(path)
+    on_cpu, on_gpu = _torchscript() if is_torchscript(path) else (OnnxBackend, OnnxDevice)
     try:
         content = file.read_bytes()
-        backend = opener(content, str(device), threads)
+        digest = hashlib.sha256(content).hexdigest()  # now, or it would undo the warm-up
+        gpu = None if str(device) == "cpu" else on_gpu(content, gpu_index(str(device)))
+        backend = on_cpu(content, threads)
         info = _read_info(file, backend.metadata)
-        _warm_up(Engine(backend, info, 1))
+        engines: Engines = partial(CpuEngine, backend, info)
+        _warm_up(engines(1))
+        if gpu:
+            engines, reference = gpu_engines(gpu, info), engines
+            check_against_cpu(engines, reference)
     except (TebError, MemoryError):
         raise
     except Exception as error:  # the two libraries' errors have no narrower base
         cause = str(error).strip().partition("\n")[0][:200]
         raise TebError(f"Cannot load {file} on {device}: {cause}\n{_REMEDY}") from error
-    return Model(backend, info, hashlib.sha256(content).hexdigest())
+    return Model(engines, info, digest)
 
 
-def _locate(path: StrPath) -> Path:
+def is_torchscript(path: StrPath) -> bool:
+    """Only a file that the user names as TorchScript is opened so: loading one can run code."""
+    return Path(path).is_file() and Path(path).suffix == ".pt"
+
+
+def gpu_index(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
+
+
+def locate(path: StrPath) -> Path:
+    """The file that `load` opens for `path`."""
     file = Path(path)
     if not file.is_file():
         from teb_deploy.registry.api import resolve_model
@@ -90,10 +118,10 @@ def _locate(path: StrPath) -> Path:
     return file
 
 
-def _torchscript() -> Any:
+def _torchscript() -> tuple[Any, Any]:
     with needs("train"):
-        from teb_deploy.serve.torchscript import TorchScriptBackend
-    return TorchScriptBackend
+        from teb_deploy.serve.torchscript import TorchScriptBackend, TorchScriptDevice
+    return TorchScriptBackend, TorchScriptDevice
 
 
 def _read_info(file: Path, metadata: str | bytes) -> ModelInfo:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from teb_deploy.serve.engine import Engine
-from teb_deploy.serve.inputs import as_recording, writers
+from teb_deploy.data.recording import Array
+from teb_deploy.serve.engine import Engines
+from teb_deploy.serve.inputs import as_recording, as_state, writers
 from teb_deploy.serve.offline import score
 from teb_deploy.serve.results import Step
 
@@ -11,8 +12,9 @@ from teb_deploy.serve.results import Step
 class Stream:
     """Made by `Model.stream`. Streams share nothing, so each thread can step its own."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engines: Engines) -> None:
+        engine = engines(1)
+        self._engine, self._engines = engine, engines
         rows = {role: buffer[0] for role, buffer in engine.inputs.items()}
         self._source, self._target, self._given = writers(engine.info.schema, rows)
         self._forecasts = engine.forecasts[:, 0]
@@ -32,8 +34,17 @@ class Stream:
 
     def run(self, source: Any, target: Any = None, given: Any = None) -> Step:
         """Take many ticks at once, as `Model.run` does, but carrying on from the last one."""
-        return score(self._engine, as_recording(self._engine.info.schema, source, target, given))
+        recording = as_recording(self._engine.info.schema, source, target, given)
+        return score(self._engine, self._engines, recording)
 
     def reset(self) -> None:
         """Forget every step so far."""
-        self._engine.state[...] = 0
+        self._engine.write_state(slice(1), 0)
+
+    def get_state(self) -> Array:
+        """A copy of all that the stream remembers: `info.state_size` numbers."""
+        return self._engine.read_state(slice(1))[0]
+
+    def set_state(self, state: Any) -> None:
+        """Carry on from a state of the same model file, taken on any device."""
+        self._engine.write_state(slice(1), as_state(self._engine.info, state, ()))
