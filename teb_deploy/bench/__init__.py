@@ -1,0 +1,1 @@
+"""Timing an exported model beside the other ways to run the same step."""
