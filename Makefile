@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-node test-gpu lint
 
 setup: .venv/installed
 
@@ -21,3 +21,20 @@ lint: setup
 
 test: lint
 	$(BIN)/pytest
+
+test-node: setup
+	cd export && npm install --no-audit --no-fund
+	$(BIN)/pytest tests/node_embedding.py
+
+# The two ONNX Runtime wheels exclude each other, so the GPU's has an environment of its own.
+GPU_VENV := build/gpu-venv
+
+test-gpu:
+ifeq ($(shell nvidia-smi -L 2>/dev/null | grep ^GPU),)
+	@echo "Skipped: there is no NVIDIA GPU here."
+else
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet torch==2.14.1 --editable ".[gpu,train,dev]"
+	$(GPU_VENV)/bin/pytest tests/test_gpu.py
+	$(GPU_VENV)/bin/python benchmarks/speed.py gpu
+endif
