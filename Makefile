@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-node test-gpu lint
+.PHONY: setup demo test test-node test-system test-gpu lint
 
 setup: .venv/installed
 
@@ -25,6 +25,11 @@ test: lint
 test-node: setup
 	cd export && npm install --no-audit --no-fund
 	$(BIN)/pytest tests/node_embedding.py
+
+# Needs Java 17 or later, and chromium.
+test-system: setup
+	$(BIN)/pip install --quiet --editable ".[system]"
+	$(BIN)/pytest tests/system
 
 # The two ONNX Runtime wheels exclude each other, so the GPU's has an environment of its own.
 GPU_VENV := build/gpu-venv
