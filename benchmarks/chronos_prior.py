@@ -18,7 +18,7 @@ from markdown_table import main, table
 
 import teb_deploy as teb
 from teb_deploy.data.table import from_arrays
-from teb_deploy.export.parity import TOLERANCE
+from teb_deploy.serve.comparison import TOLERANCES
 from teb_deploy.train.scoring import score_recording
 from teb_deploy.workflow.priors import open_prior
 from teb_deploy.workflow.storing import store
@@ -85,7 +85,7 @@ def accuracy():
     print(f"\nChanged tensors: {changed} of {tensors}. Export against PyTorch: {gap:.0e}.")
     claims = {
         "the tensors are unchanged": changed == 0,
-        "the export matches PyTorch": gap <= TOLERANCE,
+        "the export matches PyTorch": gap <= TOLERANCES["prediction"],
         "the model is best": min(errors, key=informed.rmse.get) == "model",
         "an independent source gives none": shuffled.verdict == "none",
     }

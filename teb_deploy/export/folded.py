@@ -1,7 +1,7 @@
 """The step of a small table model, with all its linear algebra folded.
 
 Such a step costs what its graph has in nodes, whatever they compute. This is `StepModule`'s
-function in half as many, and export checks it against that. Only the state's layout differs.
+function in a third fewer, and export checks it against that. Only the state's layout differs.
 """
 
 import math
@@ -18,6 +18,9 @@ from teb_deploy.nn.forecaster import Control
 from teb_deploy.nn.head import LOG_SCALE_RANGE
 from teb_deploy.nn.mixture import RAW_PARTS, TINY, K
 from teb_deploy.nn.prior import Prior
+
+_FRESH_WIDTH = 1e-3
+"""What a width of 0 in the state stands for, so that a fresh stream divides by no zero."""
 
 _MOST_OUTPUTS, _MOST_WINDOW = 4, 128
 """Past these, the dense products would cost more than the nodes that they save."""
@@ -44,16 +47,21 @@ class FoldedStep(nn.Module):
         self.reach = {n: m.reach for n, m in step.model.named_modules() if hasattr(m, "reach")}
         self.sources = self.embed.width - step.model.prior.embed.width
         targets = self.schema.target.size
-        self.parts = [self.embed.width, *[2 * K * targets] * 3, targets, 1]
-        self.state_size = sum(self.parts) + (self.schema.history - 2) * self.embed.width
+        self.parts = [self.embed.width, 1, *[2 * K * targets] * 3, targets, 1]
+        self.state_size = sum(self.parts) - 1 + (self.schema.history - 2) * self.embed.width
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         *inputs, state = arguments
         schema, history = self.schema, self.schema.history
-        embedded = self.embed(dict(zip(schema.signals, inputs, strict=True)))
-        known = Affine.of(torch.cat([embedded, state], 1))
-        newest, *memory, count, older = _split(known, self.parts)
-        window = join(older, newest)
+        usable = self.guard(inputs)
+        # One NaN would spread through every product, and so would outlast its step.
+        embedded = torch.where(
+            usable, self.embed(dict(zip(schema.signals, inputs, strict=True))), 0
+        )
+        counted = usable.double()
+        known = Affine.of(torch.cat([embedded, counted, state], 1) * counted)
+        newest, increment, *memory, count, older = _split(known, self.parts)
+        window, count = join(older, newest), count + increment
 
         raw, origin, kl = self._network(window)
         mixtures, mean, deviation = self._mixtures(raw)
@@ -62,18 +70,16 @@ class FoldedStep(nn.Module):
         gain = self._gain(memory, newest[self.sources :][: schema.target.size])
 
         first_lead = np.arange(2 * K * outputs).reshape(2, -1)[:, : K * schema.target.size]
-        kept = [*(part[first_lead] for part in mixtures), origin[: schema.target.size], count + 1]
-        next_state = join(*kept, window[len(newest) :])
-        fields = [informed, deviation[:outputs] * unit, blind, kl, gain, next_state]
+        kept = [*(part[first_lead] for part in mixtures), origin[: schema.target.size], count]
+        next_state = join(*kept, window[len(newest) :]).value()
 
-        # Each result is defined from some count of usable steps on, and has a blank until then.
+        fields = [informed, deviation[:outputs] * unit, blind, kl, gain]
         sizes = [*map(len, fields)]
-        needed = np.repeat([history] * 4 + [history + 1, 0], sizes)
-        defined = ((count.repeat(sum(sizes)) + (1.5 - needed)).value() > 0) & self.guard(inputs)
-        blank = torch.tensor(np.repeat([math.nan] * 5 + [0], sizes))
-        results = torch.where(defined, join(*fields).value(), blank).split(sizes, 1)
+        steps_needed = np.repeat([history] * 4 + [history + 1], sizes)
+        defined = (count.repeat(sum(sizes)) + (0.5 - steps_needed)).value() > 0
+        results = torch.where(defined, join(*fields).value(), math.nan).split(sizes, 1)
         forecasts = (part.unflatten(1, schema.forecast_shape) for part in results[:3])
-        return *forecasts, results[3].squeeze(1), results[4].squeeze(1), defined[:, 0], results[5]
+        return *forecasts, results[3].squeeze(1), results[4].squeeze(1), defined[:, 0], next_state
 
     def _network(self, window: Affine) -> tuple[Affine, Affine, Affine]:
         """`Forecaster.forward`: both raw forecasts, their origin, and kl."""
@@ -93,6 +99,7 @@ class FoldedStep(nn.Module):
         advised, _ = self._lags(control, join(advice[[0] * len(blind)] * 0, advice), outputs)
         features = join(lagged, *self._clamp({control: advised[-advice_size:]}))
         latent = self._linear(f"{control}.mean", self._hidden(f"{control}.body", features))
+        latent = Affine.of(latent.value())  # far narrower than the layer that it comes from
         baseline = self._linear(f"{control}.decoder.output", latent)
 
         context = join(features, latent)
@@ -133,20 +140,19 @@ class FoldedStep(nn.Module):
         between, within = _split(Affine.of(lengths * lengths), [len(width)])
         deviation = Affine.of(weight * (between + within).value()).sums(K).value().sqrt()
         shift = Affine.of(shift.value())
-        mixtures = [Affine.of(weight), Affine.of(apart) + shift.repeat(K), width]
+        mixtures = [Affine.of(weight), Affine.of(apart) + shift.repeat(K), width + -_FRESH_WIDTH]
         return mixtures, centre + shift, Affine.of(deviation)
 
     def _gain(self, memory: list[Affine], outcome: Affine) -> Affine:
-        """A component's density is peak · weight · width^ν / (width² + error²)^((ν + 1) / 2)."""
+        """`log_prob` of both variants, and their difference."""
         weight, location, width, origin = memory
         error = ((outcome - origin) * (1 / self._likelihood("unit")[: len(origin)])).repeat(K)
-        lengths = join(weight, width, join(error, error) - location).value().float()
-        weight, width, error = _split(Affine.of(lengths * lengths), [len(width)] * 2)
-        logarithms = (join(weight, width, width + error) + TINY).value().log()
-        weight, width, whole = _split(Affine.of(logarithms), [len(width)] * 2)
         peak, power = (np.tile(self._likelihood(n), 2 * len(origin)) for n in ("peak", "power"))
-        density = ((weight - width) * 0.5 + (whole - width) * power + np.log(peak)).value().exp()
-        log_prob = (Affine.of(density).sums(K) + TINY).value().log()
+        lengths = join(weight * peak, width + _FRESH_WIDTH, join(error, error) - location)
+        peaks, widths, errors = lengths.value().float().split(len(width), 1)
+        distance = errors / widths
+        falloff = (Affine.of((distance * distance + 1).log()) * power).value().exp()
+        log_prob = (Affine.of(peaks / widths * falloff).sums(K) + TINY).value().log()
         return Affine.of(log_prob).sums(len(origin)) @ np.array([[1], [-1]])
 
     def _lags(self, owner: str, window: Affine, outputs: int) -> list[Affine]:

@@ -3,12 +3,11 @@
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import ModelInfo
+from teb_deploy.schema import FIELDS, ModelInfo
 
-TOLERANCE = 1e-4
-"""Absolute in standardised units, and relative for large values."""
-GAIN_TOLERANCE = 1e-2
-"""Gain divides a forecast's rounding error by its scale, which may be far under a unit."""
+TOLERANCES = dict.fromkeys(FIELDS, 1e-4) | {"kl": 1e-3, "gain": 1e-2}
+"""Absolute in standardised units, and relative for large values. Scores get more, since they divide
+rounding errors by a forecast's scale, which may be far under a unit."""
 
 
 def probe(info: ModelInfo, steps: int, batch: int, rng: np.random.Generator) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.schema import FIELDS, ModelInfo
 from teb_deploy.serve.backend import GPU_LOCK, Device, Memory, Slot
-from teb_deploy.serve.comparison import GAIN_TOLERANCE, TOLERANCE, difference, probe
+from teb_deploy.serve.comparison import TOLERANCES, difference, probe
 from teb_deploy.serve.engine import Engines, Rows
 
 _ALIGNMENT = 256
@@ -43,7 +43,7 @@ def check_against_cpu(gpu: Engines, cpu: Engines) -> None:
                 engine.advance()
             for name in FIELDS:
                 gap = difference(name, ours.outputs[name], reference.outputs[name], info)
-                if not gap <= (GAIN_TOLERANCE if name == "gain" else TOLERANCE):
+                if not gap <= TOLERANCES[name]:
                     raise TebError(
                         f"On this GPU the model's {name} differs from the CPU's by {gap:.2g}. "
                         "Use the device 'cpu', and please report this as a bug."

@@ -150,9 +150,9 @@ def _squared_errors(
 
 def _lost_by_delay(score: Scorer, recording: Recording, history: int, gain: Array) -> Array:
     """Row by row, the gain less its mean under delayed sources. Shuffling would destroy more."""
-    delayed = []
-    for delay in _DELAYS + np.int64(history + _persistence(recording.values["source"])):
-        source = np.roll(recording.values["source"], delay, axis=0)
+    delayed, least = [], history + _persistence(recording.values["source"])
+    for delay in _DELAYS:
+        source = np.roll(recording.values["source"], least + delay, axis=0)
         delayed.append(
             score(replace(recording, values={**recording.values, "source": source})).gain
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from teb_deploy.data.recording import Array
@@ -99,6 +100,8 @@ def start_prior(
     architecture = TablePrior(
         contrasts.shape[1], _reach(features(rows)), min(6 + 2 * outputs, 64), advice=advice
     )
+    if adviser is None:  # the control that follows has the capacity
+        architecture = replace(architecture, hidden=(24, 24))
     prior = architecture.build(schema)
     _set_lags(prior.encoder, features.beside(origin))
     _set_mixture(prior, design.future - origin(rows), design.future, rows @ last_target)
