@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from teb_deploy.cli import benchmarking, monitoring, sharing, training
+from teb_deploy.cli import benchmarking, monitoring, serving, sharing, training
 from teb_deploy.errors import TebError
 
 
@@ -27,7 +27,13 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[*training.COMMANDS, *monitoring.COMMANDS, *benchmarking.COMMANDS, *sharing.COMMANDS],
+    commands=[
+        *training.COMMANDS,
+        *monitoring.COMMANDS,
+        *serving.COMMANDS,
+        *benchmarking.COMMANDS,
+        *sharing.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="teb-deploy")

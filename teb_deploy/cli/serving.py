@@ -1,0 +1,130 @@
+"""The command that serves models."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from teb_deploy.cli import options
+from teb_deploy.cli.table_options import table_options
+from teb_deploy.errors import TebError
+from teb_deploy.extras import needs
+
+if TYPE_CHECKING:
+    from teb_deploy.data.recording import Recording
+    from teb_deploy.schema import Schema
+    from teb_deploy.serve.runtime import Model
+
+_TASK_REPLAY_STEPS = 300
+_POSITIVE = click.FloatRange(0.001, 1e9)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--host", default="127.0.0.1", help="Any address but loopback needs a token.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes a free one.")
+@click.option(
+    "--token-file",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    help="Holds the token that clients must send.  [default: the variable TEB_TOKEN]",
+)
+@click.option(
+    "--allow-host", multiple=True, metavar="NAME", help="A name of a proxy in front; repeatable."
+)
+@click.option(
+    "--state",
+    default="teb-state",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where streams are saved, and restored from.",
+)
+@click.option(
+    "--save-every", default=2.0, type=_POSITIVE, metavar="SECONDS", help="Also saved on stopping."
+)
+@click.option(
+    "--idle",
+    type=_POSITIVE,
+    metavar="SECONDS",
+    help="Drop a stream after so long without a row.  [default: a day, or the model's max gap]",
+)
+@click.option("--max-streams", default=10_000, type=click.IntRange(1), help="For each model.")
+@click.option(
+    "--replay",
+    is_flag=False,
+    flag_value="",
+    metavar="[DATA]",
+    help="Feed the first model a table, or else its built-in task's held-out samples.",
+)
+@click.option("--replay-rate", default=10.0, type=_POSITIVE, metavar="ROWS", help="A second.")
+@options.device
+@table_options
+def serve(
+    models: tuple[str, ...],
+    host: str,
+    token_file: Any,
+    allow_host: tuple[str, ...],
+    replay: str | None,
+    device: str,
+    table: dict[str, Any],
+    **settings: Any,
+) -> None:
+    """Serve many streams over HTTP and WebSockets, with a live page.
+
+    A MODEL is named after its file, or as in NAME=MODEL. Post rows to /streams/ID as JSON keyed by
+    column name, or use an Open Inference Protocol client. The address goes to standard output.
+    """
+    with needs("serve"):
+        from teb_deploy.serve.server import running
+        from teb_deploy.serve.server.access import Access
+
+    token = token_file.read().strip() if token_file else os.environ.get("TEB_TOKEN")
+    access = Access(host, token, tuple(map(str.lower, allow_host)))
+    loaded = _load(models, device)
+    schema = next(iter(loaded.values())).schema
+    recording = None if replay is None else _recording(schema, replay, table)
+    running.serve(loaded, running.Settings(access=access, **settings), recording)
+
+
+def _load(references: tuple[str, ...], device: str) -> dict[str, "Model"]:
+    from teb_deploy.serve.runtime import load
+
+    models = {name: load(reference, device) for name, reference in _named(references).items()}
+    if len({model.digest for model in models.values()}) < len(models):
+        raise TebError("Two of these are the same model. Pass each once.")
+    return models
+
+
+def _named(references: tuple[str, ...]) -> dict[str, str]:
+    """Each by its own name, or its file's, or its folder's where two files are called the same."""
+    stems = Counter(Path(reference).stem for reference in references)
+    named: dict[str, str] = {}
+    for reference in references:
+        path, given = Path(reference), re.fullmatch(r"([\w.-]+)=(.+)", reference)
+        if given and not path.exists():
+            name, reference = given[1], given[2]
+        else:
+            name = path.stem if stems[path.stem] == 1 else path.absolute().parent.name
+        if name in named:
+            raise TebError(f"Two models would be called {name!r}. Name them, as in NAME=MODEL.")
+        named[name] = reference
+    return named
+
+
+def _recording(schema: "Schema", data: str, table: dict[str, Any]) -> "Recording":
+    from teb_deploy.data.table import TableOptions, read_as
+
+    if data and all(signal.columns for signal in schema.signals.values()):
+        return read_as(data, schema, TableOptions(**table))
+    if data:
+        raise TebError("This model's inputs are not columns of a table. Pass --replay alone.")
+    if schema.task is None:
+        raise TebError("This model was fitted on a table. Pass one to replay: --replay DATA.")
+    with needs("train"):
+        from teb_deploy.data.tasks import get_task
+
+        return get_task(schema.task).replay(_TASK_REPLAY_STEPS)
+
+
+COMMANDS: list[click.Command] = [serve]

@@ -1,0 +1,166 @@
+"""The Open Inference Protocol over HTTP, with Triton's sequences. A sequence is a stream."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.raw import listing, quote
+from teb_deploy.errors import TebError
+from teb_deploy.schema import FIELDS
+from teb_deploy.serve.inputs import as_recording
+from teb_deploy.serve.server import tensors
+from teb_deploy.serve.server.limits import Refusal, checked_id
+from teb_deploy.serve.server.records import as_readings, microseconds
+from teb_deploy.serve.server.service import Service
+from teb_deploy.serve.server.streams import Job
+from teb_deploy.serve.server.web import as_json, body_of, metrics_of, service_of, services_of
+
+_OUTPUTS = (*FIELDS, "step", "alarm")
+
+
+async def infer(request: Request) -> Response:
+    service = service_of(request)
+    body, start = await body_of(request), perf_counter()
+    asked, inputs = tensors.decode(body, request.headers.get(tensors.HEADER_LENGTH))
+    for output in asked.outputs:
+        if output.name not in _OUTPUTS:
+            raise TebError(f"There is no output {quote(output.name)}, only {listing(_OUTPUTS)}.")
+    if len(asked.outputs) > len({output.name for output in asked.outputs}):
+        raise TebError("Ask for each output once.")
+    try:
+        records = await service.run(_job(service, asked.parameters, inputs))
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        raise TebError(f"{refusal} Its first request must set sequence_start.") from refusal
+    header, binary = tensors.encode(asked, service.name, _outputs(records))
+    metrics_of(request).latency["infer"].observe(perf_counter() - start)
+    if not binary:
+        return Response(header, media_type="application/json")
+    length = {tensors.HEADER_LENGTH: str(len(header))}
+    return Response(header + binary, headers=length, media_type="application/octet-stream")
+
+
+def _job(service: Service, sequence: tensors.Parameters, inputs: dict[str, Array]) -> Job:
+    schema = service.model.schema
+    if not sequence.sequence_id:
+        raise TebError("The request needs a sequence_id other than 0: it names the stream.")
+    if inputs.keys() != schema.signals.keys():
+        raise TebError(f"The model takes exactly the inputs {listing([*schema.signals])}.")
+    rows = {
+        role: array[None] if array.shape == schema.signals[role].shape else array
+        for role, array in inputs.items()
+    }
+    service.records.check_count(max(len(np.atleast_1d(array)) for array in rows.values()))
+    with np.errstate(over="ignore"):  # the model takes an infinity for a missing value
+        recording = as_recording(schema, rows["source"], rows["target"], rows.get("given"))
+    if sequence.time is not None:
+        if len(recording) > 1:
+            raise TebError("The parameter `time` is for a request of one step. Send them singly.")
+        recording = replace(recording, time=np.array([microseconds(sequence.time)], "M8[us]"))
+    return Job(
+        checked_id(str(sequence.sequence_id)),
+        service.records.rows_of(recording),
+        sequence.step,
+        restart=sequence.sequence_start,
+        create=sequence.sequence_start,
+        end=sequence.sequence_end,
+    )
+
+
+def _outputs(records: Array) -> dict[str, Array]:
+    readings = as_readings(records)
+    outputs = {name: getattr(readings, name) for name in _OUTPUTS}
+    return outputs | {"alarm": np.array([alarm or "" for alarm in readings.alarm], object)}
+
+
+async def server_metadata(_: Request) -> Response:
+    extensions = ["binary_tensor_data", "model_configuration", "parameters", "sequence"]
+    return as_json(
+        {"name": "teb-deploy", "version": version("teb-deploy"), "extensions": extensions}
+    )
+
+
+async def model_index(request: Request) -> Response:
+    names = services_of(request)
+    return as_json([{"name": name, "version": "1", "state": "READY"} for name in names])
+
+
+async def model_ready(request: Request) -> Response:
+    return as_json({"name": service_of(request).name, "ready": True})
+
+
+async def model_metadata(request: Request) -> Response:
+    service = service_of(request)
+    inputs, outputs = _signature(service)
+    return as_json(
+        {
+            "name": service.name,
+            "versions": ["1"],
+            "platform": "teb-deploy",
+            "inputs": inputs,
+            "outputs": outputs,
+            "parameters": {"digest": service.model.digest, "schema": service.model.schema},
+        }
+    )
+
+
+async def model_config(request: Request) -> Response:
+    service = service_of(request)
+    inputs, outputs = (
+        [
+            {
+                "name": tensor["name"],
+                "data_type": f"TYPE_{tensor['datatype']}".replace("BYTES", "STRING"),
+                "dims": tensor["shape"],
+            }
+            for tensor in side
+        ]
+        for side in _signature(service)
+    )
+    return as_json(
+        {
+            "name": service.name,
+            "max_batch_size": 0,
+            "input": inputs,
+            "output": outputs,
+            "sequence_batching": {"max_sequence_idle_microseconds": int(service.idle * 1e6)},
+        }
+    )
+
+
+def _signature(service: Service) -> list[list[dict[str, Any]]]:
+    """The inputs and the outputs. Their first axis is of consecutive steps."""
+    empty = service.records.unpack([])
+    inputs = {role: empty[role] for role in service.model.schema.signals}
+    return [
+        [
+            {
+                "name": name,
+                "datatype": tensors.datatype(array.dtype),
+                "shape": [-1, *array.shape[1:]],
+            }
+            for name, array in side.items()
+        ]
+        for side in (inputs, _outputs(empty))
+    ]
+
+
+ROUTES = [
+    Route("/v2", server_metadata),
+    Route("/v2/repository/index", model_index, methods=["POST"]),
+]
+for _model in ("/v2/models/{model}", "/v2/models/{model}/versions/1"):
+    ROUTES += [
+        Route(f"{_model}/infer", infer, methods=["POST"]),
+        Route(f"{_model}/ready", model_ready),
+        Route(f"{_model}/config", model_config),
+        Route(_model, model_metadata),
+    ]

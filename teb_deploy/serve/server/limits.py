@@ -1,0 +1,29 @@
+"""What the server takes, and how it says no."""
+
+from teb_deploy.errors import TebError
+
+MAX_BODY_BYTES = 4 << 20
+MAX_ROWS = 2000
+"""In one request. A model of large steps takes fewer: see `Records.max_rows`."""
+MAX_WAITING = 64
+"""Requests that may wait for one stream."""
+MAX_ID_LENGTH = 256
+
+
+class Refusal(TebError):
+    """A request that changed nothing. `facts` go into the answer, beside the message."""
+
+    def __init__(self, status: int, message: str, **facts: object) -> None:
+        super().__init__(message)
+        self.status, self.facts = status, facts
+
+
+def checked_id(stream_id: str) -> str:
+    # U+FFFD stands for any bytes that were not UTF-8, so two such ids could pass for one.
+    if (
+        0 < len(stream_id) <= MAX_ID_LENGTH
+        and stream_id.isprintable()
+        and "\ufffd" not in stream_id
+    ):
+        return stream_id
+    raise TebError(f"A stream's id is from 1 to {MAX_ID_LENGTH} printable characters, in UTF-8.")

@@ -1,0 +1,20 @@
+"""The server's log: one JSON object a line, on standard error."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from teb_deploy.console import note
+
+
+def log(event: str, level: str = "info", /, **facts: object) -> None:
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")
+    # The standard encoder escapes all but ASCII, so a stream's id cannot act on a terminal.
+    note(json.dumps({"time": time, "level": level, "event": event, **facts}))
+
+
+class LibraryLog(logging.Handler):
+    """Puts the warnings of uvicorn and asyncio in the same form."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(record.name, record.levelname.lower(), message=self.format(record))

@@ -1,0 +1,84 @@
+"""The plain routes: rows by column name in, monitor lines out, over HTTP or a WebSocket."""
+
+from time import perf_counter
+from typing import Any
+
+import msgspec
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from teb_deploy.errors import TebError
+from teb_deploy.serve.lines import Line, as_lines
+from teb_deploy.serve.server.limits import checked_id
+from teb_deploy.serve.server.records import as_readings
+from teb_deploy.serve.server.service import Service
+from teb_deploy.serve.server.streams import Job, Stream
+from teb_deploy.serve.server.web import as_json, body_of, metrics_of, refused, service_of
+
+
+async def post_rows(request: Request) -> Response:
+    service, stream_id = service_of(request), _stream_id(request)
+    body, start = await body_of(request), perf_counter()
+    response = as_json(await _answer(service, stream_id, body))
+    metrics_of(request).latency["json"].observe(perf_counter() - start)
+    return response
+
+
+async def follow(socket: WebSocket) -> None:
+    """Answer each message as a POST of it would be. A refusal leaves the socket open."""
+    service, stream_id, metrics = service_of(socket), _stream_id(socket), metrics_of(socket)
+    await socket.accept()
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        start, body = perf_counter(), message.get("text") or message.get("bytes") or b""
+        try:
+            answer = msgspec.json.encode(await _answer(service, stream_id, body))
+            metrics.latency["websocket"].observe(perf_counter() - start)
+        except TebError as error:
+            answer = msgspec.json.encode(refused(error, metrics)[0])
+        await socket.send_text(answer.decode())
+
+
+async def get_stream(request: Request) -> Response:
+    service, stream_id = service_of(request), _stream_id(request)
+    return as_json(summary(stream_id, service.find(stream_id)))
+
+
+async def end_stream(request: Request) -> Response:
+    await service_of(request).run(Job(_stream_id(request), [], create=False, end=True))
+    return Response(status_code=204)
+
+
+async def list_streams(request: Request) -> Response:
+    return as_json([summary(*item) for item in service_of(request).streams.items()])
+
+
+def summary(stream_id: str, stream: Stream) -> dict[str, Any]:
+    return {
+        "id": stream_id,
+        "step": stream.steps - 1,
+        "next_step": stream.steps,
+        "saved_step": stream.saved_steps - 1 if stream.saved_steps else None,
+        "alarm": stream.alarm,
+    }
+
+
+async def _answer(service: Service, stream_id: str, body: bytes | str) -> Line | list[Line]:
+    rows, step, listed = service.reader.read(body)
+    lines = as_lines(as_readings(await service.run(Job(stream_id, rows, step))))
+    return lines if listed else lines[0]
+
+
+def _stream_id(connection: HTTPConnection) -> str:
+    # Not the route's parameter, from which older Starlettes drop a final line break.
+    return checked_id(connection.scope["path"].removeprefix("/streams/"))
+
+
+ROUTES = [
+    Route("/streams/{id:path}", post_rows, methods=["POST"]),
+    WebSocketRoute("/streams/{id:path}", follow),
+    Route("/streams/{id:path}", get_stream),
+    Route("/streams/{id:path}", end_stream, methods=["DELETE"]),
+    Route("/streams", list_streams),
+]

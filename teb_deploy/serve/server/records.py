@@ -1,0 +1,105 @@
+"""Steps as packed bytes, so that many streams' become one array with one `join`.
+
+A row is one step's inputs and time. A record is a row followed by its results. Records are saved
+with their streams, so their layout is part of the snapshot format.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.table.raw import quote
+from teb_deploy.errors import TebError
+from teb_deploy.schema import FIELDS, Schema
+from teb_deploy.serve.alarms import LINK_LOST, SURGE
+from teb_deploy.serve.batches import MAX_BATCH
+from teb_deploy.serve.results import Reading, Step
+from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, Refusal
+
+NO_TIME = -(1 << 63)
+"""NumPy's NaT, as an integer."""
+RECENT_STEPS = 200
+
+_ALARMS = (None, LINK_LOST, SURGE)
+_ALARM_NAMES = np.array(_ALARMS, object)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_RECENT_BYTES = 64 << 10
+_BATCH_BYTES = 512 << 10
+
+
+class Records:
+    """The layout of one model's rows and records."""
+
+    def __init__(self, schema: Schema) -> None:
+        number = schema.dtype
+        row: list[Any] = [(role, number, signal.shape) for role, signal in schema.signals.items()]
+        row.append(("time", "M8[us]"))
+        results: list[Any] = [(field, number, schema.forecast_shape) for field in FIELDS[:3]]
+        results += [("kl", number), ("gain", number), ("ready", "?")]
+        results += [("step", "i8"), ("alarm", "u1")]
+        self.row, self._results, self.record = map(np.dtype, (row, results, row + results))
+        self.size = self.record.itemsize
+        self.depth = min(max(_RECENT_BYTES // self.size, 2), RECENT_STEPS)
+        """How many records a stream keeps, for retries and for the live page."""
+        self.max_rows = min(max(MAX_BODY_BYTES // self.size, 1), MAX_ROWS)
+        self.max_batch = min(max(_BATCH_BYTES // self.size, 1), MAX_BATCH)
+        """Nothing else is answered while a batch runs, so one of frames is kept small."""
+
+    def check_count(self, rows: int) -> None:
+        if rows > self.max_rows:
+            raise Refusal(
+                413, f"One request takes up to {self.max_rows:,} rows, not {rows:,}. Send fewer."
+            )
+
+    def rows_of(self, recording: Recording) -> list[bytes]:
+        rows = np.empty(len(recording), self.row)
+        for role, values in recording.values.items():
+            rows[role] = values
+        rows["time"] = "NaT" if recording.time is None else recording.time
+        return split(rows.tobytes(), self.row.itemsize)
+
+    def results(self, step: Step, numbers: list[int], alarms: list[str | None]) -> list[bytes]:
+        """For each stream of a batch, what makes its row a record."""
+        results = np.empty(len(numbers), self._results)
+        for field in FIELDS:
+            results[field] = getattr(step, field)
+        results["step"], results["alarm"] = numbers, list(map(_ALARMS.index, alarms))
+        return split(results.tobytes(), self._results.itemsize)
+
+    def unpack(self, records: Iterable[bytes | bytearray]) -> Array:
+        return np.frombuffer(b"".join(records), self.record)
+
+
+def as_readings(records: Array) -> Reading:
+    time = records["time"]
+    return Reading(
+        **{field: records[field] for field in FIELDS},
+        step=records["step"],
+        time=time if any(time.tolist()) else None,
+        alarm=_ALARM_NAMES[records["alarm"]],
+    )
+
+
+def split(packed: bytes, size: int) -> list[bytes]:
+    return [packed[start : start + size] for start in range(0, len(packed), size)]
+
+
+def time_of(row: bytes) -> int | None:
+    time = int.from_bytes(row[-8:], "little", signed=True)
+    return None if time == NO_TIME else time
+
+
+def microseconds(time: Any) -> int:
+    """Since 1970, of ISO 8601 text. A time without a zone is taken as UTC."""
+    if time is None:
+        return NO_TIME
+    try:
+        moment = datetime.fromisoformat(time)
+    except (ValueError, TypeError) as error:
+        raise TebError(
+            f"{quote(time)} is not a time. Write it as 2024-05-17T09:30:00, or leave it out."
+        ) from error
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

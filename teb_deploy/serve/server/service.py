@@ -1,0 +1,166 @@
+"""One model's streams, stepped in batches.
+
+Everything runs on the event loop, so nothing needs a lock. Whatever arrived during one turn of the
+loop makes one batch, of one row from each stream: a lone step waits for nobody, batches grow with
+the load, and a long list cannot hold the others up.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict, deque
+
+import numpy as np
+
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.raw import quote
+from teb_deploy.serve.runtime import Model
+from teb_deploy.serve.server.limits import MAX_WAITING, Refusal
+from teb_deploy.serve.server.logs import log
+from teb_deploy.serve.server.metrics import Metrics
+from teb_deploy.serve.server.records import Records, time_of
+from teb_deploy.serve.server.rows import RowReader
+from teb_deploy.serve.server.streams import Job, Stream
+
+_DAY = 86_400.0
+
+
+class Service:
+    def __init__(
+        self, name: str, model: Model, metrics: Metrics, max_streams: int, idle: float | None = None
+    ) -> None:
+        schema = model.schema
+        self.name, self.model, self.max_streams = name, model, max_streams
+        self.records = Records(schema)
+        self.reader = RowReader(schema, self.records)
+        self.streams: dict[str, Stream] = {}
+        self.changes = 0
+        """Goes up whenever there is something new to save."""
+        longest_pause = schema.max_gap * (schema.step_seconds or 0)
+        # By default a stream outlasts any pause that its history would, however slow its sensor.
+        self.idle = idle or max(_DAY, longest_pause)
+        self._break = longest_pause * 1e6 or np.inf
+        self._fresh = np.zeros(model.info.state_size, schema.dtype).tobytes()
+        self._waiting: OrderedDict[str, deque[Job]] = OrderedDict()
+        self._meters = metrics.watch(name, self.streams, max_streams)
+
+    async def run(self, job: Job) -> Array:
+        """The records of `job`, which is done after all earlier ones for its stream."""
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn)
+        queue = self._waiting.setdefault(job.stream_id, deque())
+        if len(queue) >= MAX_WAITING:
+            raise Refusal(429, f"{MAX_WAITING} requests wait for this stream. Await their answers.")
+        queue.append(job)
+        await job.done
+        return self.records.unpack(job.answers)
+
+    def find(self, stream_id: str) -> Stream:
+        if stream_id not in self.streams:
+            why = f"There is no stream {quote(stream_id)}: it never started, ended or expired."
+            raise Refusal(404, why, next_step=0)
+        return self.streams[stream_id]
+
+    def expire(self) -> None:
+        since = time.monotonic() - self.idle
+        for stream_id in [key for key, stream in self.streams.items() if stream.used < since]:
+            if stream_id not in self._waiting:
+                log("expired", model=self.name, stream=stream_id)
+                self._meters.expired.inc()
+                del self.streams[stream_id]
+                self.changes += 1
+
+    def _turn(self) -> None:
+        """Give the streams that have waited longest one step each."""
+        count = min(len(self._waiting), self.records.max_batch)
+        queues = dict(self._waiting.popitem(last=False) for _ in range(count))
+        jobs = [queue[0] for queue in queues.values()]
+        try:
+            self._step([(job, stream) for job in jobs if (stream := self._admit(job))])
+        except Exception as error:  # a fault of the model's device, which must not hang its clients
+            for job in jobs:
+                _settle(job, error)
+        for stream_id, queue in queues.items():
+            if self._is_over(queue[0]):
+                queue.popleft()
+            if queue:
+                self._waiting[stream_id] = queue
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn)
+
+    def _admit(self, job: Job) -> Stream | None:
+        """The stream of `job`, if that has a row for it."""
+        if job.stream is None:
+            try:
+                job.stream = self._open(job)
+            except Refusal as refusal:
+                _settle(job, refusal)
+                return None
+        return job.stream if len(job.answers) < len(job.rows) else None
+
+    def _open(self, job: Job) -> Stream:
+        known = self.streams.get(job.stream_id) if job.create else self.find(job.stream_id)
+        if known is None and len(self.streams) >= self.max_streams:
+            raise Refusal(
+                429,
+                f"The limit of {self.max_streams:,} streams is reached. "
+                "End one, or start the server with a higher --max-streams.",
+            )
+        stream = Stream(self._fresh) if known is None or job.restart else known
+        job.answers = stream.repeated(job, self.records)
+        stream.used = time.monotonic()
+        if job.rows:
+            self.streams[job.stream_id] = stream
+        return stream
+
+    def _step(self, batch: list[tuple[Job, Stream]]) -> None:
+        if not batch:
+            return
+        records, schema = self.records, self.model.schema
+        rows = [job.rows[len(job.answers)] for job, _ in batch]
+        streams, times = [stream for _, stream in batch], list(map(time_of, rows))
+        inputs = np.frombuffer(b"".join(rows), records.row)
+        states = np.frombuffer(b"".join(map(self._state_at, streams, times)), schema.dtype)
+        step, states = self.model.step(
+            *[inputs[role] for role in schema.signals], state=states.reshape(len(batch), -1)
+        )
+        kls, gains = step.kl.tolist(), step.gain.tolist()
+        alarms = list(map(self._judge, batch, kls, gains))
+        results = records.results(step, [stream.steps for stream in streams], alarms)
+        for index, (job, stream) in enumerate(batch):
+            stream.state, stream.last_time = states[index].tobytes(), times[index]
+            stream.remember(rows[index] + results[index], job, records)
+        self.changes += 1
+        self._meters.observe(kls, gains)
+
+    def _state_at(self, stream: Stream, now: int | None) -> bytes:
+        """A long pause restarts the history, as it does in a monitor."""
+        last = stream.last_time
+        broken = now is not None and last is not None and abs(now - last) > self._break
+        return self._fresh if broken else stream.state
+
+    def _judge(self, member: tuple[Job, Stream], kl: float, gain: float) -> str | None:
+        job, stream = member
+        before = stream.alarm
+        alarm = stream.alarms.update(self.model.info.thresholds, kl, gain)
+        if alarm != before:
+            where = {"model": self.name, "stream": job.stream_id, "step": stream.steps}
+            if alarm:
+                self._meters.raised[alarm].inc()
+                log("alarm", "warning", alarm=alarm, **where)
+            else:
+                log("alarm_cleared", alarm=before, **where)
+        return alarm
+
+    def _is_over(self, job: Job) -> bool:
+        """Whether `job` has failed, or is complete; then its client hears of it."""
+        if not job.done.done() and len(job.answers) == len(job.rows):
+            if job.end:
+                self.streams.pop(job.stream_id, None)
+                self.changes += 1
+            job.done.set_result(None)
+        return job.done.done()
+
+
+def _settle(job: Job, error: Exception) -> None:
+    if not job.done.done():
+        job.done.set_exception(error)

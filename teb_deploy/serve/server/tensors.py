@@ -1,0 +1,122 @@
+"""The tensors of the Open Inference Protocol, in JSON and in Triton's binary extension."""
+
+import json
+import math
+import struct
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.raw import listing, quote
+from teb_deploy.errors import TebError
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+_DTYPES = {
+    "BOOL": "bool",
+    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{
+        f"{kind}{bits}": f"{kind.lower()}{bits}"
+        for kind in ("INT", "UINT")
+        for bits in (8, 16, 32, 64)
+    },
+}
+_DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()} | {"object": "BYTES"}
+
+
+class Input(msgspec.Struct):
+    name: str
+    shape: Annotated[list[Annotated[int, msgspec.Meta(ge=1)]], msgspec.Meta(max_length=8)]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: dict[str, Any] = {}
+
+
+class Output(msgspec.Struct):
+    name: str
+    parameters: dict[str, Any] = {}
+
+
+class Parameters(msgspec.Struct):
+    sequence_id: int | str = 0
+    sequence_start: bool = False
+    sequence_end: bool = False
+    binary_data_output: bool = False
+    step: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    time: str | None = None
+
+
+class Inference(msgspec.Struct):
+    inputs: list[Input]
+    id: str | None = None
+    outputs: list[Output] = []
+    parameters: Parameters = msgspec.field(default_factory=Parameters)
+
+
+def datatype(dtype: Any) -> str:
+    return _DATATYPES[np.dtype(dtype).name]
+
+
+def decode(body: bytes, header_length: str | None) -> tuple[Inference, dict[str, Array]]:
+    """A request, and its inputs by name."""
+    try:
+        length = len(body) if header_length is None else int(header_length)
+        # The standard parser, since Triton's client writes a missing value as NaN.
+        request = msgspec.convert(json.loads(body[:length]), Inference)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise TebError(f"This is not an Open Inference request: {error}.") from error
+    tensors, rest = {}, memoryview(body)[length:]
+    for tensor in request.inputs:
+        if tensor.name in tensors:
+            raise TebError(f"The input {quote(tensor.name)} comes twice. Send it once.")
+        tensors[tensor.name], rest = _read(tensor, rest)
+    if rest:
+        raise TebError(f"{len(rest):,} bytes of the body belong to no input. Check their sizes.")
+    return request, tensors
+
+
+def encode(request: Inference, model: str, outputs: dict[str, Array]) -> tuple[bytes, bytes]:
+    """The JSON part of the answer to `request`, and the binary part."""
+    described, blobs = [], []
+    for output in request.outputs or map(Output, outputs):
+        array = outputs[output.name]
+        tensor: dict[str, Any] = {
+            "name": output.name,
+            "datatype": datatype(array.dtype),
+            "shape": array.shape,
+        }
+        if output.parameters.get("binary_data", request.parameters.binary_data_output):
+            blobs.append(_as_bytes(array))
+            described.append(tensor | {"parameters": {"binary_data_size": len(blobs[-1])}})
+        else:
+            described.append(tensor | {"data": array.ravel().tolist()})
+    answer = {"model_name": model, "model_version": "1", "outputs": described}
+    if request.id is not None:
+        answer["id"] = request.id.encode(errors="replace").decode()
+    return msgspec.json.encode(answer), b"".join(blobs)
+
+
+def _read(tensor: Input, binary: memoryview) -> tuple[Array, memoryview]:
+    """The input's values, and what it leaves of `binary`."""
+    if tensor.datatype not in _DTYPES:
+        raise TebError(f"Send {quote(tensor.name)} as one of {listing([*_DTYPES])}.")
+    dtype = np.dtype(_DTYPES[tensor.datatype])
+    size = math.prod(tensor.shape) * dtype.itemsize
+    try:
+        if tensor.data is not None:
+            return np.array(tensor.data, float).reshape(tensor.shape), binary
+        if tensor.parameters.get("binary_data_size") == size:
+            return np.frombuffer(binary[:size], dtype).reshape(tensor.shape), binary[size:]
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise TebError(
+        f"The data of {quote(tensor.name)} are not {tensor.datatype} of the shape {tensor.shape}."
+    )
+
+
+def _as_bytes(array: Array) -> bytes:
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, array))

@@ -1,0 +1,105 @@
+"""The real command, as a process on a free loopback port."""
+
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from urllib.parse import quote, urlsplit
+
+import numpy as np
+
+from teb_deploy.serve.lines import encode
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import teb_deploy.cli as c; c.main()"
+
+
+class Server:
+    def __init__(self, folder, *arguments, env=()):
+        self._log = folder / f"{time.monotonic_ns()}.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", WITHOUT_TORCH, "serve", "--port=0", *map(str, arguments)],
+                cwd=folder,
+                env={k: v for k, v in os.environ.items() if k != "TEB_TOKEN"} | dict(env),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self.url = self.process.stdout.readline().strip()
+        assert self.url, self._log.read_text()
+        self.address = urlsplit(self.url).netloc
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop(signal.SIGKILL)
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        self.process.communicate(timeout=60)
+        return self.process.returncode
+
+    def events(self, event):
+        lines = map(json.loads, self._log.read_text().splitlines())
+        return [line for line in lines if line["event"] == event]
+
+    def call(self, method, path, body=None, headers=()):
+        """The status and the answer. A dict or list is sent as JSON."""
+        connection = http.client.HTTPConnection(self.address, timeout=60)
+        body = json.dumps(body) if isinstance(body, dict | list) else body
+        connection.request(method, path, body, dict(headers))
+        with connection.getresponse() as response:
+            content = response.read().decode()
+        connection.close()
+        is_json = response.getheader("Content-Type") == "application/json"
+        return response.status, json.loads(content) if is_json else content
+
+    def post(self, stream, rows, query="", headers=()):
+        return self.call("POST", f"/streams/{quote(stream, safe='')}{query}", rows, headers)
+
+    def lines(self, stream, rows, query="", headers=()):
+        status, answer = self.post(stream, rows, query, headers)
+        assert status == 200, answer
+        return answer
+
+    def metric(self, series):
+        lines = self.call("GET", "/metrics")[1].splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
+
+
+def eventually(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("It never happened.")
+
+
+def as_rows(table, first_step=None):
+    rows = json.loads(table.to_json(orient="records", date_format="iso", double_precision=15))
+    if first_step is not None:
+        return [row | {"step": step} for step, row in enumerate(rows, first_step)]
+    return rows
+
+
+def with_broken_link(table, after):
+    """From row `after`, the rain is of other days, and three times as far from its mean."""
+    rain = table["rain"].to_numpy().copy()
+    rain[after:] = 3 + 3 * (rain[after:][::-1] - 3)
+    return table.assign(rain=rain)
+
+
+def assert_lines(lines, readings):
+    """`lines` are what `monitor` prints for `readings`."""
+    expected = list(map(json.loads, encode(readings).splitlines()))
+    assert [list(line) for line in lines] == [list(line) for line in expected]
+    for field in expected[0]:
+        ours, theirs = ([line[field] for line in side] for side in (lines, expected))
+        if field in ("step", "time", "ready", "alarm"):
+            assert ours == theirs, field
+        else:
+            np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), 1e-4, 1e-4)

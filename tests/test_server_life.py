@@ -1,0 +1,143 @@
+"""Starting, stopping and killing the server, and who may use it."""
+
+import json
+import signal
+
+import pytest
+from click.testing import CliRunner
+from server_support import Server, as_rows, assert_lines, eventually, with_broken_link
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+import teb_deploy as teb
+from teb_deploy.cli import cli
+from teb_deploy.cli.serving import _named
+from teb_deploy.serve.server import running
+from teb_deploy.serve.server.access import Access
+from teb_deploy.serve.server.metrics import Metrics
+from teb_deploy.serve.server.service import Service
+from teb_deploy.serve.server.store import opened
+
+ROW = {"rain": 1.0, "flow": 10.0}
+
+
+def open_state(folder, model):
+    service = Service("m", teb.load(model), Metrics(), max_streams=9)
+    with opened(folder, [service]):
+        return service
+
+
+def test_after_sigterm_every_stream_goes_on(tmp_path, table, table_model, mixed_model):
+    tables = {
+        "healthy": table[:90],
+        "broken": with_broken_link(table[:90], 20),
+        "../paused": table[:110].drop(range(60, 80)),
+    }
+    rows = {key: as_rows(data, first_step=0) for key, data in tables.items()}
+    with Server(tmp_path, table_model, "--save-every", 600) as server:
+        lines = {key: server.lines(key, rows[key][:60]) for key in rows}
+        with pytest.raises(teb.TebError, match="Another server"):
+            open_state(tmp_path / "teb-state", table_model)
+        with connect(f"ws://{server.address}/streams/healthy", proxy=None):
+            assert server.stop() == 0
+    (saved,) = tmp_path.glob("teb-state/*.streams")
+    before = saved.read_bytes()
+
+    with Server(tmp_path, mixed_model) as other:
+        assert other.lines("healthy", rows["healthy"][0])["step"] == 0
+        assert other.stop(signal.SIGINT) == 0
+    assert other.events("foreign_state") and saved.read_bytes() == before
+
+    with Server(tmp_path, table_model) as server:
+        assert server.call("GET", "/streams/broken")[1]["alarm"] == "link_lost"
+        for key, data in tables.items():
+            assert server.lines(key, rows[key][55:60]) == lines[key][55:]
+            whole = lines[key] + server.lines(key, rows[key][60:])
+            assert_lines(whole, teb.Monitor(table_model).run(data))
+
+    saved.write_bytes(before[:-1])
+    with pytest.raises(teb.TebError, match="damaged"):
+        open_state(saved.parent, table_model)
+    assert saved.read_bytes() == before[:-1]
+
+
+def test_after_sigkill_a_client_resends_from_the_last_saved_step(tmp_path, table, table_model):
+    rows = as_rows(table[:40], first_step=0)
+    with Server(tmp_path, table_model, "--save-every", 0.05) as server:
+        lines = server.lines("a", rows[:20])
+        eventually(lambda: server.call("GET", "/streams/a")[1]["saved_step"] == 19)
+        # A folder in the draft's place makes saves fail, so the next rows are surely lost.
+        draft = next(tmp_path.glob("teb-state/*.streams")).with_suffix(".partial")
+        draft.mkdir()
+        server.lines("a", rows[20:30])
+        eventually(lambda: server.metric("teb_save_failures_total"))
+        assert server.call("GET", "/streams/a")[1]["saved_step"] == 19
+    draft.rmdir()
+    draft.write_bytes(b"TEBSNAP\ncut short")
+
+    with Server(tmp_path, table_model) as server:
+        status, answer = server.post("a", rows[30])
+        assert (status, answer["next_step"]) == (409, 20)
+        assert server.call("GET", "/streams/a")[1]["next_step"] == 20
+        assert server.lines("a", rows[:20]) == lines
+        assert_lines(lines + server.lines("a", rows[20:]), teb.Monitor(table_model).run(table[:40]))
+
+
+def test_a_token_guards_all_data_and_streams_are_limited(tmp_path, table_model):
+    right = {"Authorization": "Bearer open-sesame"}
+    with Server(
+        tmp_path, table_model, "--max-streams=1", env={"TEB_TOKEN": "open-sesame"}
+    ) as server:
+        for headers in ({}, {"Authorization": "Bearer open"}, {"Authorization": "Bearer é"}):
+            assert server.post("a", ROW, headers=headers)[0] == 401
+        for path in ("/metrics", "/live", "/streams", "/v2", "/v2/models/model"):
+            assert [server.call("GET", path, None, sent)[0] for sent in ({}, right)] == [401, 200]
+        assert {server.call("GET", path)[0] for path in ("/", "/healthz", "/readyz")} == {200}
+        address = f"ws://{server.address}/streams/a"
+        with pytest.raises(InvalidStatus, match="401"), connect(address, proxy=None):
+            pass
+        with connect(address, additional_headers=right, proxy=None) as socket:
+            socket.send(json.dumps(ROW))
+            assert json.loads(socket.recv(60))["step"] == 0
+        assert [server.post(key, ROW, headers=right)[0] for key in "ba"] == [429, 200]
+        assert server.call("DELETE", "/streams/a", None, right)[0] == 204
+        assert server.post("b", ROW, headers=right)[0] == 200
+
+
+def test_a_replay_runs_and_an_idle_stream_expires(tmp_path, table, table_model):
+    table[:500].to_csv(tmp_path / "rows.csv", index=False)
+    with Server(tmp_path, table_model, "--replay", "rows.csv", "--idle", 0.3) as server:
+        server.lines("idle", ROW)
+        eventually(lambda: server.call("GET", "/streams/idle")[0] == 404)
+        assert server.metric('teb_streams_expired_total{model="model"}') >= 1
+        eventually(lambda: server.call("GET", "/live")[1]["chosen"])
+        shown = server.call("GET", "/live")[1]["chosen"]
+    assert shown["series"]["truth"] == [pytest.approx(list(table["flow"][shown["steps"]]))]
+
+
+def test_by_default_a_slow_sensor_does_not_expire_between_its_rows(tmp_path, table_model):
+    service = open_state(tmp_path, table_model)
+    assert service.idle == 86_400
+    object.__setattr__(service.model.schema, "step_seconds", 86_400)
+    assert Service("m", service.model, Metrics(), 9).idle == 864_000
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.test"])
+def test_any_other_address_needs_a_token(host, monkeypatch):
+    monkeypatch.setattr(running, "listen", lambda *_: pytest.fail("It began to listen."))
+    result = CliRunner().invoke(cli, ["serve", "no.onnx", "--host", host], env={"TEB_TOKEN": None})
+    assert result.exit_code == 1 and "needs a token" in result.stderr
+    with pytest.raises(teb.TebError, match="one word"):
+        Access(host, token="")
+
+
+def test_a_port_in_use_is_named():
+    with running.listen("127.0.0.1", 0) as first, pytest.raises(teb.TebError, match="--port"):
+        running.listen(*first.getsockname())
+
+
+def test_models_are_named_by_file_then_folder():
+    references = ("a/model.onnx", "b/model.onnx", "c/other.onnx", "mine=d/last.onnx")
+    assert list(_named(references)) == ["a", "b", "other", "mine"]
+    with pytest.raises(teb.TebError, match="NAME=MODEL"):
+        _named(("a/model.onnx", "a/model.pt"))
