@@ -10,10 +10,11 @@ import pytest
 import safetensors.torch
 import torch
 from hub_server import Repo
-from registry_support import cached_files, hub, machine, run  # noqa: F401
+from registry_support import cached_files, hub, machine, make, run  # noqa: F401
 
 import teb_deploy as teb
 from teb_deploy import TebError
+from teb_deploy.registry.api import resolve_prior
 from teb_deploy.registry.catalog import clear_cache
 from teb_deploy.schema import Column, Schema, Signal
 from teb_deploy.workflow.priors import open_prior, prior_of
@@ -126,6 +127,7 @@ def test_fit_gives_one_file_that_runs_without_torch(repo, table):
     assert rmse["model"] < rmse["baseline"] < rmse["prior"]
     assert {path.name for path in Path("t").iterdir()} == {"head", "model.onnx", "report.html"}
 
+    table[:8].to_csv("t.csv", index=False)
     for line in (["pull", BOLT], ["monitor", "t/model.onnx", "t.csv"]):
         command = [sys.executable, "-c", WITHOUT_TORCH, *line]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -148,8 +150,8 @@ def test_a_head_travels_and_exports_offline(hub, repo, machine, table):  # noqa:
     assert teb.load(teb.export_model(format="torchscript")).info.prior_digest == pulled.digest
 
 
-def test_a_head_outlives_a_local_folder_and_refuses_a_changed_one(folder, table):
-    head = teb.train_head(table[:200], source="rain", target="flow", beta=1, prior=folder)
+def test_a_head_outlives_a_local_folder_and_refuses_a_changed_one(folder):
+    head = make("head", prior=resolve_prior(folder))
     assert head.config.prior.reference is None
     retensor(lambda tensors: tensors["shared.weight"].add_(1))(folder)
     with pytest.raises(TebError, match="was trained on the prior"):

@@ -97,7 +97,7 @@ def test_an_encoder_is_passed_again_and_checked_by_digest(short):
 
 def test_repairing_a_weak_forecaster_is_no_transfer(table):
     weak = Function(lambda window: 0.5 * window[:, :1], history=3)
-    figures = teb.train_head(table, source="wind", target="flow", prior=weak).config.figures
+    figures = teb.train_head(table[:500], source="wind", target="flow", prior=weak).config.figures
     assert figures["verdict"] == "none"
     assert figures["rmse"]["baseline"] < 1.05 * figures["rmse"]["ar"] < figures["rmse"]["prior"] / 2
 

@@ -72,4 +72,6 @@ def load_network(folder: Path) -> tuple[nn.Module, bolt.Patching]:
     tensors = {name: stored[name] for name in bolt.shapes(settings)}
     tied = {f"{end}.embed_tokens.weight": stored["shared.weight"] for end in ("encoder", "decoder")}
     network.load_state_dict(tensors | tied)
+    for part in (network, network.encoder, network.decoder):
+        part.loss_function = None  # a tracer reads every property, and this one would warn
     return network, settings.chronos_config
