@@ -14,7 +14,7 @@ from markdown_table import main, table
 
 import teb_deploy as teb
 from teb_deploy.data.table import from_arrays
-from teb_deploy.train.tasks import auroc
+from teb_deploy.train.task_figures import auroc
 from teb_deploy.workflow.priors import open_prior
 from teb_deploy.workflow.table_job import TableJob
 

@@ -12,7 +12,7 @@ from timing import command
 
 import teb_deploy as teb
 from teb_deploy.data.tasks import get_task
-from teb_deploy.train.tasks import auroc, held_out
+from teb_deploy.train.task_figures import auroc, held_out
 
 
 def last_step(model, samples):

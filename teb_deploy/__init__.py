@@ -10,7 +10,15 @@ if TYPE_CHECKING:
     from teb_deploy.registry.api import pull, push
     from teb_deploy.serve.monitor import Monitor
     from teb_deploy.serve.runtime import load
-    from teb_deploy.workflow import evaluate, export_model, fit, train_head, train_prior
+    from teb_deploy.workflow import (
+        evaluate,
+        export_model,
+        fit,
+        sweep,
+        train_end_to_end,
+        train_head,
+        train_prior,
+    )
 
 __all__ = [
     "Monitor",
@@ -21,6 +29,8 @@ __all__ = [
     "load",
     "pull",
     "push",
+    "sweep",
+    "train_end_to_end",
     "train_head",
     "train_prior",
 ]

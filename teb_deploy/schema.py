@@ -81,10 +81,12 @@ class Schema(Layout):
     horizon: int = 1
     task: str | None = None
     """The built-in task, where the data is not the user's."""
+    outcome: tuple[int, ...] | None = None
+    """The shape of one forecast step, where it is not the target's."""
 
     @property
     def forecast_shape(self) -> tuple[int, ...]:
-        return (self.horizon, *self.target.shape)
+        return (self.horizon, *(self.outcome or self.target.shape))
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
         ({"device": "tpu"}, "no device 'tpu'"),
         ({"histroy": 3}, "no option 'histroy'"),
         ({"source": "snow"}, "wind"),
-        ({"prior": "rotmnist-prior"}, "its kind is the task rotmnist, and here it is a table"),
+        ({"prior": "rotmnist-prior"}, "its kind is a task or frames, and here it is a table"),
     ],
 )
 def test_mistakes_are_named_and_leave_nothing(table, tmp_path, change, message):

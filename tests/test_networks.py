@@ -11,13 +11,14 @@ from teb_deploy.data.table import read_recording
 from teb_deploy.data.tasks import get_task
 from teb_deploy.nn.latent import Gaussian
 from teb_deploy.nn.layers import freeze
-from teb_deploy.nn.likelihoods import FixedGaussian
 from teb_deploy.nn.mixture import FREEDOM, StudentMixture
+from teb_deploy.nn.outputs import Bernoulli, Categorical, FixedGaussian
 from teb_deploy.nn.storage import load_head, load_prior
 from teb_deploy.registry.api import resolve
 from teb_deploy.train.loop import Batch
 from teb_deploy.train.tables import TableTrainer
-from teb_deploy.train.tasks import TaskTrainer, held_out
+from teb_deploy.train.task_figures import held_out
+from teb_deploy.train.tasks import TaskTrainer, Variant
 
 CPU = torch.device("cpu")
 
@@ -53,9 +54,35 @@ def test_a_models_kl_is_that_between_its_posterior_and_its_priors_latent(frame_h
 def test_fixed_gaussian_is_the_papers():
     mean, outcome = torch.rand(2, 4, 784)
     expected = distributions.Normal(mean, math.sqrt(0.1)).log_prob(outcome)
-    torch.testing.assert_close(
-        FixedGaussian(1, 784, squash=True).log_prob((mean,), outcome), expected
+    torch.testing.assert_close(FixedGaussian(1, 784).log_prob((mean,), outcome), expected)
+
+
+def test_bernoulli_agrees_with_torch_distributions_and_skips_the_unscored():
+    logits, outcome = 8 * torch.randn(1, 5, 6), torch.rand(5, 6)
+    expected = distributions.Bernoulli(logits=logits.double(), validate_args=False)
+    likelihood, close = (
+        Bernoulli(1, 6, unscored=(2,)),
+        {"check_dtype": False, "atol": 1e-5, "rtol": 0},
     )
+    scored = expected.log_prob(outcome.double()) * (torch.arange(6) != 2)
+    torch.testing.assert_close(likelihood.log_prob((logits,), outcome), scored, **close)
+    torch.testing.assert_close(
+        likelihood.moments((logits,)), (expected.mean, expected.stddev), **close
+    )
+
+
+def test_categorical_agrees_with_torch_distributions():
+    logits, outcome, likelihood = (
+        torch.randn(1, 5, 2, 4),
+        torch.randint(4, (5, 2)),
+        Categorical(2, 4),
+    )
+    forecast = likelihood.resolve(logits.flatten(2), None)
+    expected = distributions.Categorical(logits=logits)
+    torch.testing.assert_close(
+        likelihood.log_prob(forecast, outcome.float()), expected.log_prob(outcome)
+    )
+    torch.testing.assert_close(likelihood.moments(forecast)[0], expected.probs.flatten(2))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -85,7 +112,7 @@ def test_a_tasks_prior_is_bit_identical_after_a_head_is_trained():
     prior = load_prior(resolve("rotmnist-prior"))
     prior.body = freeze(nn.Sequential(nn.BatchNorm1d(prior.encoder.size)))
     before = tensors(prior)
-    trained = TaskTrainer(get_task("rotmnist"), 0, CPU, steps=10).head(prior, 1)
+    trained = TaskTrainer(get_task("rotmnist"), Variant(steps=10), 0, CPU).head(prior, 1)
     assert trained.network.prior is prior
     assert "body.0.running_mean" in before
     assert tensors(prior) == before

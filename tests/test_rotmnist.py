@@ -4,7 +4,7 @@ from scipy import ndimage
 
 import teb_deploy as teb
 from teb_deploy.data.tasks import get_task, rotmnist
-from teb_deploy.train.tasks import auroc, held_out
+from teb_deploy.train.task_figures import auroc, held_out
 
 TASK = get_task("rotmnist")
 

@@ -33,8 +33,8 @@ def monitor(
 ) -> None:
     """Forecast, score and raise alarms, row by row.
 
-    DATA is a table, or - for standard input. Without it, the model of a built-in task replays
-    held-out samples. A terminal gets a live view, and a pipe one JSON line for each row.
+    DATA is a table, a .npz file, or - for standard input. Without it, the model of a built-in task
+    replays held-out samples. A terminal gets a live view, and a pipe one JSON line for each row.
     """
     from teb_deploy.serve.monitor import Monitor
     from teb_deploy.serve.runtime import load
@@ -49,12 +49,15 @@ def monitor(
 
 
 def _read(schema: "Schema", data: str, table: dict[str, Any]) -> Iterable["Recording"]:
+    from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
     from teb_deploy.data.table import TableOptions, stream_as
 
+    if is_array_file(data):
+        return [as_frames(read_arrays(data, **dict.fromkeys(schema.signals)), schema)]
     if not all(signal.columns for signal in schema.signals.values()):
         raise TebError(
             "This model's inputs are not columns of a table. "
-            "Leave out DATA to replay its task, or step it from Python."
+            "Pass a .npz file with the arrays 'source' and 'target'."
         )
     return stream_as(data, schema, TableOptions(**table))
 

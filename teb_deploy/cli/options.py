@@ -33,6 +33,10 @@ def output(help: str, default: str | None = None) -> Decorator:
     )
 
 
+def one_of(name: str, choices: str, help: str) -> Decorator:
+    return click.option(f"--{name}", type=click.Choice(choices.split()), help=help)
+
+
 given = columns("given", "A confounder, which the baseline sees too.")
 categorical = columns("categorical", "Numbers that stand for classes.")
 history = click.option("--history", type=int, help="Steps to look back.  [default: chosen]")
@@ -41,7 +45,14 @@ beta = click.option(
     "--beta", default="auto", show_default=True, help="Larger lets more of the source through."
 )
 prior = click.option("--prior", metavar="REFERENCE", help="A built-in name, a folder or hf://...")
-steps = click.option("--steps", type=int, help="Training steps on a built-in task.")
+steps = click.option("--steps", type=int, help="Training steps, for tasks and frames.")
+arch = click.option("--arch", type=click.Choice(["compact", "paper"]), help="For tasks and frames.")
+likelihood = click.option(
+    "--likelihood",
+    type=click.Choice(["gaussian", "bernoulli", "categorical"]),
+    help="For tasks and arrays.",
+)
+beta_start = click.option("--beta-start", type=float, help="On a task, β's value at the start.")
 seed = click.option("--seed", default=0, show_default=True)
 device = click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
 force = click.option("--force", is_flag=True, help="Replace earlier results.")

@@ -11,6 +11,8 @@ from teb_deploy.cli.summary import summarise
 from teb_deploy.cli.table_options import table_options
 from teb_deploy.extras import needs
 
+_head_loss = options.one_of("loss", "teb deterministic", "For tasks and frames.  [default: teb]")
+
 
 @click.command()
 @click.argument("data")
@@ -22,6 +24,7 @@ from teb_deploy.extras import needs
 @options.horizon
 @options.beta
 @options.prior
+@options.one_of("decoder", "dense ode", "ode needs a --horizon.")
 @options.seed
 @options.device
 @options.output("The folder for the results.  [default: named after DATA]")
@@ -47,6 +50,13 @@ def fit(data: str, output: str | None, as_json: bool, table: dict[str, Any], **k
 @options.categorical
 @options.history
 @options.horizon
+@options.arch
+@options.one_of("decoder", "dense ode", "In place of the recipe's.")
+@options.likelihood
+@options.one_of("loss", "ceb vib deterministic", "For tasks and frames.  [default: ceb]")
+@click.option("--gamma", type=float, help="That loss's weight on the log-likelihood.")
+@click.option("--joint", is_flag=True, help="Read the source too, as the paper's baselines do.")
+@options.source()
 @options.steps
 @options.seed
 @options.device
@@ -57,7 +67,7 @@ def fit(data: str, output: str | None, as_json: bool, table: dict[str, Any], **k
 def train_prior(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
     """Train a model of the target from its own past.
 
-    DATA is a table, or the name of a built-in task.
+    DATA is a table, a NumPy file, or the name of a built-in task.
     """
     prior = teb.train_prior(**kwargs, **table)
     summarise(prior.config.figures, as_json, prior=prior.path)
@@ -73,6 +83,10 @@ def train_prior(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
 @options.history
 @options.horizon
 @options.beta
+@options.beta_start
+@options.arch
+@options.one_of("decoder", "tuned frozen ode", "tuned or frozen on a task; ode on a table.")
+@_head_loss
 @options.steps
 @options.seed
 @options.device
@@ -87,6 +101,59 @@ def train_head(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
     """
     head = teb.train_head(**kwargs, **table)
     summarise(head.config.figures, as_json, head=head.path)
+
+
+@click.command("train-end-to-end")
+@click.argument("data")
+@options.source()
+@options.target()
+@options.history
+@options.horizon
+@options.beta
+@options.beta_start
+@options.arch
+@options.one_of("decoder", "dense ode", "In place of the recipe's.")
+@options.likelihood
+@_head_loss
+@options.steps
+@options.seed
+@options.device
+@options.output("The folder for prior/ and head/.", ".")
+@options.force
+@options.as_json
+def train_end_to_end(as_json: bool, **kwargs: Any) -> None:
+    """Train a prior and a head together, on a task or frames."""
+    head = teb.train_end_to_end(**kwargs)
+    summarise(head.config.figures, as_json, head=head.path)
+
+
+@click.command()
+@click.argument("data", required=False)
+@click.option(
+    "--beta", "betas", type=float, multiple=True, help="Repeatable.  [default: 0.01 to 3]"
+)
+@options.prior
+@click.option("--end-to-end", is_flag=True, help="Train a prior with each head, on the task DATA.")
+@options.source()
+@options.target()
+@options.given
+@options.categorical
+@options.steps
+@options.seed
+@options.device
+@options.output("The folder for the heads and sweep.png.", "sweep")
+@options.force
+@options.as_json
+@table_options
+def sweep(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Train heads for many values of β, and draw kl and fit."""
+    result = teb.sweep(**{name: v for name, v in kwargs.items() if v is not None}, **table)
+    points = (
+        {"points": result.points} if as_json else {f"β = {p['beta']:g}": p for p in result.points}
+    )
+    known = {"true_transfer_entropy": result.true_transfer_entropy, "crossing": result.crossing}
+    shown = known if as_json or result.true_transfer_entropy else {}
+    summarise(points | shown, as_json, picture=result.picture)
 
 
 @click.command()
@@ -131,4 +198,13 @@ def demo(output: str | None, device: str, steps: int | None, as_json: bool) -> N
     summarise(figures, as_json, picture=picture)
 
 
-COMMANDS: list[click.Command] = [fit, train_prior, train_head, export, evaluate, demo]
+COMMANDS: list[click.Command] = [
+    fit,
+    train_prior,
+    train_head,
+    train_end_to_end,
+    sweep,
+    export,
+    evaluate,
+    demo,
+]

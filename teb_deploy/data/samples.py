@@ -19,6 +19,8 @@ class Samples:
     """(batch, horizon, *target shape)."""
     switched: NDArray[np.bool_] | None = None
     """For a built-in task: whether the source had news in this sample."""
+    colour: Array | None = None
+    """For the needle task: the class of the future's colour."""
 
     def __len__(self) -> int:
         return len(self.future)

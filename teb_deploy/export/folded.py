@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from teb_deploy.data.recording import Array
 from teb_deploy.export.affine import Affine, join, values
 from teb_deploy.export.step import StepModule
+from teb_deploy.nn.decoders import DenseDecoder
 from teb_deploy.nn.forecaster import Control
 from teb_deploy.nn.head import LOG_SCALE_RANGE
 from teb_deploy.nn.mixture import RAW_PARTS, TINY, K
@@ -31,6 +32,7 @@ def can_fold(step: StepModule) -> bool:
     return (
         isinstance(control, Control)
         and isinstance(control.prior, Prior)
+        and isinstance(control.adapter.decoder, DenseDecoder)
         and math.prod(schema.forecast_shape) <= _MOST_OUTPUTS
         and schema.history * step.model.head.embed.width <= _MOST_WINDOW
     )

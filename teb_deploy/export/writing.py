@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from teb_deploy.errors import TebError
+from teb_deploy.export.decoders import solver_checked, with_folded_decoders
 from teb_deploy.export.folded import FoldedStep, can_fold
 from teb_deploy.export.onnx import write_onnx
 from teb_deploy.export.parity import check_parity
@@ -34,7 +35,7 @@ def write_model(model: Forecaster, head: Artifact, path: Path, *, force: bool = 
     config = head.config
     assert config.calibration is not None and config.prior is not None
     step = StepModule(model, config.schema, config.calibration).eval()
-    lean = FoldedStep(step).eval() if can_fold(step) else step
+    lean = FoldedStep(step).eval() if can_fold(step) else with_folded_decoders(step)
     info = ModelInfo(
         schema=config.schema,
         state_size=lean.state_size,
@@ -43,5 +44,13 @@ def write_model(model: Forecaster, head: Artifact, path: Path, *, force: bool = 
         **vars(config.calibration),
     )
     with staged(path, force=force) as draft, one_thread():
-        _WRITERS[path.suffix](lean, info, draft)
-        return check_parity(step, draft)
+        try:
+            _WRITERS[path.suffix](lean, info, draft)
+        except RuntimeError as error:  # in practice, a user's own prior that torch cannot trace
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise TebError(
+                f"torch cannot export this model: {cause}\n"
+                "A prior of your own must not branch on its input's values."
+            ) from error
+        with solver_checked(step):
+            return check_parity(step, draft)

@@ -20,6 +20,34 @@ class DenseDecoder(nn.Module):
     def forward(self, latent: Tensor) -> Tensor:
         return self.output(self.body(latent))
 
+    @property
+    def bias(self) -> Tensor:
+        return self.output.bias
+
+
+class TintedDecoder(nn.Module):
+    """The logits of an RGB frame that is one shape in one colour, on black."""
+
+    def __init__(self, latent_size: int, hidden: tuple[int, ...], pixels: int) -> None:
+        super().__init__()
+        self.shape = DenseDecoder(latent_size, hidden, pixels)
+        self.tint = DenseDecoder(latent_size, hidden[:1], 3)
+        nn.init.constant_(self.shape.bias, -2.0)  # most of a frame is black
+        nn.init.constant_(self.tint.bias, 1.0)
+
+    def forward(self, latent: Tensor) -> Tensor:
+        # The logit of sigmoid(a)·sigmoid(b) is a + b − log(1 + eᵃ + eᵇ).
+        shape = self.shape(latent).clamp(-15, 15)[:, None]
+        tint = self.tint(latent).clamp(-15, 15)[..., None]
+        return (shape + tint - (shape.exp() + (1 + tint.exp())).log()).flatten(1)
+
+
+class PriorsDecoder(nn.Module):
+    """The prior's own decoder, frozen with it or trained with it."""
+
+    def forward(self, standard: Tensor, belief: Belief) -> Tensor:
+        return belief.decode(belief.latent.at(standard))
+
 
 class TunedDecoder(nn.Module):
     """A copy of the prior's decoder that trains with the head, and also sees the context."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from teb_deploy.nn.layers import constant, hidden_layers
+from teb_deploy.nn.layers import constant
 from teb_deploy.schema import Signal
 
 Inputs = Mapping[str, Tensor]
@@ -54,39 +54,15 @@ class Columns(Embedding):
         return torch.where(self.is_class, one_hot, values)
 
 
-class DenseFrames(Embedding):
-    """A frame's pixels through fully connected layers."""
+class Joined(Embedding):
+    """Several embeddings side by side."""
 
-    def __init__(self, role: str, signal: Signal, sizes: tuple[int, ...]) -> None:
+    def __init__(self, *parts: Embedding) -> None:
         super().__init__()
-        self.role, self.axes, self.width = role, len(signal.shape), sizes[-1]
-        self.layers = hidden_layers(signal.size, *sizes)
+        self.parts, self.width = nn.ModuleList(parts), sum(part.width for part in parts)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.layers(inputs[self.role].flatten(-self.axes))
-
-
-class Dense(Encoder):
-    """The whole window through fully connected layers."""
-
-    def __init__(self, *sizes: int) -> None:
-        super().__init__()
-        self.size = sizes[-1]
-        self.layers = hidden_layers(*sizes)
-
-    def forward(self, window: Tensor) -> Encoding:
-        return Encoding(self.layers(window))
-
-
-class Amplified(Encoder):
-    """The window itself, scaled up: a few one-hot values are lost beside a large context."""
-
-    def __init__(self, size: int, factor: float) -> None:
-        super().__init__()
-        self.size, self.factor = size, factor
-
-    def forward(self, window: Tensor) -> Encoding:
-        return Encoding(window * self.factor)
+        return torch.cat([part(inputs) for part in self.parts], -1)
 
 
 class Lags(Encoder):

@@ -30,12 +30,8 @@ class Control(nn.Module):
     def likelihood(self) -> Likelihood:
         return self.adapter.likelihood
 
-    def advised(self, window: Tensor) -> Tensor:
-        """The adapter's input: the window, and what the prior makes of it."""
-        return torch.cat([window, self.prior.advise(window)], -1)
-
     def forward(self, window: Tensor) -> Belief:
-        return self.adapter(self.advised(window))
+        return self.adapter(torch.cat([window, self.prior.advise(window)], -1))
 
 
 class Forecasts(NamedTuple):

@@ -10,6 +10,17 @@ from teb_deploy.nn.layers import hidden_layers, zero_linear
 LOG_SCALE_RANGE = (-8.0, 4.0)
 
 
+class Products(nn.Module):
+    """Source times context, for news whose meaning depends on the target's state."""
+
+    def __init__(self, features: int, context: int, size: int) -> None:
+        super().__init__()
+        self.source, self.context = nn.Linear(features, size), nn.Linear(context, size)
+
+    def forward(self, features: Tensor, context: Tensor) -> Tensor:
+        return self.source(features) * self.context(context)
+
+
 class Head(nn.Module):
     """Gives q(z|x, c) in the coordinates in which q_y(z|y) is standard normal.
 
@@ -25,16 +36,19 @@ class Head(nn.Module):
         hidden: tuple[int, ...],
         latent_size: int,
         decoder: nn.Module,
+        products: int = 0,
     ) -> None:
         super().__init__()
         self.embed, self.encoder, self.decoder = embed, encoder, decoder
         self.latent_size = latent_size
-        self.body = hidden_layers(encoder.size + context_size, *hidden)
+        self.products = Products(encoder.size, context_size, products) if products else None
+        self.body = hidden_layers(encoder.size + context_size + products, *hidden)
         self.posterior = zero_linear(hidden[-1], 3 * latent_size)
 
     def forward(self, window: Tensor, belief: Belief) -> Gaussian:
         features, linear = self.encoder(window)
-        hidden = self.body(torch.cat([features, belief.context], -1))
+        products = [self.products(features, belief.context)] if self.products else []
+        hidden = self.body(torch.cat([features, belief.context, *products], -1))
         mean, log_scale, slope = self.posterior(hidden).split(self.latent_size, -1)
         if linear is not None:
             # The linear effect of the source passes through the latent too, so `kl` counts it.

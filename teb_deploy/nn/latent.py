@@ -1,5 +1,6 @@
 """The latent variable, and what the target's own past says about it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -37,7 +38,12 @@ class Belief(NamedTuple):
     """c of Theorem 2: (batch, context size)."""
     latent: Gaussian
     """q_y(z|y)."""
-    baseline: Tensor
-    """The decoder's output at the latent's mean."""
+    decode: Callable[[Tensor], Tensor]
+    """The prior's decoder."""
     origin: Tensor | None
     """For tables, the linear forecast from which decoders measure theirs."""
+
+    @property
+    def baseline(self) -> Tensor:
+        """The raw forecast without the source."""
+        return self.decode(self.latent.mean)

@@ -50,20 +50,15 @@ class Prior(Adviser):
         self.log_scale = zero_linear(width, latent_size)
         nn.init.constant_(self.log_scale.bias, _INITIAL_LOG_SCALE)
 
-    def encode(self, window: Tensor) -> tuple[Tensor, Gaussian, Tensor | None]:
-        """A belief's context, latent and origin."""
+    def forward(self, window: Tensor) -> Belief:
         features, origin = self.encoder(window)
         hidden = self.body(features)
         latent = Gaussian(self.mean(hidden), self.log_scale(hidden))
-        return torch.cat([features, latent.mean], -1), latent, origin
-
-    def forward(self, window: Tensor) -> Belief:
-        context, latent, origin = self.encode(window)
-        return Belief(context, latent, self.decoder(latent.mean), origin)
+        return Belief(torch.cat([features, latent.mean], -1), latent, self.decoder, origin)
 
     def advise(self, window: Tensor) -> Tensor:
         """The latent's mean, from which this prior's own forecast is decoded."""
-        return self.encode(window)[1].mean.to(window.dtype)
+        return self(window).latent.mean.to(window.dtype)
 
     def forecast(self, window: Tensor) -> Forecast:
         belief = self(window)

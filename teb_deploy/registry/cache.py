@@ -41,6 +41,11 @@ def root() -> Path:
     return Path(os.environ.get("TEB_CACHE") or user_cache_path("teb-deploy")).expanduser().resolve()
 
 
+def checkpoints() -> Path:
+    """Where an unfinished training keeps its progress."""
+    return root() / "checkpoints"
+
+
 def folder(digest: str) -> Path:
     return root() / "objects" / digest.removeprefix("sha256:")
 

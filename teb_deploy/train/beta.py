@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from teb_deploy.data.recording import Array
 from teb_deploy.data.windows import Splits
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.schema import BetaTrial
@@ -22,6 +23,8 @@ class Rung:
     beta: float
     kl: float
     gain: Mean
+    rmse: Array
+    """Of each target."""
 
     @property
     def linked(self) -> bool:
@@ -46,9 +49,10 @@ def descend(
     rungs: list[Rung] = []
     for value in LADDER if beta is None else (*(b for b in LADDER if b > beta), beta):
         tune(value, not rungs)
-        kl, gain = score_windows(model, splits.validation)
+        kl, gain, error = score_windows(model, splits.validation)
         mean_gain = Mean.of(gain, len(splits.train))
-        rungs.append(Rung(_snapshot(model), value, float(kl.mean()), mean_gain))
+        rmse = (error**2).mean(0) ** 0.5
+        rungs.append(Rung(_snapshot(model), value, float(kl.mean()), mean_gain, rmse))
     curve = tuple(BetaTrial(r.beta, r.kl, r.gain.value) for r in reversed(rungs))
     if beta is None:
         return Choice(_automatic(rungs), curve, None)
@@ -64,7 +68,13 @@ def _automatic(rungs: list[Rung]) -> Rung:
     best = max(rungs, key=lambda rung: rung.gain.value)
     if not best.linked:
         return min(rungs, key=lambda rung: abs(rung.beta - _WITHOUT_A_LINK))
-    return [rung for rung in rungs if rung.gain.value >= _KEPT_SHARE * best.gain.value][-1]
+    return [
+        rung
+        for rung in rungs
+        if rung.gain.value >= _KEPT_SHARE * best.gain.value
+        # Extremes cost the most kl, so a small β gives them up while the gain hardly moves.
+        and (_KEPT_SHARE * rung.rmse <= best.rmse).all()
+    ][-1]
 
 
 def _better_than_last(rungs: list[Rung]) -> float | None:

@@ -22,6 +22,8 @@ class Scores(NamedTuple):
 
     kl: Array
     gain: Array
+    error: Array
+    """Of the mean forecast of the next step: (samples, values)."""
 
 
 def chunks(windows: Windows) -> Iterator[Windows]:
@@ -34,7 +36,9 @@ def forecast(model: Forecaster, samples: Samples) -> tuple[Forecasts, Scores]:
     forecasts = model(*model.embed(Batch.of(samples).windows))
     outcome = torch.as_tensor(samples.future[:, 0])
     gain = model.likelihood.gain(model.likelihood.remember(forecasts.both), outcome)
-    return forecasts, Scores(forecasts.kl.numpy(), gain.numpy())
+    values, mean = model.likelihood.values, model.likelihood.moments(forecasts.both)[0][0]
+    error = mean[:, :values] - outcome.flatten(1)[:, :values]
+    return forecasts, Scores(forecasts.kl.numpy(), gain.numpy(), error.numpy())
 
 
 def score_windows(model: Forecaster, windows: Windows) -> Scores:

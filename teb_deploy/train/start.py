@@ -14,6 +14,8 @@ from teb_deploy.nn.decoders import Correction, DenseDecoder
 from teb_deploy.nn.encoders import Columns, Lags
 from teb_deploy.nn.forecaster import Control, Forecaster
 from teb_deploy.nn.mixture import FREEDOM, RAW_PARTS, StudentMixture
+from teb_deploy.nn.ode import OdeDecoder
+from teb_deploy.nn.parts import Layers, Ode
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import Layout, Schema
 from teb_deploy.train.linear import Affine, lag_contrasts, least_squares, standardiser
@@ -67,7 +69,11 @@ class Design:
 
 @torch.no_grad()
 def start_prior(
-    windows: Windows, schema: Schema, lags: int, adviser: Adviser | None = None
+    windows: Windows,
+    schema: Schema,
+    lags: int,
+    decoder: Layers | Ode,
+    adviser: Adviser | None = None,
 ) -> tuple[TablePrior, Prior]:
     """A prior, or with `adviser` the adapter of its control, that equals the linear forecast."""
     design = Design.of(windows, schema.without_source())
@@ -98,7 +104,11 @@ def start_prior(
 
     features = standardiser(rows, contrasts)
     architecture = TablePrior(
-        contrasts.shape[1], _reach(features(rows)), min(6 + 2 * outputs, 64), advice=advice
+        contrasts.shape[1],
+        _reach(features(rows)),
+        min(6 + 2 * outputs, 64),
+        advice=advice,
+        decoder=decoder,
     )
     if adviser is None:  # the control that follows has the capacity
         architecture = replace(architecture, hidden=(24, 24))
@@ -169,15 +179,15 @@ def _set_lags(encoder: nn.Module, product: Affine) -> None:
 def _set_mixture(prior: Prior, errors: Array, future: Array, last: Array) -> None:
     """Lay the components over the linear forecast's errors."""
     mixture, decoder = prior.likelihood, prior.decoder
-    assert isinstance(mixture, StudentMixture) and isinstance(decoder, DenseDecoder)
-    unit = np.maximum(errors.std(0), 1e-6 * future.std(0))
+    assert isinstance(mixture, StudentMixture) and isinstance(decoder, DenseDecoder | OdeDecoder)
+    unit = np.maximum(errors.std(0), 1e-5 * future.std(0))
     _fill(mixture.unit, unit)
     floors = np.array([*map(_floor, future.T, last.T, unit)]) / unit
     _fill(mixture.floor, np.outer(np.sqrt(FREEDOM), floors))
     bias = {part: np.zeros((len(unit), size)) for part, size in RAW_PARTS.items()}
     bias["offset"] += np.quantile(errors / unit, [0.5, 0.15, 0.5, 0.85], axis=0).T
     bias["log_width"] += np.log(np.sqrt(FREEDOM) * [0.8, 0.5, 0.5, 0.5])
-    _fill(decoder.output.bias, np.hstack([*bias.values()]))
+    _fill(decoder.bias, np.hstack([*bias.values()]))
 
 
 def _floor(values: Array, previous: Array, unit: float) -> float:

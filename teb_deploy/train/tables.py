@@ -14,6 +14,7 @@ from teb_deploy.nn.encoders import Columns
 from teb_deploy.nn.forecaster import Control, Forecaster
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.mixture import StudentMixture
+from teb_deploy.nn.parts import Layers, Ode
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import Schema
 from teb_deploy.train.beta import Choice, descend
@@ -45,8 +46,10 @@ class TableTrainer:
         prior: Adviser | None,
         seed: int,
         device: torch.device,
+        decoder: Layers | Ode | None = None,
     ) -> None:
         self.schema, self.lags, self.seed, self.device = schema, lags, seed, device
+        self.decoder = decoder or Layers()
         self.adviser = self.finished_adviser = prior
         # A prior from elsewhere expects the data's own units.
         self.grid = None if prior else Grid.of(recording)
@@ -60,7 +63,7 @@ class TableTrainer:
         assert self.grid is not None
         schema, budget = self.schema.without_source(), self._budget(_PRIOR_STEPS)
         with seeded(self.seed, self.device), one_thread():
-            architecture, prior = start_prior(self.splits.train, schema, self.lags)
+            architecture, prior = start_prior(self.splits.train, schema, self.lags, self.decoder)
             self._fit_blind(prior, prior, budget, "prior")
             rows = torch.as_tensor(Design.of(self.splits.train, schema).rows)
             _mixture(prior).confine(freeze(prior)(rows).baseline)
@@ -84,7 +87,9 @@ class TableTrainer:
     def _fit_head(self, beta: float | None) -> tuple[TableHead, Choice]:
         assert self.adviser is not None
         splits = self.splits
-        blind, adapter = start_prior(splits.train, self.schema, self.lags, self.adviser)
+        blind, adapter = start_prior(
+            splits.train, self.schema, self.lags, self.decoder, self.adviser
+        )
         control = Control(self.adviser, adapter)
         self._fit_blind(control, adapter, self._budget(_STEPS), "control")
         architecture, model = start_head(splits, self.schema, self.lags, freeze(control), blind)

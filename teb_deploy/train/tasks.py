@@ -1,120 +1,125 @@
-"""Training on a built-in task, which is data plus the configuration here."""
+"""Training on a task: a prior, a head against a frozen prior, or both end to end."""
 
 import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from scipy.stats import rankdata
+from msgspec.structs import replace as rebuilt
 
-from teb_deploy.data.recording import Array
-from teb_deploy.data.samples import Samples
-from teb_deploy.data.tasks.base import Split, Task
-from teb_deploy.nn.architectures import FrameHead, FramePrior
+from teb_deploy.data.tasks.base import Task
+from teb_deploy.errors import TebError
+from teb_deploy.nn import parts
+from teb_deploy.nn.architectures import TaskHead
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.prior import Prior
 from teb_deploy.schema import Calibration
 from teb_deploy.serve.alarms import calibrate
-from teb_deploy.train.loop import Batch, Budget, Feed, seeded, train
-from teb_deploy.train.objectives import BackwardEncoder, Ceb, Teb
+from teb_deploy.train.loop import Budget, Feed, Objective, seeded, train
+from teb_deploy.train.objectives import BackwardEncoder, Ceb, Deterministic, Teb, Vib
+from teb_deploy.train.recipes import compact_recipe, paper_recipe
 from teb_deploy.train.scoring import forecast
+from teb_deploy.train.task_figures import held_out
 from teb_deploy.train.trained import TrainedHead, TrainedPrior, scaling
 
-HELD_OUT_SAMPLES = 4000
 
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """Departures from a task's recipe; docs/paper.md explains each."""
 
-@dataclass(frozen=True)
-class Recipe:
-    prior: FramePrior
-    prior_budget: Budget
-    gamma: float
-    head: FrameHead
-    head_budget: Budget
-    beta: float
-
-
-RECIPES = {
-    "rotmnist": Recipe(
-        prior=FramePrior(),
-        prior_budget=Budget(steps=12_000, batch_size=128, learning_rate=2e-3, weight_decay=0.2),
-        gamma=10,
-        head=FrameHead(),
-        head_budget=Budget(steps=3000, batch_size=128, learning_rate=2e-3, checks=10),
-        beta=1,
-    ),
-}
+    arch: Literal["compact", "paper"] | None = None
+    decoder: Literal["dense", "ode", "frozen", "tuned"] | None = None
+    likelihood: Literal["gaussian", "bernoulli", "categorical"] | None = None
+    loss: Literal["ceb", "vib", "teb", "deterministic"] | None = None
+    joint: bool | None = None
+    gamma: float | None = None
+    beta_start: float | None = None
+    steps: int | None = None
 
 
 class TaskTrainer:
-    """Trains on fresh samples of a task's training split. `steps` overrides the recipe's."""
+    """Trains on samples that it draws from a task's training split."""
 
-    def __init__(self, task: Task, seed: int, device: torch.device, steps: int | None = None):
-        self.task, self.seed, self.device, self.steps = task, seed, device, steps
-        self.recipe = RECIPES[str(task.schema.task)]
-        self.feed = Feed(partial(task.sample, "train"), held_out(task, "validation", 2000), device)
+    def __init__(self, task: Task, variant: Variant, seed: int, device: torch.device) -> None:
+        self.task, self.variant, self.seed, self.device = task, variant, seed, device
+        recipe = compact_recipe(task, variant.likelihood)
+        self.recipe = paper_recipe(task, recipe) if variant.arch == "paper" else recipe
+        validation = held_out(task, "validation", self.recipe.validation_samples)
+        self.feed = Feed(partial(task.sample, "train"), validation, device)
+        self.architecture = self.recipe.prior
+        if decoder := {"dense": parts.Layers((256, 256)), "ode": parts.Ode()}.get(
+            str(variant.decoder)
+        ):
+            self.architecture = rebuilt(self.architecture, decoder=decoder)
 
     def prior(self) -> TrainedPrior:
-        schema, recipe = self.task.schema.without_source(), self.recipe
-        budget = self._budget(recipe.prior_budget)
+        """With `joint`, it reads the source too: a baseline, against which no head trains."""
+        architecture, schema = self.architecture, self.task.schema
+        if self.variant.joint:
+            architecture = rebuilt(architecture, joined=self.recipe.head.embed)
+        else:
+            schema = schema.without_source()
+        loss, gamma = self.variant.loss or "ceb", self.variant.gamma or self.recipe.gamma
         with seeded(self.seed, self.device):
-            prior = recipe.prior.build(schema)
-            backward = BackwardEncoder(math.prod(schema.forecast_shape), 128, prior.latent_size)
-            train(Ceb(prior, backward, recipe.gamma), self.feed, budget, "prior")
-        notes = {"loss": "CEB", "gamma": recipe.gamma, **self._notes(budget)}
-        return TrainedPrior(freeze(prior), recipe.prior, schema, notes)
+            prior = architecture.build(schema)
+            objective = self._prior_objective(prior, loss, gamma)
+            notes = self._train(objective, self.recipe.prior_budget, "prior")
+        return TrainedPrior(
+            freeze(prior), architecture, schema, {"loss": loss, "gamma": gamma} | notes
+        )
 
     def head(self, prior: Prior, beta: float | None) -> TrainedHead:
-        schema, recipe = self.task.schema, self.recipe
-        beta, budget = beta or recipe.beta, self._budget(recipe.head_budget)
+        """TEBc (Theorem 2): `prior` is frozen, and stays as it is."""
+        architecture = self.recipe.head
+        if self.variant.decoder == "ode":
+            raise TebError(
+                "A task's head takes its prior's decoder. Give --decoder ode to the prior."
+            )
+        if self.variant.decoder:
+            architecture = rebuilt(architecture, decoder=self.variant.decoder)
         with seeded(self.seed, self.device):
-            model = recipe.head.build(schema, prior)
-            train(Teb(model, beta), self.feed, budget, "head")
-        _, scores = forecast(freeze(model), self.feed.validation)
-        calibration = Calibration(
+            return self._head(architecture, prior, beta, self.recipe.head_budget)
+
+    def end_to_end(self, beta: float | None) -> tuple[TrainedPrior, TrainedHead]:
+        """TEB (Theorem 1): prior, head and their one decoder learn together."""
+        schema = self.task.schema.without_source()
+        with seeded(self.seed, self.device):
+            prior = self.architecture.build(schema)
+            shared = rebuilt(self.recipe.head, decoder="frozen")
+            budget = self.recipe.head_budget
+            head = self._head(shared, prior, beta, replace(budget, steps=2 * budget.steps))
+        return TrainedPrior(prior, self.architecture, schema, head.recipe), head
+
+    def _head(
+        self, architecture: TaskHead, prior: Prior, beta: float | None, budget: Budget
+    ) -> TrainedHead:
+        schema, variant, beta = self.task.schema, self.variant, beta or self.recipe.beta
+        model, loss = architecture.build(schema, prior), variant.loss or "teb"
+        objective = Teb(model, beta, variant.beta_start) if loss == "teb" else Deterministic(model)
+        notes = {"loss": loss, "beta": beta, "beta_start": variant.beta_start or beta}
+        notes |= self._train(objective, budget, f"head at β = {beta:g}")
+        return TrainedHead(freeze(model), architecture, schema, notes, self._calibrate(model, beta))
+
+    def _prior_objective(self, prior: Prior, loss: str, gamma: float) -> Objective:
+        if loss != "ceb":
+            return Vib(prior, gamma) if loss == "vib" else Deterministic(prior)
+        outcomes = math.prod(self.task.schema.forecast_shape)
+        return Ceb(prior, BackwardEncoder(outcomes, 128, prior.latent_size), gamma)
+
+    def _train(self, objective: Objective, budget: Budget, label: str) -> dict[str, Any]:
+        """Returns the notes for the recipe."""
+        budget = replace(budget, steps=self.variant.steps or budget.steps)
+        train(objective, self.feed, budget, label)
+        arch = self.variant.arch or "compact"
+        return {"data": self.task.description, "arch": arch, "seed": self.seed, **asdict(budget)}
+
+    def _calibrate(self, model: Forecaster, beta: float) -> Calibration:
+        _, scores = forecast(model, self.feed.validation)
+        return Calibration(
             beta=beta,
             calibrated=model.likelihood.calibrated,
             thresholds=calibrate(scores.kl, scores.gain, linked=True),
-            **scaling(self.feed.validation.windows, schema),
+            **scaling(self.feed.validation.windows, self.task.schema),
         )
-        notes = {"loss": "TEBc", "beta": beta, **self._notes(budget)}
-        return TrainedHead(model, recipe.head, schema, notes, calibration)
-
-    def _budget(self, budget: Budget) -> Budget:
-        return replace(budget, steps=self.steps or budget.steps)
-
-    def _notes(self, budget: Budget) -> dict[str, object]:
-        return {"data": self.task.description, "seed": self.seed, **asdict(budget)}
-
-
-def held_out(task: Task, split: Split, count: int = HELD_OUT_SAMPLES) -> Samples:
-    """The same samples every time."""
-    return task.sample(split, count, np.random.default_rng(["validation", "test"].index(split)))
-
-
-@torch.no_grad()
-def prior_figures(prior: Prior, samples: Samples) -> dict[str, float]:
-    batch = Batch.of(samples)
-    forecasts = prior.forecast(prior.embed(batch.windows).flatten(1))
-    return {"log_likelihood": float(prior.likelihood.score(forecasts, batch.future).mean())}
-
-
-def head_figures(model: Forecaster, samples: Samples) -> dict[str, float]:
-    """Log-likelihoods are the paper's: at variance 0.1, summed over a forecast's values."""
-    assert samples.switched is not None
-    forecasts, scores = forecast(model, samples)
-    informed, blind = model.likelihood.score(forecasts.both, Batch.of(samples).future).numpy()
-    return {
-        "log_likelihood": float(informed.mean()),
-        "log_likelihood_switching": float(informed[samples.switched].mean()),
-        "log_likelihood_baseline": float(blind.mean()),
-        "kl": float(scores.kl.mean()),
-        "kl_auroc": auroc(scores.kl, samples.switched),
-    }
-
-
-def auroc(scores: Array, positive: Array) -> float:
-    """The chance that a positive case outscores a negative one."""
-    hits = int(positive.sum())
-    return float((rankdata(scores)[positive].mean() - (hits + 1) / 2) / (len(scores) - hits))

@@ -2,6 +2,15 @@
 
 from teb_deploy.workflow.exporting import export_model
 from teb_deploy.workflow.fitting import evaluate, fit
-from teb_deploy.workflow.training import train_head, train_prior
+from teb_deploy.workflow.sweeping import sweep
+from teb_deploy.workflow.training import train_end_to_end, train_head, train_prior
 
-__all__ = ["evaluate", "export_model", "fit", "train_head", "train_prior"]
+__all__ = [
+    "evaluate",
+    "export_model",
+    "fit",
+    "sweep",
+    "train_end_to_end",
+    "train_head",
+    "train_prior",
+]

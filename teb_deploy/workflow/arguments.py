@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from teb_deploy.data.arrays import is_array_file, read_arrays
 from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableOptions, from_arrays, read_recording
@@ -22,6 +23,15 @@ def read_table(
 ) -> Recording:
     """With `data`, the roles name its columns; without, they are the arrays themselves."""
     options = table_options(table)
+    if is_array_file(data):
+        roles = {"source": source, "target": target, "given": given}
+        arrays = read_arrays(data, **{r: n for r, n in roles.items() if n or r == "target"})
+        data, (source, target, given) = None, map(arrays.get, roles)
+    if any(isinstance(values, np.ndarray) and values.ndim > 2 for values in (source, target)):
+        raise TebError(
+            "A table's streams have at most two axes. "
+            "For a target of frames, use `train-prior` and then `train-head`."
+        )
     if target is None:
         raise TebError("Say which column to forecast, with --target.")
     if data is None:

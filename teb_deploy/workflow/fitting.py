@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from teb_deploy.export.writing import write_model
 from teb_deploy.files import StrPath, claim, staged
 from teb_deploy.nn.storage import load_head
 from teb_deploy.registry.artifact import PriorLink, claim_artifact
+from teb_deploy.schema import Calibration, Schema
 from teb_deploy.serve.runtime import Model, load
-from teb_deploy.train.evaluation import Evaluation, evaluate_rows
+from teb_deploy.train.evaluation import Evaluation, Scorer, evaluate_rows
 from teb_deploy.train.loop import pick_device
 from teb_deploy.train.relevance import measure_relevance
 from teb_deploy.train.report import render_report
+from teb_deploy.train.scoring import score_recording
 from teb_deploy.workflow.arguments import check_numbers, parse_beta, read_table, table_options
 from teb_deploy.workflow.priors import PriorLike, StoredPrior, open_prior
 from teb_deploy.workflow.storing import store
@@ -55,6 +58,7 @@ def fit(
     horizon: int | None = None,
     beta: float | str = "auto",
     prior: PriorLike | None = None,
+    decoder: str | None = None,
     seed: int = 0,
     device: str = "cpu",
     output: StrPath | None = None,
@@ -76,7 +80,7 @@ def fit(
         _claim_results(Path(output), force)
     frozen = None if prior is None else open_prior(prior)
     recording = read_table(data, source, target, given, categorical, table)
-    job = TableJob(recording, frozen, history, horizon, seed, where)
+    job = TableJob(recording, frozen, history, horizon, seed, where, decoder)
 
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
@@ -90,9 +94,9 @@ def fit(
         trained, evaluation = job.head(weight)
         head = store(trained, evaluation.figures(), draft / HEAD, link)
         write_model(load_head(head, frozen.network(job.schema)), head, draft / MODEL)
-        _write_report(
-            load(draft / MODEL), evaluation, recording, data, draft / REPORT, held_out=True
-        )
+        score = partial(score_recording, trained.network, job.schema)  # quicker on a large prior
+        page = _report(score, job.schema, trained.calibration, evaluation, recording, data, True)
+        (draft / REPORT).write_text(page, encoding="utf-8")
         folder = Path(tempfile.mkdtemp(prefix="teb-fit-") if output is None else output)
         _deliver(draft, folder, force)
     return Fit(**vars(evaluation), folder=folder)
@@ -119,24 +123,27 @@ def evaluate(
     evaluation = evaluate_rows(loaded.run, loaded.schema, loaded.info, recording)
     if output is not None:
         with staged(Path(output), force=force) as draft:
-            _write_report(loaded, evaluation, recording, data, draft, held_out=False)
+            page = _report(
+                loaded.run, loaded.schema, loaded.info, evaluation, recording, data, False
+            )
+            draft.write_text(page, encoding="utf-8")
     return evaluation
 
 
-def _write_report(
-    model: Model,
+def _report(
+    score: Scorer,
+    schema: Schema,
+    calibration: Calibration,
     evaluation: Evaluation,
     recording: Recording,
     data: Any,
-    path: Path,
     held_out: bool,
-) -> None:
-    relevance = measure_relevance(model.run, model.schema, recording, evaluation.trace.row)
+) -> str:
+    relevance = measure_relevance(score, schema, recording, evaluation.trace.row)
     name = Path(data).name if isinstance(data, str | os.PathLike) and data != "-" else "the data"
-    page = render_report(
-        evaluation, relevance, model.schema, model.info, data_name=name, held_out=held_out
+    return render_report(
+        evaluation, relevance, schema, calibration, data_name=name, held_out=held_out
     )
-    path.write_text(page, encoding="utf-8")
 
 
 def _claim_results(folder: Path, force: bool) -> None:

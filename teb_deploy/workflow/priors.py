@@ -15,7 +15,7 @@ from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.nn.storage import load_prior
 from teb_deploy.registry.api import Foreign, find_prior, link_prior, resolve_prior
 from teb_deploy.registry.artifact import Artifact, PriorLink
-from teb_deploy.schema import Layout, Schema, Signal
+from teb_deploy.schema import Schema, Signal
 from teb_deploy.workflow.arguments import check_numbers
 from teb_deploy.workflow.defaults import the_one_here
 
@@ -45,12 +45,14 @@ class StoredPrior:
         return link_prior(self.artifact)
 
     def network(self, schema: Schema) -> Prior:
+        if self.artifact.config.schema.source:
+            raise TebError("This is a --joint baseline, which reads the source: no head's prior.")
         expected, found = _describe(self.artifact.config.schema), _describe(schema)
         for aspect in expected:
             if expected[aspect] != found[aspect]:
                 raise TebError(
                     f"The prior does not fit this data: its {aspect} is {expected[aspect]}, and "
-                    f"here it is {found[aspect]}. Match it, or train a new prior with `fit`."
+                    f"here it is {found[aspect]}. Match it, or train a new prior."
                 )
         return load_prior(self.artifact)
 
@@ -121,16 +123,13 @@ def _opened(found: Artifact | Foreign) -> FrozenPrior:
 def _describe(schema: Schema) -> dict[str, str]:
     """What must agree between a prior and its data. Column names need not."""
     return {
-        "kind": f"the task {schema.task}" if schema.task else _kind(schema),
+        "kind": "a table" if schema.dtype == "float64" else "a task or frames",
         "target": _shape(schema.target),
         "--given": _shape(schema.given) if schema.given else "nothing",
         "history": str(schema.history),
         "horizon": str(schema.horizon),
+        "forecast": f"of shape {schema.forecast_shape}",
     }
-
-
-def _kind(layout: Layout) -> str:
-    return "a table" if layout.target.columns else "frames"
 
 
 def _shape(signal: Signal) -> str:

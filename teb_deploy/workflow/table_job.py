@@ -12,6 +12,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Splits, Windows, first_test_row
 from teb_deploy.errors import TebError
 from teb_deploy.nn.encoders import Columns
+from teb_deploy.nn.parts import Ode
 from teb_deploy.schema import MAX_WINDOW, Schema
 from teb_deploy.train.evaluation import Evaluation, evaluate_rows
 from teb_deploy.train.history import choose_history
@@ -24,6 +25,7 @@ from teb_deploy.workflow.priors import FrozenPrior
 T = TypeVar("T", TrainedPrior, TrainedHead)
 
 _FEWEST_WINDOWS = 20
+_LONGEST_ODE = 64
 _SHARED_HISTORY = 8
 """A prior that is trained alone leaves this much room for the lags of sources yet to come."""
 
@@ -37,6 +39,7 @@ class TableJob:
         horizon: int | None,
         seed: int,
         device: torch.device,
+        decoder: str | None = None,
     ) -> None:
         inherited = prior.history if prior else None
         if history is None:
@@ -46,14 +49,20 @@ class TableJob:
             origin = "the prior's" if inherited else "chosen by cross-validation"
             note(f"Using a history of {history}, {origin}.")
         else:
-            lags = choose_history(recording, history) if inherited else history
+            lags = choose_history(recording, history) if prior else history
         horizon = horizon or (prior.horizon if prior else 1)
         self.schema = Schema(**vars(recording.layout), history=int(history), horizon=int(horizon))
         self.recording = recording
         self.adviser = prior.for_training(self.schema) if prior else None
         self._check_rows()
         self.trainer = TableTrainer(
-            recording, self.schema, int(lags), self.adviser, int(seed), device
+            recording,
+            self.schema,
+            int(lags),
+            self.adviser,
+            int(seed),
+            device,
+            _decoder(decoder, horizon),
         )
 
     def prior(self) -> tuple[TrainedPrior, dict[str, object]]:
@@ -115,6 +124,14 @@ class TableJob:
                 f"Too few rows to test: the last 20% of the data lacks {history + 2} complete rows "
                 "in a row. Cut off the empty end, or use a shorter --history."
             )
+
+
+def _decoder(name: str | None, horizon: int) -> Ode | None:
+    if name not in (None, "dense", "ode"):
+        raise TebError(f"A table's --decoder is dense or ode, not {name!r}.")
+    if name == "ode" and not 2 <= horizon <= _LONGEST_ODE:
+        raise TebError(f"--decoder ode takes a --horizon from 2 to {_LONGEST_ODE}.")
+    return Ode(32) if name == "ode" else None
 
 
 def _check_training_rows(recording: Recording, schema: Schema) -> None:

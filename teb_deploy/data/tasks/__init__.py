@@ -1,10 +1,17 @@
 """The built-in tasks of the Transfer Entropy Bottleneck paper."""
 
 from teb_deploy.data.tasks.base import Task
+from teb_deploy.data.tasks.needle import Needle
 from teb_deploy.data.tasks.rotmnist import RotatingMnist
+from teb_deploy.data.tasks.sinusoids import Sinusoids
 from teb_deploy.errors import TebError
 
-TASKS: dict[str, Task] = {"rotmnist": RotatingMnist()}
+TASKS: dict[str, Task] = {
+    "rotmnist": RotatingMnist(),
+    "sinusoids": Sinusoids(),
+    "needle": Needle("needle", 5),
+    **{f"needle-{count}": Needle(f"needle-{count}", count) for count in (10, 15, 20)},
+}
 
 
 def get_task(name: str) -> Task:

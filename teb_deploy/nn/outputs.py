@@ -1,0 +1,95 @@
+"""Likelihoods that one tensor describes: the paper's Gaussian and Bernoulli, and classes."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.layers import constant
+from teb_deploy.nn.likelihoods import PAPER_VARIANCE, Forecast, Likelihood, leading
+
+
+class _Simple(Likelihood):
+    """A forecast is (variants, batch, horizon × `per_lead`)."""
+
+    def __init__(self, horizon: int, per_lead: int) -> None:
+        super().__init__()
+        self.size, self.memory_size = horizon * per_lead, 2 * per_lead
+        self.per_lead = self.values = per_lead
+
+    def remember(self, forecast: Forecast) -> Tensor:
+        return leading(forecast[0], self.per_lead).transpose(0, 1).flatten(1)
+
+    def recall(self, memory: Tensor) -> Forecast:
+        return (memory.unflatten(1, (2, self.per_lead)).transpose(0, 1),)
+
+
+class FixedGaussian(_Simple):
+    """Independent normals of variance 0.1, in units of `span`.
+
+    With `low`, means are squashed between that and `low + span`.
+    """
+
+    def __init__(
+        self, horizon: int, values: int, low: float | None = None, span: float = 1
+    ) -> None:
+        super().__init__(horizon, values)
+        self.low, self.span = low, span
+
+    def resolve(self, raw: Tensor, origin: Tensor | None) -> Forecast:
+        return (raw * self.span if self.low is None else raw.sigmoid() * self.span + self.low,)
+
+    def log_prob(self, forecast: Forecast, outcome: Tensor) -> Tensor:
+        error, precision = outcome - forecast[0], 1 / (PAPER_VARIANCE * self.span**2)
+        return error * error * (-precision / 2) - math.log(2 * math.pi * PAPER_VARIANCE) / 2
+
+    def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        return forecast[0], forecast[0] * 0 + self.span * math.sqrt(PAPER_VARIANCE)
+
+    def standardise(self, future: Tensor, origin: Tensor | None) -> Tensor:
+        return (future - (self.low or 0)) / self.span
+
+
+class Bernoulli(_Simple):
+    """Each value in [0, 1] as the chance of a bit. The `unscored` ones count for nothing."""
+
+    def __init__(self, horizon: int, values: int, unscored: tuple[int, ...] = ()) -> None:
+        super().__init__(horizon, values)
+        self.scored = constant([float(i not in unscored) for i in range(values)] * horizon)
+
+    def resolve(self, raw: Tensor, origin: Tensor | None) -> Forecast:
+        return (raw,)
+
+    def log_prob(self, forecast: Forecast, outcome: Tensor) -> Tensor:
+        log_prob = outcome * forecast[0] - nn.functional.softplus(forecast[0])
+        return log_prob * leading(self.scored, outcome.shape[1])
+
+    def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        # This form keeps its precision where the chance rounds to 1.
+        odds = (forecast[0].abs() / -2).exp()
+        return forecast[0].sigmoid(), odds / (1 + odds * odds)
+
+
+class Categorical(_Simple):
+    """One class a step. An outcome is the class's index, and the mean is each class's chance."""
+
+    def __init__(self, horizon: int, classes: int) -> None:
+        super().__init__(horizon, classes)
+        self.values, self.classes = 1, constant(range(classes), torch.float32)
+
+    def resolve(self, raw: Tensor, origin: Tensor | None) -> Forecast:
+        return (raw.unflatten(2, (-1, self.per_lead)).log_softmax(-1).flatten(2),)
+
+    def log_prob(self, forecast: Forecast, outcome: Tensor) -> Tensor:
+        return (
+            (forecast[0] * self.standardise(outcome, None))
+            .unflatten(2, (-1, self.per_lead))
+            .sum(-1)
+        )
+
+    def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        chance = forecast[0].exp()
+        return chance, (chance * (1 - chance)).clamp(min=1e-4).sqrt()
+
+    def standardise(self, future: Tensor, origin: Tensor | None) -> Tensor:
+        return (future[..., None] == self.classes).float().flatten(1)
