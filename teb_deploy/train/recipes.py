@@ -42,7 +42,7 @@ _SINUSOIDS = Recipe(
     head=TaskHead(
         parts.AsColumns(), parts.Exchangeable((64, 64), 0.6, 8), (256, 256), products=256
     ),
-    head_budget=Budget(3000, batch_size=256, learning_rate=3e-3, checks=10),
+    head_budget=Budget(2000, batch_size=256, learning_rate=3e-3, checks=10),
     beta=100,
 )
 
