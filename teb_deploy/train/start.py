@@ -94,7 +94,8 @@ def start_prior(
         )
         picks = np.eye(rows.shape[1], advice, advice - rows.shape[1])
         picks[:, :forecasts] -= last_target[:, :forecasts]  # a forecast counts as a move
-        picks *= (rows @ picks).std(0) > _rounding(told)
+        margin = np.where(np.arange(advice) < forecasts, 1, 100)  # a forecast's level is an offset
+        picks *= (rows @ picks).std(0) > margin * _rounding(told)
         contrasts, terms = np.hstack([contrasts, picks]), np.hstack([terms, picks[:, :forecasts]])
         ridge = np.append(ridge, np.full(forecasts, _ADVICE_RIDGE))
     fit = least_squares(rows @ terms, design.future, ridge)
