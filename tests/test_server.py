@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +64,11 @@ def test_names_and_classes_may_be_in_any_case_and_order(server, mixed_model, tab
     assert status == 400 and "'half', 'open', 'shut'" in answer["error"]
 
 
+def test_a_date_and_a_time_of_day_are_one_time(server):
+    line = server.lines("clock", ROW | {"Date": "2024-05-17", "Time": "09:30+02:00"}, TABLE)
+    assert line["time"] == "2024-05-17T07:30:00"
+
+
 def test_a_class_is_named_as_in_a_table_and_a_column_may_be_called_step():
     source = Signal.of(Column("gear", ("1", "2", "3")), Column("on", ("false", "true")))
     schema = Schema(source=source, target=Signal.of(Column("Step")), history=1)
@@ -69,7 +76,7 @@ def test_a_class_is_named_as_in_a_table_and_a_column_may_be_called_step():
     cells = [(1, True), (2.0, "FALSE"), ("3", "true"), (None, "n/a")]
     body = [{"gear": gear, "on": on, "step": 0.5} for gear, on in cells]
     body[0]["_step"] = 7
-    rows, step, _ = RowReader(schema, records).read(json.dumps(body))
+    rows, step, _ = RowReader(schema, records).read(json.dumps(body).encode())
     read = np.frombuffer(b"".join(rows), records.row)
     np.testing.assert_equal(read["source"], [[0, 1], [1, 0], [2, 1], [np.nan, np.nan]])
     assert step == 7 and (read["target"] == 0.5).all()
@@ -77,14 +84,16 @@ def test_a_class_is_named_as_in_a_table_and_a_column_may_be_called_step():
 
 def test_frames_are_served(server, frame_model):
     monitor = teb.Monitor(frame_model)
-    values, (name,) = random_rows(monitor.model.schema, 3), monitor.model.schema.source.names
+    values, (name,) = random_rows(monitor.model.schema, 9), monitor.model.schema.source.names
     pairs = zip(values["source"][:, 0].tolist(), values["target"].tolist(), strict=True)
     rows = [{name: digit, "target": frame} for digit, frame in pairs]
     lines = server.lines("camera", rows, "?model=frames")
     expected = monitor.run(**values).prediction[-1]
     np.testing.assert_allclose(lines[-1]["prediction"], expected, atol=1e-4)
-    shown = server.call("GET", "/live?model=frames")[1]["chosen"]["frames"]
-    np.testing.assert_allclose(np.squeeze(shown["truth"]), 255 * values["target"][-1, 0], atol=0.51)
+    shown = server.call("GET", "/live?model=frames")[1]["chosen"]
+    assert shown["scores"]["kl"] == [line["kl"] for line in lines]
+    truth = np.squeeze(shown["frames"]["truth"])
+    np.testing.assert_allclose(truth, 255 * values["target"][-1, 0], atol=0.51)
     assert server.post("camera", rows[0] | {"target": [1, 2]}, "?model=frames")[0] == 400
 
 
@@ -105,8 +114,8 @@ def test_concurrent_websockets_keep_their_order(server, model, table):
 def test_steps_that_arrive_together_are_one_batch_which_a_bad_row_cannot_disturb(model, table):
     metrics = Metrics()
     service = Service("m", model, metrics, max_streams=99)
-    rows = service.reader.read(json.dumps(as_rows(table[:10])))[0]
-    wild = service.reader.read(json.dumps([{"rain": 1e308, "flow": None}] * 10))[0]
+    rows = service.reader.read(json.dumps(as_rows(table[:10])).encode())[0]
+    wild = service.reader.read(json.dumps([{"rain": 1e308, "flow": None}] * 10).encode())[0]
 
     async def together():
         jobs = [Job("wild", wild), Job("gap", rows, step=5), Job("list", rows)]
@@ -123,7 +132,7 @@ def test_steps_that_arrive_together_are_one_batch_which_a_bad_row_cannot_disturb
 
 def test_a_long_queue_is_refused_and_a_failed_batch_hangs_nobody(model, monkeypatch):
     service = Service("m", model, Metrics(), max_streams=1)
-    row = service.reader.read(json.dumps(ROW))[0]
+    row = service.reader.read(json.dumps(ROW).encode())[0]
 
     async def send(count):
         calls = (service.run(Job("a", row)) for _ in range(count))
@@ -181,6 +190,7 @@ def test_bad_input_is_refused_whole(server, body, status, cause):
 
 def test_a_large_body_is_refused_however_it_is_sent(server):
     assert server.post("big", None, TABLE, {"Content-Length": MAX_BODY_BYTES + 1})[0] == 413
+    assert server.post("big", b" " * 2 * MAX_BODY_BYTES, TABLE)[0] == 413
     assert server.post("big", iter([b" " * MAX_BODY_BYTES, b"{}"]), TABLE)[0] == 413
     address = f"ws://{server.address}/streams/big{TABLE}"
     with connect(address, proxy=None) as socket, pytest.raises(ConnectionClosedError):
@@ -217,3 +227,9 @@ def test_other_origins_and_hosts_are_refused(server):
         pass
     ours = [{"Origin": server.url.rstrip("/")}, {"Host": "[::1]:80"}, {"Host": "proxy.test"}]
     assert [server.lines("guarded", ROW, TABLE, headers)["step"] for headers in ours] == [0, 1, 2]
+
+
+def test_the_alert_rules_name_metrics_that_exist(server):
+    rules = (Path(teb.__file__).parents[1] / "serve" / "alerts.yml").read_text()
+    exposed = re.findall(r"^teb_\w+", server.call("GET", "/metrics")[1], re.MULTILINE)
+    assert set() < set(re.findall(r"teb_\w+", rules)) <= set(exposed)

@@ -111,8 +111,8 @@ def test_a_replay_runs_and_an_idle_stream_expires(tmp_path, table, table_model):
         eventually(lambda: server.call("GET", "/streams/idle")[0] == 404)
         assert server.metric('teb_streams_expired_total{model="model"}') >= 1
         eventually(lambda: server.call("GET", "/live")[1]["chosen"])
-        shown = server.call("GET", "/live")[1]["chosen"]
-    assert shown["series"]["truth"] == [pytest.approx(list(table["flow"][shown["steps"]]))]
+        shown = server.call("GET", "/live")[1]["chosen"]["series"]
+    assert shown["truth"] == [pytest.approx(list(table["flow"][shown["steps"]]))]
 
 
 def test_by_default_a_slow_sensor_does_not_expire_between_its_rows(tmp_path, table_model):
@@ -129,6 +129,11 @@ def test_any_other_address_needs_a_token(host, monkeypatch):
     assert result.exit_code == 1 and "needs a token" in result.stderr
     with pytest.raises(teb.TebError, match="one word"):
         Access(host, token="")
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--max-gap=3", "`fit`"), ("--time=1", "--replay")])
+def test_an_option_that_would_do_nothing_is_refused(option, cause):
+    assert cause in CliRunner().invoke(cli, ["serve", "no.onnx", option]).stderr
 
 
 def test_a_port_in_use_is_named():

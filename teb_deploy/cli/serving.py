@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from teb_deploy.serve.runtime import Model
 
 _TASK_REPLAY_STEPS = 300
-_POSITIVE = click.FloatRange(0.001, 1e9)
+_POSITIVE = click.FloatRange(0.001, 10**9)
 
 
 @click.command(context_settings={"show_default": True})
@@ -79,6 +79,10 @@ def serve(
         from teb_deploy.serve.server import running
         from teb_deploy.serve.server.access import Access
 
+    if "max_gap" in table:
+        raise TebError("A served stream keeps its model's max gap. Pass --max-gap to `fit`.")
+    if table and not replay:
+        raise TebError("The table options are for --replay DATA. Add it, or leave them out.")
     token = token_file.read().strip() if token_file else os.environ.get("TEB_TOKEN")
     access = Access(host, token, tuple(map(str.lower, allow_host)))
     loaded = _load(models, device)

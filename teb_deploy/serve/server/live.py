@@ -12,12 +12,11 @@ from starlette.routing import Route
 
 from teb_deploy.data.recording import Array
 from teb_deploy.serve.server.plain import summary
-from teb_deploy.serve.server.records import as_readings
+from teb_deploy.serve.server.records import RECENT_STEPS, alarms_of
 from teb_deploy.serve.server.service import Service
 from teb_deploy.serve.server.web import as_json, services_of
 
 _LISTED = 100
-_LONGEST_CHART = 200
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -62,19 +61,20 @@ async def live(request: Request) -> Response:
 
 def _detail(service: Service, stream_id: str) -> dict[str, Any]:
     stream, schema = service.streams[stream_id], service.model.schema
-    records = service.records.unpack([stream.recent])[-_LONGEST_CHART:]
-    readings = as_readings(records)
-    detail = summary(stream_id, stream) | {
-        "steps": readings.step.tolist(),
-        "kl": readings.kl.tolist(),
-        "gain": readings.gain.tolist(),
-        "alarms": readings.alarm.tolist(),
-    }
+    records = service.records.unpack([stream.recent])[-RECENT_STEPS:]
+    scores = np.frombuffer(bytes(stream.scores), service.records.scores)
+    detail = summary(stream_id, stream)
+    detail["scores"] = _track(scores, kl=scores["kl"], gain=scores["gain"])
     if len(schema.target.shape) > 1:
         return detail | {"frames": _frames(records)}
     forecasts = {field: records[field][:, 0] for field in ("prediction", "scale", "baseline")}
-    series = forecasts | {"truth": records["target"]}
-    return detail | {"series": {name: values.T.tolist() for name, values in series.items()}}
+    return detail | {"series": _track(records, truth=records["target"], **forecasts)}
+
+
+def _track(records: Array, **series: Array) -> dict[str, Any]:
+    """What one chart draws. A series of several targets has them on its first axis."""
+    series |= {"steps": records["step"], "alarms": alarms_of(records)}
+    return {name: values.T.tolist() for name, values in series.items()}
 
 
 def _frames(records: Array) -> dict[str, Any]:

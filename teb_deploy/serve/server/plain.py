@@ -31,7 +31,7 @@ async def follow(socket: WebSocket) -> None:
     service, stream_id, metrics = service_of(socket), _stream_id(socket), metrics_of(socket)
     await socket.accept()
     while (message := await socket.receive())["type"] == "websocket.receive":
-        start, body = perf_counter(), message.get("text") or message.get("bytes") or b""
+        start, body = perf_counter(), message.get("bytes") or (message.get("text") or "").encode()
         try:
             answer = msgspec.json.encode(await _answer(service, stream_id, body))
             metrics.latency["websocket"].observe(perf_counter() - start)
@@ -64,7 +64,7 @@ def summary(stream_id: str, stream: Stream) -> dict[str, Any]:
     }
 
 
-async def _answer(service: Service, stream_id: str, body: bytes | str) -> Line | list[Line]:
+async def _answer(service: Service, stream_id: str, body: bytes) -> Line | list[Line]:
     rows, step, listed = service.reader.read(body)
     lines = as_lines(as_readings(await service.run(Job(stream_id, rows, step))))
     return lines if listed else lines[0]

@@ -37,11 +37,13 @@ class Records:
         number = schema.dtype
         row: list[Any] = [(role, number, signal.shape) for role, signal in schema.signals.items()]
         row.append(("time", "M8[us]"))
+        scores = [("kl", number), ("gain", number), ("ready", "?"), ("step", "i8"), ("alarm", "u1")]
         results: list[Any] = [(field, number, schema.forecast_shape) for field in FIELDS[:3]]
-        results += [("kl", number), ("gain", number), ("ready", "?")]
-        results += [("step", "i8"), ("alarm", "u1")]
+        results += scores
         self.row, self._results, self.record = map(np.dtype, (row, results, row + results))
         self.size = self.record.itemsize
+        self.scores = np.dtype(scores)
+        """The end of a record, which is small even where the rest is frames."""
         self.depth = min(max(_RECENT_BYTES // self.size, 2), RECENT_STEPS)
         """How many records a stream keeps, for retries and for the live page."""
         self.max_rows = min(max(MAX_BODY_BYTES // self.size, 1), MAX_ROWS)
@@ -79,8 +81,12 @@ def as_readings(records: Array) -> Reading:
         **{field: records[field] for field in FIELDS},
         step=records["step"],
         time=time if any(time.tolist()) else None,
-        alarm=_ALARM_NAMES[records["alarm"]],
+        alarm=alarms_of(records),
     )
+
+
+def alarms_of(records: Array) -> Array:
+    return _ALARM_NAMES[records["alarm"]]
 
 
 def split(packed: bytes, size: int) -> list[bytes]:

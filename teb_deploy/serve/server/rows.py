@@ -1,5 +1,6 @@
 """JSON objects, keyed by column name, as a model's rows."""
 
+import codecs
 import math
 import struct
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Schema, Signal
 from teb_deploy.serve.server.records import Records, microseconds
 
-_TIME_KEYS = ("_time", "timestamp", "datetime", "date", "time")
+_TIME_KEYS = ("_time", "timestamp", "datetime", "time", "date")
 _STEP_KEYS = ("_step", "step")
 _LONGEST_CACHED = 256
 
@@ -43,9 +44,9 @@ class RowReader:
         self._known = frozenset((*self.names, *self._step_keys, *self._time_keys))
         self._loose = {fold(name): name for name in self._known}
 
-    def read(self, body: bytes | str) -> tuple[list[bytes], int | None, bool]:
+    def read(self, body: bytes) -> tuple[list[bytes], int | None, bool]:
         """The rows, the first one's step number if it has one, and whether they came as a list."""
-        content = _decode(_BODY, body)
+        content = _decode(_BODY, body.removeprefix(codecs.BOM_UTF8))
         if isinstance(content, dict):
             row, step = self._row(content)
             return [row], step, False
@@ -72,9 +73,14 @@ class RowReader:
             raise TebError(
                 f"The row lacks {error}. It needs {listing(self.names)}; a missing value is null."
             ) from error
-        time = microseconds(_first_of(self._time_keys, cells))
+        time = microseconds(self._time(cells))
         values.append(time.to_bytes(8, "little", signed=True))
         return b"".join(values), checked_step(_first_of(self._step_keys, cells))
+
+    def _time(self, cells: dict[str, Any]) -> Any:
+        time = _first_of(self._time_keys, cells)
+        is_clock = isinstance(time, str) and time[2:3] == ":"
+        return f"{cells['date']}T{time}" if is_clock and "date" in cells else time
 
     def _respelled(self, cells: dict[str, Any]) -> dict[str, Any]:
         """`cells` under the model's own spellings. A key that is already exact comes first."""

@@ -1,6 +1,7 @@
 """The server's life: listen, restore, serve, and save on the way out."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -27,6 +28,7 @@ from teb_deploy.serve.server.streams import Job
 
 REPLAY_ID = "(replay)"
 
+_ALLOCATIONS_PER_COLLECTION = 100_000
 _GRACE_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
 
@@ -61,6 +63,8 @@ def serve(models: Mapping[str, Model], settings: Settings, replay: Recording | N
             feeder.cancel()
             stopped.set()
             await keeper  # not cancelled, since its thread may be writing
+            if replay:  # or it would linger after a restart, perhaps in alarm
+                services[0].streams.pop(REPLAY_ID, None)
             for store in stores:
                 await store.save(whole=True)
 
@@ -78,6 +82,10 @@ def serve(models: Mapping[str, Model], settings: Settings, replay: Recording | N
 
 
 def web_server(app: ASGIApp) -> uvicorn.Server:
+    # With a thousand requests in flight, Python's default would search them for cycles over and
+    # over, along with every module. Rarer searches must go deep sooner, to free old connections.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 1, 1)
     config = uvicorn.Config(
         app,
         lifespan="off",

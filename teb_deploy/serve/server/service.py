@@ -52,6 +52,11 @@ class Service:
             raise Refusal(429, f"{MAX_WAITING} requests wait for this stream. Await their answers.")
         queue.append(job)
         await job.done
+        if job.error:
+            try:
+                raise job.error
+            finally:
+                job.error = None  # a cycle through its traceback would keep the request's body
         return self.records.unpack(job.answers)
 
     def find(self, stream_id: str) -> Stream:
@@ -78,7 +83,7 @@ class Service:
             self._step([(job, stream) for job in jobs if (stream := self._admit(job))])
         except Exception as error:  # a fault of the model's device, which must not hang its clients
             for job in jobs:
-                _settle(job, error)
+                job.error = error
         for stream_id, queue in queues.items():
             if self._is_over(queue[0]):
                 queue.popleft()
@@ -93,7 +98,7 @@ class Service:
             try:
                 job.stream = self._open(job)
             except Refusal as refusal:
-                _settle(job, refusal)
+                job.error = refusal
                 return None
         return job.stream if len(job.answers) < len(job.rows) else None
 
@@ -153,14 +158,9 @@ class Service:
 
     def _is_over(self, job: Job) -> bool:
         """Whether `job` has failed, or is complete; then its client hears of it."""
-        if not job.done.done() and len(job.answers) == len(job.rows):
-            if job.end:
+        if not job.done.done() and (job.error or len(job.answers) == len(job.rows)):
+            if job.end and not job.error:
                 self.streams.pop(job.stream_id, None)
                 self.changes += 1
             job.done.set_result(None)
         return job.done.done()
-
-
-def _settle(job: Job, error: Exception) -> None:
-    if not job.done.done():
-        job.done.set_exception(error)

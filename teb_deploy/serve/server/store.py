@@ -24,6 +24,7 @@ class Saved(msgspec.Struct, frozen=True, gc=False):
     memory: Memory
     recent: bytes
     numbered: int
+    scores: bytes
 
 
 class Store:
@@ -49,7 +50,7 @@ class Store:
     async def save(self, *, whole: bool = False) -> None:
         """Save every stream as it is now. Unless `whole`, keep only its last request's answers."""
         service, changes = self._service, self._service.changes
-        if changes == self._saved_changes and not (whole and service.streams):
+        if changes == self._saved_changes and not (whole and self.path.exists()):
             return
         streams, size = list(service.streams.values()), service.records.size
         saved = [_as_saved(key, stream, size, whole) for key, stream in service.streams.items()]
@@ -67,6 +68,12 @@ class Store:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path)
+        if os.name == "posix":  # clients drop rows that they are told are saved
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 @contextmanager
@@ -102,7 +109,8 @@ def _as_saved(stream_id: str, stream: Stream, record_size: int, whole: bool) -> 
         alarms.surge_left,
     )
     start = 0 if whole else len(stream.recent) - stream.numbered * record_size
-    return Saved(stream_id, memory, bytes(stream.recent[start:]), stream.numbered)
+    scores = bytes(stream.scores) if whole else b""
+    return Saved(stream_id, memory, bytes(stream.recent[start:]), stream.numbered, scores)
 
 
 def _as_stream(saved: Saved) -> Stream:
@@ -114,5 +122,6 @@ def _as_stream(saved: Saved) -> Stream:
         memory.last_time,
         bytearray(saved.recent),
         saved.numbered,
+        bytearray(saved.scores),
         saved_steps=memory.steps,
     )

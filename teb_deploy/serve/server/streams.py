@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from teb_deploy.serve.alarms import LINK_LOST, SURGE, Alarms
 from teb_deploy.serve.server.limits import Refusal
-from teb_deploy.serve.server.records import Records, split
+from teb_deploy.serve.server.records import RECENT_STEPS, Records, split
 
 
 @dataclass(slots=True)
@@ -25,6 +25,7 @@ class Job:
     """A record for each row so far."""
     stream: "Stream | None" = None
     """Set when its turn comes."""
+    error: Exception | None = None
     done: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
@@ -38,6 +39,8 @@ class Stream:
     """The last records, oldest first."""
     numbered: int = 0
     """How many of them answered the last request, if that had step numbers."""
+    scores: bytearray = field(default_factory=bytearray)
+    """The scores of the last `RECENT_STEPS`, for the live page."""
     saved_steps: int = 0
     used: float = field(default_factory=time.monotonic)
 
@@ -52,6 +55,8 @@ class Stream:
         self.numbered = 0 if job.step is None else len(job.answers)
         self.recent += record
         del self.recent[: -max(records.depth, self.numbered) * records.size]
+        self.scores += record[-records.scores.itemsize :]
+        del self.scores[: -RECENT_STEPS * records.scores.itemsize]
 
     def repeated(self, job: Job, records: Records) -> list[bytes]:
         """The answers already given to the first rows of `job`, if it is a retry."""

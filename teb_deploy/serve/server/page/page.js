@@ -44,7 +44,7 @@ function runs(points, isDefined) {
   return found.filter((run) => run.length);
 }
 
-function chart(svg, stream, lines, { band = [], include = [] } = {}) {
+function chart(svg, track, lines, { band = [], include = [] } = {}) {
   const { width, height } = svg.getBoundingClientRect();
   const values = [...Object.values(lines).flat(), ...include].filter(Number.isFinite);
   svg.replaceChildren();
@@ -64,7 +64,7 @@ function chart(svg, stream, lines, { band = [], include = [] } = {}) {
   const point = (index, value) => `${x(index).toFixed(1)},${y(value).toFixed(1)}`;
 
   for (const alarm of ["link_lost", "surge"]) {
-    for (const run of runs(stream.alarms, (name) => name === alarm)) {
+    for (const run of runs(track.alarms, (name) => name === alarm)) {
       const from = x(Math.max(run[0][0] - 0.5, 0)), to = x(run.at(-1)[0] + 0.5);
       add("rect", { class: alarm, x: from, width: to - from, y: 0, height: bottom });
     }
@@ -73,7 +73,7 @@ function chart(svg, stream, lines, { band = [], include = [] } = {}) {
     add("line", { x1: left, x2: width, y1: y(level), y2: y(level) });
     add("text", { x: left - 8, y: Math.max(y(level) + 4, 9), "text-anchor": "end" }, tickLabel(level));
   }
-  const start = stream.steps[0] ?? 0;
+  const start = track.steps[0] ?? 0;
   for (const step of ticks(start, start + slots, width / 110).filter(Number.isInteger)) {
     add("text", { x: x(step - start), y: height - 3, "text-anchor": "middle" }, tickLabel(step));
   }
@@ -87,16 +87,16 @@ function chart(svg, stream, lines, { band = [], include = [] } = {}) {
   }
 }
 
-function showForecast(stream) {
+function showForecast(series) {
   const column = Math.max($("#target").selectedIndex, 0);
   // A forecast is drawn at the step that it was made for.
   const [prediction, scale, baseline] = ["prediction", "scale", "baseline"].map((name) => [
     null,
-    ...stream.series[name][column],
+    ...series[name][column],
   ]);
   const band = prediction.map((mean, i) => mean !== null && [mean - 2 * scale[i], mean + 2 * scale[i]]);
-  const truth = stream.series.truth[column];
-  chart($("#forecast svg"), stream, { baseline, truth, prediction }, { band });
+  const truth = series.truth[column];
+  chart($("#forecast svg"), series, { baseline, truth, prediction }, { band });
 }
 
 function paint(canvas, rows = [[[0]]]) {
@@ -113,12 +113,12 @@ function showStream(stream) {
   $("#alarm").className = alarm;
   $("#forecast").hidden = !stream.series;
   $("#frames").hidden = !stream.frames;
-  if (stream.series) showForecast(stream);
+  if (stream.series) showForecast(stream.series);
   else for (const canvas of $("#frames").querySelectorAll("canvas")) paint(canvas, stream.frames[canvas.id]);
   for (const score of ["kl", "gain"]) {
-    const last = stream[score].at(-1) ?? null;
+    const values = stream.scores[score], last = values.at(-1) ?? null;
     write($(`#${score} b`), last === null ? "–" : `${figure(last)} nats`);
-    chart($(`#${score} svg`), stream, { [score]: stream[score] }, { include: [0] });
+    chart($(`#${score} svg`), stream.scores, { [score]: values }, { include: [0] });
   }
 }
 
