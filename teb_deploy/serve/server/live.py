@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from teb_deploy.data.recording import Array
+from teb_deploy.serve.server.drawings import curve_names, curves, frames, track
 from teb_deploy.serve.server.plain import summary
-from teb_deploy.serve.server.records import RECENT_STEPS, alarms_of
+from teb_deploy.serve.server.records import RECENT_STEPS
 from teb_deploy.serve.server.service import Service
 from teb_deploy.serve.server.web import as_json, services_of
 
@@ -51,6 +51,7 @@ async def live(request: Request) -> Response:
             "keys": service.reader.names,
             "sources": schema.source and schema.source.names,
             "targets": schema.target.names,
+            "curves": curve_names(schema.target),
             "alarms": Counter(stream.alarm or "none" for stream in streams.values()),
             "found": len(found),
             "streams": [summary(key, streams[key]) for key in listed],
@@ -60,37 +61,14 @@ async def live(request: Request) -> Response:
 
 
 def _detail(service: Service, stream_id: str) -> dict[str, Any]:
-    stream, schema = service.streams[stream_id], service.model.schema
+    stream, target = service.streams[stream_id], service.model.schema.target
     records = service.records.unpack([stream.recent])[-RECENT_STEPS:]
     scores = np.frombuffer(bytes(stream.scores), service.records.scores)
     detail = summary(stream_id, stream)
-    detail["scores"] = _track(scores, kl=scores["kl"], gain=scores["gain"])
-    if len(schema.target.shape) > 1:
-        return detail | {"frames": _frames(records)}
-    forecasts = {field: records[field][:, 0] for field in ("prediction", "scale", "baseline")}
-    return detail | {"series": _track(records, truth=records["target"], **forecasts)}
-
-
-def _track(records: Array, **series: Array) -> dict[str, Any]:
-    """What one chart draws. A series of several targets has them on its first axis."""
-    series |= {"steps": records["step"], "alarms": alarms_of(records)}
-    return {name: values.T.tolist() for name, values in series.items()}
-
-
-def _frames(records: Array) -> dict[str, Any]:
-    """The last frame beside the forecasts that were made for it."""
-    if len(records) < 2:
-        return {}
-    before, now = records[-2:]
-    frames = now["target"], before["prediction"][0], before["baseline"][0]
-    return dict(zip(("truth", "prediction", "baseline"), map(_picture, frames), strict=True))
-
-
-def _picture(frame: Array) -> list[Any]:
-    """Rows of grey or RGB pixels, from 0 to 255. Of a stack of RGB frames, the first."""
-    channels = frame[:3] if len(frame) >= 3 else frame[:1]
-    pixels = np.nan_to_num(channels).clip(0, 1) * 255
-    return np.moveaxis(pixels, 0, -1).round().astype(int).tolist()
+    detail["scores"] = track(scores, kl=scores["kl"], gain=scores["gain"])
+    if len(target.shape) > 1:
+        return detail | {"frames": frames(records)}
+    return detail | {"series": curves(target, records)}
 
 
 ROUTES = [Route("/live", live), *(Route(path, page) for path in _FILES)]

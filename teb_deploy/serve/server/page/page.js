@@ -150,8 +150,8 @@ function showCounts(alarms) {
 function show(live) {
   offer($("#model"), live.models);
   $("#model").value = live.model;
-  offer($("#target"), live.targets);
-  $("#target").hidden = live.targets.length < 2;
+  offer($("#target"), live.curves);
+  $("#target").hidden = live.curves.length < 2;
   write($("#link"), `${live.sources.join(", ") || "source"} → ${live.targets.join(", ") || "target"}`);
   showCounts(live.alarms);
   showList(live);
