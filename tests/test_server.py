@@ -55,6 +55,14 @@ def test_rows_and_lists_get_the_monitors_lines(server, model, table):
     assert "river" not in server.call("GET", "/metrics")[1]
 
 
+def test_a_clock_set_back_restarts_the_history_as_in_a_table(server, model, table):
+    data = table[:20].copy()
+    data.loc[10:, "time"] -= np.timedelta64(2, "h")
+    lines = server.lines("autumn", as_rows(data), TABLE)
+    assert_lines(lines, teb.Monitor(model).run(data))
+    assert lines[9]["ready"] and not lines[10]["ready"]
+
+
 def test_names_and_classes_may_be_in_any_case_and_order(server, mixed_model, table):
     loud = table[:12].assign(valve=table["valve"].str.upper()).iloc[:, ::-1]
     rows = as_rows(loud.rename(columns=lambda name: f" {name.title()}"))
@@ -80,6 +88,16 @@ def test_a_class_is_named_as_in_a_table_and_a_column_may_be_called_step():
     read = np.frombuffer(b"".join(rows), records.row)
     np.testing.assert_equal(read["source"], [[0, 1], [1, 0], [2, 1], [np.nan, np.nan]])
     assert step == 7 and (read["target"] == 0.5).all()
+
+
+def test_an_axis_of_one_may_be_left_out_of_an_array():
+    schema = Schema(source=Signal((1,)), target=Signal((1, 2, 2)), history=1)
+    records = Records(schema)
+    reader = RowReader(schema, records)
+    (row,) = reader.read(b'{"source": 5, "target": [[1, 2], [3, 4]]}')[0]
+    assert np.frombuffer(row, float, 5).tolist() == [5, 1, 2, 3, 4]
+    with pytest.raises(teb.TebError, match="'target' takes"):
+        reader.read(b'{"source": 5, "target": [1, 2, 3, 4]}')
 
 
 def test_frames_are_served(server, frame_model):

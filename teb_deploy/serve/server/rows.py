@@ -153,7 +153,7 @@ def _frame(role: str, signal: Signal, dtype: str, cell: Any) -> bytes:
     try:
         with np.errstate(over="ignore"):  # the model takes an infinity for a missing value
             frame = np.full(signal.shape, np.nan, dtype) if cell is None else np.array(cell, dtype)
-        if frame.size == signal.size and frame.shape == signal.shape[-frame.ndim :]:
+        if (1,) * (len(signal.shape) - frame.ndim) + frame.shape == signal.shape:
             return frame.tobytes()
     except (ValueError, TypeError, OverflowError):
         pass

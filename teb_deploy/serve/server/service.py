@@ -38,7 +38,8 @@ class Service:
         longest_pause = schema.max_gap * (schema.step_seconds or 0)
         # By default a stream outlasts any pause that its history would, however slow its sensor.
         self.idle = idle or max(_DAY, longest_pause)
-        self._break = longest_pause * 1e6 or np.inf
+        # In microseconds, with a table's margin against rounding.
+        self._longest_pause = longest_pause * 1e6 * (1 + 1e-9) or np.inf
         self._fresh = np.zeros(model.info.state_size, schema.dtype).tobytes()
         self._waiting: OrderedDict[str, deque[Job]] = OrderedDict()
         self._meters = metrics.watch(name, self.streams, max_streams)
@@ -124,7 +125,7 @@ class Service:
         rows = [job.rows[len(job.answers)] for job, _ in batch]
         streams, times = [stream for _, stream in batch], list(map(time_of, rows))
         inputs = np.frombuffer(b"".join(rows), records.row)
-        states = np.frombuffer(b"".join(map(self._state_at, streams, times)), schema.dtype)
+        states = np.frombuffer(b"".join(map(self._state_at, batch, times)), schema.dtype)
         step, states = self.model.step(
             *[inputs[role] for role in schema.signals], state=states.reshape(len(batch), -1)
         )
@@ -137,11 +138,12 @@ class Service:
         self.changes += 1
         self._meters.observe(kls, gains)
 
-    def _state_at(self, stream: Stream, now: int | None) -> bytes:
-        """A long pause restarts the history, as it does in a monitor."""
-        last = stream.last_time
-        broken = now is not None and last is not None and abs(now - last) > self._break
-        return self._fresh if broken else stream.state
+    def _state_at(self, member: tuple[Job, Stream], now: int | None) -> bytes:
+        """A long pause or a step back in time restarts the history, as it does in a table."""
+        job, stream = member
+        pause = 0 if now is None or stream.last_time is None else now - stream.last_time
+        marked = job.after_break and not job.answers
+        return stream.state if 0 <= pause <= self._longest_pause and not marked else self._fresh
 
     def _judge(self, member: tuple[Job, Stream], kl: float, gain: float) -> str | None:
         job, stream = member

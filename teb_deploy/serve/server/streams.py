@@ -18,6 +18,8 @@ class Job:
     step: int | None = None
     """The first row's number, where the client counts."""
     restart: bool = False
+    after_break: bool = False
+    """Whether the history starts again at the first row, while steps and alarms go on."""
     create: bool = True
     """Whether an unknown stream is started, or refused."""
     end: bool = False
