@@ -1,22 +1,29 @@
 """Starting, stopping and killing the server, and who may use it."""
 
+import asyncio
 import json
 import signal
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from runtime_rows import random_rows
 from server_support import Server, as_rows, assert_lines, eventually, with_broken_link
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
-from teb_deploy.cli.serving import _named
-from teb_deploy.serve.server import running
+from teb_deploy.cli.serving import _named, _recording
+from teb_deploy.schema import Schema, Signal
+from teb_deploy.serve.inputs import as_recording
+from teb_deploy.serve.server import logs, running
 from teb_deploy.serve.server.access import Access
 from teb_deploy.serve.server.metrics import Metrics
 from teb_deploy.serve.server.service import Service
 from teb_deploy.serve.server.store import opened
+from teb_deploy.serve.server.streams import Job
 
 ROW = {"rain": 1.0, "flow": 10.0}
 
@@ -112,7 +119,48 @@ def test_a_replay_runs_and_an_idle_stream_expires(tmp_path, table, table_model):
         assert server.metric('teb_streams_expired_total{model="model"}') >= 1
         eventually(lambda: server.call("GET", "/live")[1]["chosen"])
         shown = server.call("GET", "/live")[1]["chosen"]["series"]
+        eventually(lambda: server.call("GET", "/streams/(replay)")[1].get("saved_step"))
     assert shown["truth"] == [pytest.approx(list(table["flow"][shown["steps"]]))]
+    with Server(tmp_path, table_model) as server:
+        assert server.call("GET", "/streams/(replay)")[0] == 404
+
+
+def test_a_replay_keeps_breaks_that_no_time_shows(table_model):
+    model = teb.load(table_model)
+    service = Service("m", model, Metrics(), max_streams=1)
+    rows = as_recording(model.schema, given=None, **random_rows(model.schema, 30))
+    clips = replace(rows, breaks=np.arange(30) % 10 == 0)
+
+    async def play():
+        feeder = asyncio.create_task(running._replay(service, clips, rate=np.inf))
+        while service.changes < len(clips) and not feeder.done():
+            await asyncio.sleep(0)
+
+    asyncio.run(play())
+    played = service.records.unpack([service.streams[running.REPLAY_ID].recent])
+    assert not played["ready"][10]
+    np.testing.assert_allclose(played["gain"], model.run(clips).gain, 1e-4, 1e-4)
+
+
+def test_frames_are_replayed_from_a_numpy_file(tmp_path):
+    schema = Schema(source=Signal((2,)), target=Signal((4, 3)), dtype="float32", history=1)
+    values = random_rows(schema, 5)
+    np.savez(tmp_path / "clip.npz", **values)
+    np.testing.assert_equal(_recording(schema, str(tmp_path / "clip.npz"), {}).values, values)
+
+
+def test_a_log_that_cannot_be_written_stops_no_step(table, table_model, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(logs, "note", full)
+    service = Service("m", teb.load(table_model), Metrics(), max_streams=1)
+    rows = service.reader.read(json.dumps(as_rows(with_broken_link(table[:60], 20))).encode())[0]
+
+    async def send():
+        return await service.run(Job("a", rows))
+
+    assert len(asyncio.run(send())) == 60 and service.streams["a"].alarm == "link_lost"
 
 
 def test_by_default_a_slow_sensor_does_not_expire_between_its_rows(tmp_path, table_model):

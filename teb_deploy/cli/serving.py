@@ -55,7 +55,7 @@ _POSITIVE = click.FloatRange(0.001, 10**9)
     is_flag=False,
     flag_value="",
     metavar="[DATA]",
-    help="Feed the first model a table, or else its built-in task's held-out samples.",
+    help="Feed the first model a table, a .npz file, or its built-in task's held-out samples.",
 )
 @click.option("--replay-rate", default=10.0, type=_POSITIVE, metavar="ROWS", help="A second.")
 @options.device
@@ -117,14 +117,20 @@ def _named(references: tuple[str, ...]) -> dict[str, str]:
 
 
 def _recording(schema: "Schema", data: str, table: dict[str, Any]) -> "Recording":
+    from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
     from teb_deploy.data.table import TableOptions, read_as
 
+    if is_array_file(data):
+        return as_frames(read_arrays(data, **dict.fromkeys(schema.signals)), schema)
     if data and all(signal.columns for signal in schema.signals.values()):
         return read_as(data, schema, TableOptions(**table))
     if data:
-        raise TebError("This model's inputs are not columns of a table. Pass --replay alone.")
+        raise TebError(
+            "This model's inputs are not columns of a table. "
+            "Replay a .npz file with the arrays 'source' and 'target'."
+        )
     if schema.task is None:
-        raise TebError("This model was fitted on a table. Pass one to replay: --replay DATA.")
+        raise TebError("This model is not of a built-in task. Pass its data: --replay DATA.")
     with needs("train"):
         from teb_deploy.data.tasks import get_task
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from teb_deploy.console import note
@@ -10,7 +11,9 @@ from teb_deploy.console import note
 def log(event: str, level: str = "info", /, **facts: object) -> None:
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     # The standard encoder escapes all but ASCII, so a stream's id cannot act on a terminal.
-    note(json.dumps({"time": time, "level": level, "event": event, **facts}))
+    line = json.dumps({"time": time, "level": level, "event": event, **facts})
+    with suppress(OSError):  # a full disk or a closed pipe must not stop a batch, or the saves
+        note(line)
 
 
 class LibraryLog(logging.Handler):

@@ -54,6 +54,8 @@ def serve(models: Mapping[str, Model], settings: Settings, replay: Recording | N
     server = web_server(application(services, metrics, settings.access))
 
     async def run(listener: socket.socket, stores: list[Store]) -> None:
+        for service in services:  # an earlier run's replay would linger, perhaps in alarm
+            service.streams.pop(REPLAY_ID, None)
         stopped = asyncio.Event()
         keeper = asyncio.create_task(_keep(services, stores, metrics, settings.save_every, stopped))
         feeder = asyncio.create_task(_replay(services[0], replay, settings.replay_rate))
@@ -63,8 +65,6 @@ def serve(models: Mapping[str, Model], settings: Settings, replay: Recording | N
             feeder.cancel()
             stopped.set()
             await keeper  # not cancelled, since its thread may be writing
-            if replay:  # or it would linger after a restart, perhaps in alarm
-                services[0].streams.pop(REPLAY_ID, None)
             for store in stores:
                 await store.save(whole=True)
 
@@ -150,6 +150,7 @@ async def _replay(service: Service, recording: Recording | None, rate: float) ->
     while recording:
         for index in range(len(recording)):
             row = service.records.rows_of(recording[index : index + 1])
+            job = Job(REPLAY_ID, row, restart=index == 0, after_break=recording.breaks[index])
             with suppress(Refusal):  # there may be no room for it among the real streams
-                await service.run(Job(REPLAY_ID, row, restart=index == 0))
+                await service.run(job)
             await asyncio.sleep(1 / rate)
