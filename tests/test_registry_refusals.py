@@ -36,8 +36,9 @@ def reweigh(data):
     return change
 
 
-def schema(history=3, **target):
-    return configure(schema={"history": history, "target": {"shape": [1], **target}})
+def schema(history=3, outcome=None, **target):
+    target = {"shape": [1], **target}
+    return configure(schema={"history": history, "outcome": outcome, "target": target})
 
 
 SHARED = {
@@ -68,6 +69,8 @@ LOCAL = {
     "no history": (schema(history=0), "history is 0"),
     "frame": (schema(shape=[4096, 4096]), "size is 16777216"),
     "negative axes": (schema(shape=[-2, -2]), "size is -2"),
+    "outcome": (schema(outcome=[4096, 4096]), "outcome's size is 16777216"),
+    "negative outcome": (schema(outcome=[-2, -2]), "outcome's size is -2"),
     "targets": (schema(shape=[33], columns=[{"name": "a"}] * 33), "columns is 33"),
     "classes": (schema(columns=[{"name": "a", "classes": ["x"] * 65}]), "is 65"),
     "columns": (schema(shape=[2], columns=[{"name": "a"}]), "does not match"),

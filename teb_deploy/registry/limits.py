@@ -52,10 +52,15 @@ def _schema_sizes(schema: Schema) -> Iterator[tuple[str, int, int]]:
     yield "history", schema.history, MAX_HISTORY
     yield "horizon", schema.horizon, MAX_HORIZON
     for role, signal in schema.signals.items():
-        yield f"the {role}'s number of axes", len(signal.shape) or 1, 8
-        for length in (*signal.shape, signal.size):
-            yield f"the {role}'s size", length, MAX_FRAME_VALUES
+        yield from _shape_sizes(role, signal.shape)
         most = MAX_TARGETS if role == "target" else MAX_COLUMNS
         yield f"the number of {role} columns", len(signal.columns) or 1, most
         for column in signal.columns:
             yield f"the number of classes in {column.name!r}", len(column.classes) or 1, MAX_CLASSES
+    yield from _shape_sizes("outcome", schema.outcome or ())
+
+
+def _shape_sizes(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, int, int]]:
+    yield f"the {name}'s number of axes", len(shape) or 1, 8
+    for length in (*shape, math.prod(shape)):
+        yield f"the {name}'s size", length, MAX_FRAME_VALUES
