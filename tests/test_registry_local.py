@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811  (imported fixtures)
 
+import json
 import shutil
 import subprocess
 import sys
@@ -97,6 +98,28 @@ def test_clearing_keeps_the_only_copy_of_a_prior():
     run("cache", "clear", "--all")
     with pytest.raises(TebError, match="--prior"):
         api.find_prior(head)
+
+
+def test_a_cached_folder_is_not_its_own_other_copy():
+    prior = api.pull(make("mine").path)
+    api.pull(prior.path)
+    shutil.rmtree("mine")
+    run("cache", "clear")
+    assert cache.digests() == [prior.digest]
+
+
+def test_an_unfinished_training_is_private_listed_and_cleared_only_with_all():
+    progress = cache.checkpoints() / f"{'a' * 64}.pt"
+    progress.parent.mkdir(parents=True)
+    progress.write_bytes(b"weights")
+    assert cache.root().stat().st_mode & 0o077 == 0
+
+    (row,) = json.loads(run("cache", "list", "--json").stdout)["cached"]
+    assert (row["kind"], row["bytes"]) == ("unfinished training", 7)
+    assert "Kept the unfinished training" in run("cache", "clear").stderr
+    assert progress.exists()
+    run("cache", "clear", "--all")
+    assert not progress.exists()
 
 
 def test_only_the_prior_with_the_digest_is_found(machine):

@@ -43,7 +43,7 @@ def root() -> Path:
 
 def checkpoints() -> Path:
     """Where an unfinished training keeps its progress."""
-    return root() / "checkpoints"
+    return _made_root() / "checkpoints"
 
 
 def folder(digest: str) -> Path:
@@ -78,8 +78,7 @@ def add(version: Version, expected: str | None = None, *, within: str = "") -> A
 
 @contextmanager
 def locked() -> Iterator[None]:
-    root().mkdir(mode=0o700, parents=True, exist_ok=True)  # it may hold private models
-    with FileLock(root() / "lock", is_singleton=True):
+    with FileLock(_made_root() / "lock", is_singleton=True):
         yield
 
 
@@ -126,6 +125,11 @@ def recall(key: str) -> Origin | None:
 
 def origins() -> set[Origin]:
     return {origin for _, origin in _origin_files()}
+
+
+def _made_root() -> Path:
+    root().mkdir(mode=0o700, parents=True, exist_ok=True)  # it may hold private models
+    return root()
 
 
 def _origin_file(key: str) -> Path:

@@ -1,5 +1,7 @@
 """What there is: the rows behind `list` and `cache`, and clearing the cache without loss."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from teb_deploy.registry.hub import Repository
 from teb_deploy.registry.lockfile import read_pins
 from teb_deploy.registry.reference import Folder, builtins, parse
 from teb_deploy.registry.store import BUNDLED
+
+UNFINISHED = "unfinished training"
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def list_cache() -> list[Cached]:
         source = next((source for source in sources if _still_has(source, digest)), None)
         size = sum(file.stat().st_size for file in folder.glob("*"))
         rows.append(Cached(digest, _listed(digest, folder).kind or "other", size, source))
-    return rows
+    return [*rows, *_list_checkpoints()]
 
 
 def clear_cache(*, everything: bool = False) -> tuple[list[Cached], list[Cached]]:
@@ -72,8 +76,18 @@ def clear_cache(*, everything: bool = False) -> tuple[list[Cached], list[Cached]
         rows = list_cache()
         removed = [row for row in rows if everything or row.source]
         for row in removed:
-            cache.remove(row.digest)
+            if row.kind == UNFINISHED:
+                name = row.digest.removeprefix("sha256:")
+                (cache.checkpoints() / f"{name}.pt").unlink(missing_ok=True)
+            else:
+                cache.remove(row.digest)
     return removed, [row for row in rows if row not in removed]
+
+
+def _list_checkpoints() -> Iterator[Cached]:
+    for file in sorted(cache.checkpoints().glob("*.pt")):
+        with suppress(FileNotFoundError):  # its training has just ended
+            yield Cached(f"sha256:{file.stem}", UNFINISHED, file.stat().st_size, None)
 
 
 def _list_entry(entry: Entry) -> list[Listed]:
@@ -100,6 +114,8 @@ def _still_has(source: str, digest: str) -> bool:
     try:
         folder = place.open().path
     except TebError:
+        return False
+    if folder.is_relative_to(cache.root()):  # a cached folder that was itself given as a reference
         return False
     ours = matching(folder, digest) or matching(folder / BUNDLED, digest)
     return bool(ours) or holds(folder, bolt.FILES, digest)
