@@ -1,5 +1,6 @@
 """Following rows to standard output: as JSON lines, or as the live view."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +24,7 @@ _REPLAY_SECONDS_PER_ROW = 0.1
 def watch(monitor: Monitor, chunks: Iterable[Recording]) -> None:
     """Show every row until the data ends or Ctrl-C, then sum up on standard error."""
     schema, tally = monitor.model.schema, Tally()
-    most = max(1, _MAX_FORECAST_VALUES // (schema.horizon * schema.target.size))
+    most = max(1, _MAX_FORECAST_VALUES // math.prod(schema.forecast_shape))
     output = _live_view(monitor.model.info, tally) if sys.stdout.isatty() else _json_lines()
     # Ctrl-C is the usual way to end a live feed.
     with suppress(KeyboardInterrupt), output as show:
