@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -52,13 +54,28 @@ class TorchScriptDevice:
             torch.cuda.stream(stream),
             # The optimiser might recompile in the midst of capture.
             torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            _without_tf32(),
         ):
             for _ in range(_RUNS_BEFORE_CAPTURE):
                 call()
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 call()
         return graph.replay
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """TF32 moves results by about 1e-3. A graph keeps the kernels that it was captured with.
+
+    `cudnn.flags` would miss matrix products, and raises where the host has used these settings.
+    """
+    backends: Any = torch.backends
+    with ExitStack() as restore:
+        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+            if kernels.fp32_precision == "tf32":
+                restore.callback(setattr, kernels, "fp32_precision", "tf32")
+                kernels.fp32_precision = "ieee"
+        yield
 
 
 def _gpu(index: int) -> torch.device:
@@ -77,8 +94,15 @@ def _open(content: bytes, device: torch.device) -> tuple[Any, str | bytes]:
 
 
 def _bound(module: Any, arguments: list[torch.Tensor], buffers: list[torch.Tensor]) -> Call:
+    kind = arguments[0].device.type
+
     def call() -> None:
-        with torch.inference_mode():
+        # The host's autocast would round to 16 bits. Asking is cheaper than turning it off.
+        rounds = torch.is_autocast_enabled(kind)
+        with (
+            torch.inference_mode(),
+            torch.autocast(kind, enabled=False) if rounds else nullcontext(),
+        ):
             for buffer, result in zip(buffers, module(*arguments), strict=True):
                 buffer.copy_(result)
 
