@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
 
 import onnx
 import pytest
@@ -86,3 +87,23 @@ def test_a_step_imports_nothing_heavy_and_telemetry_is_off(table_model):
     )
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", program, table_model], env=env) == b"1\n"
+
+
+def test_a_file_is_found_under_a_tilde_and_suggested_when_mistyped(table_torchscript, monkeypatch):
+    monkeypatch.setenv("HOME", str(table_torchscript.parent))
+    assert load(f"~/{table_torchscript.name}").digest == load(table_torchscript).digest
+    with pytest.raises(TebError, match=f"Did you mean '{table_torchscript}'"):
+        load(f"{table_torchscript}t")
+
+
+def test_a_decimal_is_a_number(table_model):
+    model, rows = load(table_model), range(20)
+    found = model.run([Decimal(row) / 4 for row in rows], rows)
+    assert found.kl[-1] == model.run([row / 4 for row in rows], rows).kl[-1]
+
+
+def test_the_host_s_autocast_does_not_reach_torchscript(table_torchscript):
+    model, rows = load(table_torchscript), range(20)
+    with torch.autocast("cpu"):
+        found = model.run(rows, rows)
+    assert found.kl[-1] == pytest.approx(model.run(rows, rows).kl[-1], rel=1e-5)

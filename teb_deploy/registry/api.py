@@ -33,7 +33,7 @@ from teb_deploy.registry.fetch import (
 )
 from teb_deploy.registry.hub import SCHEME, Repository
 from teb_deploy.registry.lockfile import LOCK, Pin, read_pins, write_pin
-from teb_deploy.registry.reference import Folder, Place, builtins, parse, parse_registry
+from teb_deploy.registry.reference import Folder, Place, as_path, builtins, parse, parse_registry
 from teb_deploy.registry.store import BUNDLED, suggestion
 
 __all__ = [
@@ -98,7 +98,7 @@ def push(path: StrPath, destination: StrPath, *, public: bool = False) -> Artifa
             reference = registry.push(artifact, prior, public=public)
         else:
             reference = registry.push(artifact, prior)
-        wrapped = Path(path).is_file()
+        wrapped = as_path(path).is_file()
         kept = fetch(Folder(artifact.path)) if wrapped else artifact
     if prior:
         note("The head's prior has no reference of its own, so it was pushed with the head.")
@@ -126,7 +126,7 @@ def resolve_prior(reference: StrPath) -> Artifact | Foreign:
 
 def resolve_model(reference: StrPath | Artifact) -> Path:
     """A local model file as it is, or the ONNX file of a model in a registry."""
-    path = Path(reference)
+    path = as_path(reference)
     if path.is_file():
         return path
     if (path / GRAPH).is_file() and not (path / CONFIG).exists():
@@ -137,11 +137,11 @@ def resolve_model(reference: StrPath | Artifact) -> Path:
 @contextmanager
 def opened(reference: StrPath) -> Iterator[Artifact | Foreign]:
     """What any reference names. An exported file is an artifact for as long as this lasts."""
-    if not Path(reference).is_file():
+    if not as_path(reference).is_file():
         yield _resolve_any(reference, None)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        yield wrap(Path(reference), Path(scratch, "model"))
+        yield wrap(as_path(reference), Path(scratch, "model"))
 
 
 def pinned(kind: Kind) -> list[str]:
@@ -223,7 +223,8 @@ def _read_folder(place: Folder) -> Artifact:
     if path.is_file():
         raise TebError(f"{path} is a file. Give the folder of a prior or head, or a reference.")
     if not path.exists():
-        nearby = (entry for entry in path.parent.glob("[!.]*") if entry.is_dir())
+        beside = path.parent.glob("[!.]*")
+        nearby = (entry for entry in beside if entry.is_dir() or entry.suffix in (".onnx", ".pt"))
         known = [*builtins(), *read_pins(), *map(str, nearby)]
         remedy = suggestion(str(path), known, "`teb-deploy list` shows what there is.")
         raise TebError(f"There is no file, folder or built-in prior {str(path)!r}. {remedy}")

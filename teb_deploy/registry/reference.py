@@ -36,10 +36,14 @@ def builtins() -> dict[str, Folder]:
     return {folder.name: Folder(folder, builtin=True) for folder in folders}
 
 
+def as_path(reference: StrPath) -> Path:
+    return Path(os.path.expanduser(reference))  # noqa: PTH111  (Path's raises on an unknown user)
+
+
 def parse(reference: StrPath) -> Place:
     """A built-in name wins over a folder of that name, which is written `./name`."""
     text = os.fspath(reference)
-    path = Path(os.path.expanduser(text))  # noqa: PTH111  (Path's raises on an unknown user)
+    path = as_path(text)
     if text in builtins() and (isinstance(reference, str) or not path.exists()):
         return builtins()[text]
     if "://" in text or is_entry(path) or ("@" in path.name and not path.exists()):
@@ -56,7 +60,7 @@ def parse_registry(text: str) -> Entry | Repository:
             "A reference is a built-in name, a folder, REGISTRY/NAME[@tag] or "
             "hf://org/name[@revision], not a web address. Name another Hub in HF_ENDPOINT."
         )
-    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    path = as_path(text)
     name, _, revision = path.name.partition("@")
     if not name:
         raise TebError(f"{text!r} has no name. Write REGISTRY/NAME[@tag].")

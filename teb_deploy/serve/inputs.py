@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Callable
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -172,7 +173,7 @@ def _parse(role: str, signal: Signal, cells: Array) -> Array:
 def _number(column: Column, cell: Any) -> Any:
     if cell is None:
         return math.nan
-    if isinstance(cell, float | Real | np.bool_):
+    if isinstance(cell, float | Real | Decimal | np.bool_):
         return cell
     if not column.classes:
         raise TebError(

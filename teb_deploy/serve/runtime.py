@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -78,7 +80,7 @@ def load(path: StrPath, device: str = "cpu", threads: int | None = None) -> Mode
         raise TebError(f"threads must be a whole number from 1, not {threads!r}.")
     file = locate(path)
     on_cpu, on_gpu = _torchscript() if is_torchscript(path) else (OnnxBackend, OnnxDevice)
-    try:
+    with _explaining(f"Cannot load {file} on {device}", _REMEDY):
         content = file.read_bytes()
         digest = hashlib.sha256(content).hexdigest()  # now, or it would undo the warm-up
         gpu = None if str(device) == "cpu" else on_gpu(content, gpu_index(str(device)))
@@ -86,20 +88,16 @@ def load(path: StrPath, device: str = "cpu", threads: int | None = None) -> Mode
         info = _read_info(file, backend.metadata)
         engines: Engines = partial(CpuEngine, backend, info)
         _warm_up(engines(1))
-        if gpu:
+    if gpu:
+        with _explaining(f"Cannot run {file} as a CUDA graph", "Use the device 'cpu'."):
             engines, reference = gpu_engines(gpu, info), engines
             check_against_cpu(engines, reference)
-    except (TebError, MemoryError):
-        raise
-    except Exception as error:  # the two libraries' errors have no narrower base
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise TebError(f"Cannot load {file} on {device}: {cause}\n{_REMEDY}") from error
     return Model(engines, info, digest)
 
 
 def is_torchscript(path: StrPath) -> bool:
     """Only a file that the user names as TorchScript is opened so: loading one can run code."""
-    return Path(path).is_file() and Path(path).suffix == ".pt"
+    return Path(path).suffix == ".pt" and locate(path).suffix == ".pt"  # a registry gives only ONNX
 
 
 def gpu_index(device: str) -> int:
@@ -116,6 +114,17 @@ def locate(path: StrPath) -> Path:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise TebError(f"{file} is over 2 GiB, more than any exported model. {_REMEDY}")
     return file
+
+
+@contextmanager
+def _explaining(failure: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (TebError, MemoryError):
+        raise
+    except Exception as error:  # the two libraries' errors have no narrower base
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise TebError(f"{failure}: {cause}\n{remedy}") from error
 
 
 def _torchscript() -> tuple[Any, Any]:
