@@ -2,6 +2,7 @@
 
 import gc
 import json
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import fake_gpu
@@ -16,6 +17,7 @@ from runtime_rows import assert_same, part, random_rows, stack, step_through, ta
 from teb_deploy import TebError, export_model, load
 from teb_deploy.cli import cli
 from teb_deploy.serve import onnx_cuda
+from teb_deploy.serve.backend import GPU_LOCK
 
 NO_GPU = not torch.cuda.is_available()
 NO_PROVIDER = NO_GPU or "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
@@ -142,6 +144,58 @@ def test_loading_refuses_a_graph_that_replays_swapped_buffers(cuda, table_model,
     monkeypatch.setattr(onnx_cuda.OnnxDevice, "capture", stale)
     with pytest.raises(TebError, match="differs from the CPU's"):
         load(table_model, "cuda")
+
+
+def test_a_thread_s_session_is_freed_only_between_captures(cuda, table_model, monkeypatch):
+    stream, open_session, locked = load(table_model, "cuda").stream(), onnx_cuda.open_session, []
+
+    def watched(*arguments, **options):
+        session = open_session(*arguments, **options)
+        weakref.finalize(session, lambda: locked.append(GPU_LOCK._is_owned()))
+        return session
+
+    monkeypatch.setattr(onnx_cuda, "open_session", watched)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stream.step, 0.5, 0.5).result()
+    assert locked == [True]
+
+
+def test_a_graph_that_cannot_be_captured_is_not_called_a_bad_file(cuda, table_model, monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("not all nodes are on CUDA")
+
+    monkeypatch.setattr(onnx_cuda, "open_session", refuse)
+    with pytest.raises(TebError, match="not all nodes are on CUDA\nUse the device 'cpu'"):
+        load(table_model, "cuda")
+
+
+def test_libraries_are_found_before_the_provider_is_looked_for(cuda, table_model, monkeypatch):
+    listed = []
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [*listed, fake_gpu.CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: listed.append("CUDAExecutionProvider"))
+    load(table_model, "cuda")
+    assert ("capture", 3) in cuda.log
+
+
+def test_torch_captures_without_tf32_and_leaves_the_host_s_choice(table_torchscript, monkeypatch):
+    matmul, cudnn, seen = torch.backends.cuda.matmul, torch.backends.cudnn, set()
+
+    def precisions():
+        return matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+
+    def capture(graph, **_):
+        seen.add(precisions())
+        return graph
+
+    fake_gpu.under_torchscript(monkeypatch)
+    monkeypatch.setattr(torch.cuda, "graph", capture)
+    before = precisions()[:2]
+    matmul.fp32_precision, cudnn.conv.fp32_precision = "tf32", "ieee"
+    try:
+        load(table_torchscript, "cuda")
+        assert (seen, precisions()) == ({("ieee",) * 3}, ("tf32", "ieee", "tf32"))
+    finally:
+        matmul.fp32_precision, cudnn.conv.fp32_precision = before
 
 
 def test_a_gpu_that_is_not_there_is_named(cuda, table_model):

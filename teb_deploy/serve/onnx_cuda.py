@@ -85,7 +85,13 @@ class OnnxDevice:
             for name, slot in slots.items():
                 address = slot.memory.addresses.start
                 attach(name, "cuda", self._index, np.dtype(slot.dtype).type, slot.shape, address)
-        return partial(session.run_with_iobinding, binding)
+        held = [partial(session.run_with_iobinding, binding)]
+
+        def run() -> None:
+            held[0]()
+
+        _free_with(run, held.clear)  # a session frees GPU memory when its thread ends
+        return run
 
     def _check(self, result: tuple[Any, ...]) -> Any:
         """Each of the bindings' calls returns its status, and then any value."""
@@ -112,20 +118,27 @@ def cuda_session(content: bytes, index: int, width: int | None = None, **options
 
 def _require_provider() -> None:
     runtime = import_runtime("gpu")
+    # First, since a provider that ships as a plug-in registers only once its libraries load.
+    with redirect_stdout(sys.stderr):  # it prints what it misses
+        runtime.preload_dlls()  # finds CUDA libraries that were installed by pip
     if _CUDA not in runtime.get_available_providers():
         raise TebError(
             "This ONNX Runtime has no CUDA provider. Use the device 'cpu', "
             'or run: pip uninstall -y onnxruntime && pip install ".[gpu]"'
         )
-    with redirect_stdout(sys.stderr):  # it prints what it misses
-        runtime.preload_dlls()  # finds CUDA libraries that were installed by pip
 
 
 def _owned(address: int, size: int, free: Callable[[int], object]) -> _Span:
+    owner = (ctypes.c_ubyte * size).from_address(address)  # which reads nothing there
+    _free_with(owner, partial(free, address))
+    return _Span(range(address, address + size), owner)
+
+
+def _free_with(owner: object, free: Callable[[], object]) -> None:
+    """Call `free` when `owner` goes, but never in the midst of another thread's capture."""
+
     def release() -> None:
         with GPU_LOCK:
-            free(address)
+            free()
 
-    owner = (ctypes.c_ubyte * size).from_address(address)  # which reads nothing there
     weakref.finalize(owner, release).atexit = False
-    return _Span(range(address, address + size), owner)
