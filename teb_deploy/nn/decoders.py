@@ -31,7 +31,7 @@ class TintedDecoder(nn.Module):
     def __init__(self, latent_size: int, hidden: tuple[int, ...], pixels: int) -> None:
         super().__init__()
         self.shape = DenseDecoder(latent_size, hidden, pixels)
-        self.tint = DenseDecoder(latent_size, hidden[:1], 3)
+        self.tint = zero_linear(latent_size, 3)
         nn.init.constant_(self.shape.bias, -2.0)  # most of a frame is black
         nn.init.constant_(self.tint.bias, 1.0)
 

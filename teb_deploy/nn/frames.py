@@ -27,17 +27,23 @@ class DenseFrames(Embedding):
 
 
 class PooledFrames(Embedding):
-    """The mean of a frame's RGB groups, at half the size, through fully connected layers."""
+    """The mean of a frame's RGB groups, as a shape and a colour.
+
+    The shape is its brightness at half the size, through fully connected layers.
+    """
 
     def __init__(self, role: str, signal: Signal, sizes: tuple[int, ...]) -> None:
         super().__init__()
-        self.role, self.width = role, sizes[-1]
-        self.layers = hidden_layers(3 * math.prod(signal.shape[1:]) // 4, *sizes)
+        self.role, self.width = role, sizes[-1] + 3
+        self.layers = hidden_layers(math.prod(signal.shape[1:]) // 4, *sizes)
 
     def forward(self, inputs: Inputs) -> Tensor:
         frames = inputs[self.role].unflatten(-3, (-1, 3)).mean(-4)
-        small = nn.functional.avg_pool2d(frames.reshape(-1, *frames.shape[-3:]), 2)
-        return self.layers(small.reshape(*frames.shape[:-3], -1))
+        brightness = frames.amax(-3)
+        small = nn.functional.avg_pool2d(brightness.reshape(-1, 1, *frames.shape[-2:]), 2)
+        colour = frames.sum((-2, -1)) / (brightness.sum((-2, -1))[..., None] + 1)
+        shape = self.layers(small.reshape(*frames.shape[:-3], -1))
+        return torch.cat([shape, 10 * (colour - 0.7)], -1)  # centred, and as large as the shape
 
 
 class Contrast(Embedding):

@@ -48,13 +48,13 @@ _SINUSOIDS = Recipe(
 
 _NEEDLE = Recipe(
     prior=TaskPrior(
-        parts.Pooled((192,)),
-        parts.Dense((256,)),
+        parts.Pooled((128,)),
+        parts.Dense((384,)),
         48,
         parts.Tinted((256, 256)),
         parts.Bernoulli(unscored=(0, 1024, 2048)),  # the corner, where the streams hold a pixel
     ),
-    prior_budget=Budget(6000, batch_size=64, learning_rate=3e-3),
+    prior_budget=Budget(5000, batch_size=64, learning_rate=1.5e-3),
     gamma=10,
     head=TaskHead(parts.Contrast(), parts.Amplified(10), hidden=(128, 128)),
     head_budget=Budget(1500, batch_size=64, learning_rate=2e-3, checks=10),
