@@ -10,7 +10,7 @@ from teb_deploy.schema import Column, Schema, Signal
 FREQUENCIES = np.array([0.2, 0.4, 0.6, 0.8, 1.0], np.float32)
 RATE, NOISE = 20, 0.15
 HISTORY, HORIZON = 100, 20
-_REPLAYED_PAST, _REPLAYED_FUTURE = 140, 10
+_REPLAYED_PAST, _REPLAYED_FUTURE = 280, 20
 
 
 class Sinusoids(Task):
