@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 FORMAT_VERSION = 1
 """Of artifacts and exported files. Raise it when an older release would misread them."""
@@ -68,6 +68,12 @@ class Layout:
         """The streams that are present, by role, in the order of the graph's inputs."""
         roles = {"source": self.source, "target": self.target, "given": self.given}
         return {role: signal for role, signal in roles.items() if signal is not None}
+
+    def breaks(self, pause: Any) -> Any:
+        """Whether a pause in seconds, or each in an array, is too long or goes back."""
+        # The margin keeps a pause of exactly `max_gap` steps from breaking through rounding.
+        longest = self.max_gap * self.step_seconds * (1 + 1e-9) if self.step_seconds else math.inf
+        return (pause < 0) | (pause > longest)
 
     def without_source(self) -> Self:
         return replace(self, source=None)

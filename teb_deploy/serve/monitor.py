@@ -80,11 +80,9 @@ class Monitor:
         self._last_time = None if time is None else np.datetime64(time, "us")
 
     def _follows_a_break(self, time: np.datetime64 | None) -> bool:
-        schema = self.model.schema
-        if time is None or self._last_time is None or schema.step_seconds is None:
+        if time is None or self._last_time is None:
             return False
-        pause = (time - self._last_time) / np.timedelta64(1, "s")
-        return bool(abs(pause) > schema.max_gap * schema.step_seconds)
+        return bool(self.model.schema.breaks((time - self._last_time) / np.timedelta64(1, "s")))
 
 
 def _as_time(time: Any) -> np.datetime64:

@@ -21,7 +21,6 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.cells import Classes, as_text, is_text
 from teb_deploy.data.table.decoder import names_in
 from teb_deploy.data.table.raw import fold, listing, quote
-from teb_deploy.data.table.timeline import breaks
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.files import StrPath
@@ -291,7 +290,7 @@ def _in_order(rows: pd.DataFrame, last: int | None) -> tuple[Array, Array, Array
 def _recording(schema: Schema, cells: Array, pauses: Array) -> Recording:
     ends = np.cumsum([signal.size for signal in schema.signals.values()])
     values = dict(zip(schema.signals, np.hsplit(cells, ends[:-1]), strict=True))
-    return Recording(schema, values, breaks(pauses, schema.step_seconds, schema.max_gap))
+    return Recording(schema, values, schema.breaks(pauses))
 
 
 def _cells(field: Array) -> Any:

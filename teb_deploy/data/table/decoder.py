@@ -12,7 +12,6 @@ from teb_deploy.data.table.dates import Dates
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.raw import RawTable
 from teb_deploy.data.table.time_column import time_columns
-from teb_deploy.data.table.timeline import breaks
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout
 
@@ -54,9 +53,7 @@ class Decoder:
         """With its breaks, and without times that are only a counter's."""
         layout = recording.layout
         time = None if self._dates and self._dates.counter else recording.time
-        return replace(
-            recording, time=time, breaks=breaks(steps, layout.step_seconds, layout.max_gap)
-        )
+        return replace(recording, time=time, breaks=layout.breaks(steps))
 
     def learn(self, batch: pa.RecordBatch) -> None:
         for index, reader in self._readers.items():

@@ -50,10 +50,3 @@ class Timeline:
 def usual_step(steps: Array) -> float | None:
     forward = steps[steps > 0]
     return float(np.quantile(forward, 0.5, method="lower")) if len(forward) else None
-
-
-def breaks(steps: Array, step_seconds: float | None, max_gap: float) -> Array:
-    """True after a long pause, and where time goes back."""
-    # The margin keeps a pause of exactly max_gap steps from breaking through rounding.
-    longest = max_gap * step_seconds * (1 + 1e-9) if step_seconds else np.inf
-    return (steps < 0) | (steps > longest)

@@ -38,8 +38,6 @@ class Service:
         longest_pause = schema.max_gap * (schema.step_seconds or 0)
         # By default a stream outlasts any pause that its history would, however slow its sensor.
         self.idle = idle or max(_DAY, longest_pause)
-        # In microseconds, with a table's margin against rounding.
-        self._longest_pause = longest_pause * 1e6 * (1 + 1e-9) or np.inf
         self._fresh = np.zeros(model.info.state_size, schema.dtype).tobytes()
         self._waiting: OrderedDict[str, deque[Job]] = OrderedDict()
         self._meters = metrics.watch(name, self.streams, max_streams)
@@ -143,7 +141,7 @@ class Service:
         job, stream = member
         pause = 0 if now is None or stream.last_time is None else now - stream.last_time
         marked = job.after_break and not job.answers
-        return stream.state if 0 <= pause <= self._longest_pause and not marked else self._fresh
+        return self._fresh if marked or self.model.schema.breaks(pause / 1e6) else stream.state
 
     def _judge(self, member: tuple[Job, Stream], kl: float, gain: float) -> str | None:
         job, stream = member
