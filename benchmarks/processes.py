@@ -91,3 +91,39 @@ def nonlinear_alone(rows, seed):
     for t in range(1, rows):
         target[t] = 0.5 * target[t] + 1.5 * np.cos(1.5 * target[t - 1])
     return Pair(source, target)
+
+
+def copied_bit(rows, seed):
+    source = np.random.default_rng(seed).integers(2, size=rows)
+    return Pair(source, np.roll(source, 1))
+
+
+def xor(rows, seed):
+    """The target flips after each 1 in the source, which alone says nothing about it."""
+    source = np.random.default_rng(seed).integers(2, size=rows)
+    return Pair(source, np.roll(source, 1).cumsum() % 2)
+
+
+def xor_with_shared_bit(rows, seed):
+    """Each stream has a second column: one slow bit, the same in both."""
+    slow = (np.random.default_rng([seed, 1]).random(rows) < 0.01).cumsum() % 2
+    return Pair(*(np.column_stack([bits, slow]) for bits in xor(rows, seed)[:2]))
+
+
+def two_of_many(rows, seed, columns=20):
+    """Column 0 of the source drives the target linearly, and column 1 by its size, a step later.
+
+    The rest are unrelated: rough, smooth, wandering, heavy-tailed and mostly zero, in turn.
+    """
+    rng = np.random.default_rng(seed)
+    first, second, noise, *shocks = rng.standard_normal((columns + 1, rows))
+    kinds = (
+        lambda shock: shock,
+        lambda shock: autoregression(shock, 0.95),
+        np.cumsum,
+        lambda shock: shock / np.sqrt(rng.chisquare(3, rows)),
+        lambda shock: np.maximum(autoregression(shock, 0.6) - 0.9, 0),
+    )
+    others = [kinds[i % len(kinds)](shock) for i, shock in enumerate(shocks)]
+    target = autoregression(0.5 * np.roll(first, 1) + 0.8 * abs(np.roll(second, 2)) + noise, 0.6)
+    return Pair(np.column_stack([first, second, *others]), target)

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from teb_deploy.serve.monitor import Monitor
     from teb_deploy.serve.runtime import load
     from teb_deploy.workflow import (
+        estimate,
         evaluate,
         export_model,
         fit,
+        scan,
         sweep,
         train_end_to_end,
         train_head,
@@ -23,12 +25,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Monitor",
     "TebError",
+    "estimate",
     "evaluate",
     "export_model",
     "fit",
     "load",
     "pull",
     "push",
+    "scan",
     "sweep",
     "train_end_to_end",
     "train_head",

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from teb_deploy.cli import benchmarking, monitoring, serving, sharing, training
+from teb_deploy.cli import benchmarking, estimating, monitoring, serving, sharing, training
 from teb_deploy.errors import TebError
 
 
@@ -29,6 +29,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         *training.COMMANDS,
+        *estimating.COMMANDS,
         *monitoring.COMMANDS,
         *serving.COMMANDS,
         *benchmarking.COMMANDS,

@@ -1,14 +1,15 @@
 """Training on a table: a prior, then a source-blind control over it, then the head."""
 
+import copy
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
 
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.windows import Splits
-from teb_deploy.nn.architectures import TableHead
+from teb_deploy.nn.architectures import TableHead, TablePrior
 from teb_deploy.nn.decoders import Correction
 from teb_deploy.nn.encoders import Columns
 from teb_deploy.nn.forecaster import Control, Forecaster
@@ -17,7 +18,7 @@ from teb_deploy.nn.mixture import StudentMixture
 from teb_deploy.nn.parts import Layers, Ode
 from teb_deploy.nn.prior import Adviser, Prior
 from teb_deploy.schema import Schema
-from teb_deploy.train.beta import Choice, descend
+from teb_deploy.train.beta import LADDER, Choice, descend
 from teb_deploy.train.calibration import calibrate_table
 from teb_deploy.train.grid import Grid
 from teb_deploy.train.loop import Budget, Feed, one_thread, seeded, train
@@ -29,7 +30,17 @@ from teb_deploy.train.trained import TrainedHead, TrainedPrior
 GAMMA = 10.0
 _PRIOR_STEPS, _STEPS, _STEPS_A_RUNG = 400, 900, 200
 """For 10,000 rows. The control and the head get the same."""
+_QUICK_STEPS = 350
 _MOST_VALIDATION_NUMBERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A trained control, which heads for any source of the same target can share."""
+
+    architecture: TablePrior
+    control: Control
+    finished_adviser: Adviser
 
 
 class TableTrainer:
@@ -74,26 +85,48 @@ class TableTrainer:
 
     def head(self, beta: float | None) -> TrainedHead:
         """A control and a head against the prior, which stays as it is. β is chosen if None."""
-        assert self.finished_adviser is not None
         with seeded(self.seed, self.device), one_thread():
-            architecture, choice = self._fit_head(beta)
-            model = freeze(choice.rung.model)
-            if self.grid:
-                model = self.grid.restore_model(model, self.finished_adviser, self.schema.history)
-            calibration = calibrate_table(model, self.schema, self.actual, choice)
-        recipe = {"loss": "TEBc", "beta": calibration.beta, **self._recipe(self._budget(_STEPS))}
-        return TrainedHead(model, architecture, self.schema, recipe, calibration)
+            return self._head(self._baseline(), beta, _STEPS)
 
-    def _fit_head(self, beta: float | None) -> tuple[TableHead, Choice]:
-        assert self.adviser is not None
-        splits = self.splits
+    def baseline(self) -> Baseline:
+        with seeded(self.seed, self.device), one_thread():
+            return self._baseline()
+
+    def quick_head(self, baseline: Baseline) -> TrainedHead:
+        """A short training at the top of the ladder: enough for `gain`, but `kl` is inflated."""
+        with seeded(self.seed, self.device), one_thread():
+            # A copy, since a head confines its control's outputs.
+            return self._head(copy.deepcopy(baseline), LADDER[0], _QUICK_STEPS)
+
+    def _baseline(self) -> Baseline:
+        assert self.adviser is not None and self.finished_adviser is not None
         blind, adapter = start_prior(
-            splits.train, self.schema, self.lags, self.decoder, self.adviser
+            self.splits.train, self.schema, self.lags, self.decoder, self.adviser
         )
         control = Control(self.adviser, adapter)
         self._fit_blind(control, adapter, self._budget(_STEPS), "control")
-        architecture, model = start_head(splits, self.schema, self.lags, freeze(control), blind)
-        choice = descend(model, splits, beta, lambda beta, first: self._tune(model, beta, first))
+        return Baseline(blind, freeze(control), self.finished_adviser)
+
+    def _head(self, baseline: Baseline, beta: float | None, steps: int) -> TrainedHead:
+        budget = self._budget(steps)
+        architecture, choice = self._fit_head(baseline, beta, budget)
+        model = freeze(choice.rung.model)
+        if self.grid:
+            model = self.grid.restore_model(model, baseline.finished_adviser, self.schema.history)
+        calibration = calibrate_table(model, self.schema, self.actual, choice)
+        recipe = {"loss": "TEBc", "beta": calibration.beta, **self._recipe(budget)}
+        return TrainedHead(model, architecture, self.schema, recipe, calibration)
+
+    def _fit_head(
+        self, baseline: Baseline, beta: float | None, budget: Budget
+    ) -> tuple[TableHead, Choice]:
+        splits, later = self.splits, self._budget(_STEPS_A_RUNG, 0.005)
+        architecture, model = start_head(
+            splits, self.schema, self.lags, baseline.control, baseline.architecture
+        )
+        choice = descend(
+            model, splits, beta, lambda b, first: self._tune(model, b, budget if first else later)
+        )
         seen = chunks(splits.train.at_most(50_000))
         raws = (forecast(choice.rung.model, chunk.samples())[0].raw for chunk in seen)
         _mixture(model).confine(torch.cat([torch.cat(raw.aminmax(dim=1)) for raw in raws]))
@@ -106,10 +139,9 @@ class TableTrainer:
         objective = Sparse(Ceb(model, backward, GAMMA), [learner.body[0]], self.sparsity)
         train(objective, self.feed, budget, label)
 
-    def _tune(self, model: Forecaster, beta: float, first: bool) -> None:
+    def _tune(self, model: Forecaster, beta: float, budget: Budget) -> None:
         assert isinstance(model.head.decoder, Correction)
         readers = [model.head.body[0], model.head.decoder.gate[0]]
-        budget = self._budget(_STEPS) if first else self._budget(_STEPS_A_RUNG, 0.005)
         objective = Sparse(Teb(model, beta), readers, self.sparsity)
         train(objective, self.feed, budget, f"head at β = {beta:g}")
 

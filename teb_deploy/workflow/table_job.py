@@ -112,7 +112,7 @@ class TableJob:
 
     def _check_rows(self) -> None:
         history = self.schema.history
-        _check_training_rows(self.recording, self.schema)
+        check_training_rows(self.recording, self.schema)
         ends = Windows.of(self.recording, history + 1, horizon=0).ends
         if left_out := len(self.recording) - history - len(ends):
             note(
@@ -134,7 +134,7 @@ def _decoder(name: str | None, horizon: int) -> Ode | None:
     return Ode(32) if name == "ode" else None
 
 
-def _check_training_rows(recording: Recording, schema: Schema) -> None:
+def check_training_rows(recording: Recording, schema: Schema) -> None:
     if (window := schema.history * Columns(schema.signals).width) > MAX_WINDOW:
         raise TebError(
             f"A window would hold {window:,} numbers, over the limit of {MAX_WINDOW:,}. "

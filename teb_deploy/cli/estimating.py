@@ -1,0 +1,136 @@
+"""Commands that measure a link without leaving a model."""
+
+import os
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import teb_deploy as teb
+from teb_deploy.cli import options
+from teb_deploy.cli.summary import summarise
+from teb_deploy.cli.table_options import table_options
+
+if TYPE_CHECKING:
+    from teb_deploy.estimators.result import Estimate
+    from teb_deploy.workflow.scanning import Scan
+
+_MEANINGS = {
+    "transfer_entropy": "",
+    "intrinsic": "from the source by itself",
+    "synergistic": "only together with the target's past",
+}
+_DEFAULTS = (("seed", 0), ("device", "cpu"))
+
+
+@click.command()
+@click.argument("data")
+@options.source(required=True)
+@options.target(required=True)
+@options.given
+@options.categorical
+@click.option(
+    "--method",
+    type=click.Choice(["tene", "itene"]),
+    default="tene",
+    show_default=True,
+    help="itene also splits it into intrinsic and synergistic parts.",
+)
+@options.history
+@click.option("--source-history", type=int, help="The source's own memory, m.")
+@click.option("--target-history", type=int, help="The target's own memory, n.")
+@click.option("--both", is_flag=True, help="Add the reverse direction.")
+@click.option("--bits", is_flag=True, help="In place of nats.")
+@click.option("--plot", metavar="PATH", help="Draw the result, as .png, .svg or .pdf.")
+@options.seed
+@options.force
+@options.as_json
+@table_options
+def estimate(as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Estimate transfer entropy, with no forecasting model."""
+    result = teb.estimate(**kwargs, **table)
+    written = {"plot": kwargs["plot"]} if kwargs["plot"] else {}
+    if as_json:
+        summarise(result.figures(), as_json, **written)
+        return
+    for direction in result.directions:
+        _echo([*_describe(direction), ""])
+    _echo(["± is the standard deviation over repeats, each measured on its own held-out rows."])
+    _echo([f"Drew {path}." for path in written.values()])
+
+
+@click.command()
+@click.argument("data")
+@options.target(required=True)
+@options.given
+@options.categorical
+@options.history
+@options.seed
+@options.device
+@options.as_json
+@table_options
+def scan(data: str, as_json: bool, table: dict[str, Any], **kwargs: Any) -> None:
+    """Rank every other column as a source for the target.
+
+    Ends with the fit command for the best.
+    """
+    result = teb.scan(data, **kwargs, **table)
+    changed = {name: v for name, v in kwargs.items() if (name, v) not in _DEFAULTS}
+    command = _fit_command(data, {"source": result.ranking[0].source, **changed, **table})
+    if as_json:
+        summarise(result.figures() | {"command": command}, as_json)
+    else:
+        _echo([*_ranking(result), command])
+
+
+def _describe(result: "Estimate") -> list[str]:
+    lines = [f"Information {result.direction}, in {result.unit} a step:"]
+    for name, spread in result.spread.items():
+        figure = f"{getattr(result, name):.3f} ± {spread:.3f}"
+        lines.append(f"  {name.replace('_', ' '):<16}  {figure}  {_MEANINGS[name]}".rstrip())
+    memories = f"{result.source_history} for the source and {result.target_history} for the target"
+    return [*lines, f"  {'history':<16}  {memories}, in {result.windows:,} windows"]
+
+
+def _ranking(result: "Scan") -> list[str]:
+    lines = [f"{'nats':>7}  {'95% interval':^16}  {'verdict':<12}  {'rows':>7}  source"]
+    for each in result.ranking:
+        interval = "{:z6.3f} to {:z6.3f}".format(*each.interval)
+        lines.append(
+            f"{each.transfer_entropy:z7.3f}  {interval}  {each.verdict:<12}  {each.rows:7,}  "
+            f"{each.source}"
+        )
+    lines += ["", *(f"Skipped {name}: {reason}" for name, reason in result.skipped.items())]
+    found = sum(each.verdict == "transfer" for each in result.ranking)
+    advice = "To model the best:" if found else "To try the nearest all the same:"
+    return [
+        *lines,
+        f"Transfer to {', '.join(result.target)} was found from {found} of {len(result.ranking)} "
+        f"columns, at 1% over all of them. {advice}",
+    ]
+
+
+def _fit_command(data: str, settings: dict[str, Any]) -> str:
+    words = ["teb-deploy", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
+    for name, values in settings.items():
+        for value in values if isinstance(values, tuple) else [values]:
+            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """For a POSIX shell. Control characters are spelled out, so that none reaches the terminal."""
+    if word.isprintable():
+        return shlex.quote(word)
+    spelled = (chr(b) if bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"
+
+
+def _echo(lines: list[str]) -> None:
+    from teb_deploy.registry.card import printable
+
+    for line in lines:
+        click.echo(printable(line))
+
+
+COMMANDS: list[click.Command] = [estimate, scan]

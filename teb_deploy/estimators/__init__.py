@@ -1,0 +1,1 @@
+"""Transfer entropy with no forecasting model: TENE, and ITENE for its intrinsic part."""

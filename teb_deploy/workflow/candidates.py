@@ -1,0 +1,96 @@
+"""A table's columns as possible sources, each read by itself so that its faults are its own."""
+
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from teb_deploy.console import note
+from teb_deploy.data.arrays import is_array_file
+from teb_deploy.data.recording import Recording
+from teb_deploy.data.table import column_names
+from teb_deploy.data.table.raw import check_size
+from teb_deploy.errors import TebError
+from teb_deploy.schema import MAX_COLUMNS
+from teb_deploy.workflow.arguments import read_table, table_options
+
+
+@dataclass(frozen=True)
+class Candidates:
+    alone: Recording
+    """The target and the given columns."""
+    sources: dict[str, Recording] = field(default_factory=dict)
+    """By name: the same, with that column as the source."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """By name: why it cannot be one."""
+
+    def skip(self, name: str, error: TebError) -> None:
+        self.sources.pop(name, None)
+        # The first sentence is the cause; the remedies are for a column that the user chose.
+        self.skipped[name] = str(error).splitlines()[0].rsplit(". ", 1)[0].rstrip(".") + "."
+
+
+def read_candidates(
+    data: Any, target: Any, given: Any, categorical: Any, table: dict[str, Any]
+) -> Candidates:
+    if data is None or is_array_file(data):
+        raise TebError("A scan takes a table with named columns: a file or a DataFrame.")
+    with _rereadable(data) as data, _each_note_once():
+        found = Candidates(read_table(data, None, target, given, categorical, table))
+        taken = {name for signal in found.alone.layout.signals.values() for name in signal.names}
+        names = [name for name in column_names(data, table_options(table)) if name not in taken]
+        if len(names) > MAX_COLUMNS:
+            raise TebError(
+                f"The table has {len(names):,} other columns, over the limit of {MAX_COLUMNS} "
+                "for a scan. Split it."
+            )
+        check_size(len(found.alone), len(names))
+        for name in names:
+            try:
+                found.sources[name] = read_table(data, [name], target, given, categorical, table)
+                _check_source(found.sources[name], found.alone)
+            except TebError as error:
+                found.skip(name, error)
+    return found
+
+
+def _check_source(recording: Recording, alone: Recording) -> None:
+    if len(recording) != len(alone):
+        raise TebError("It has values in rows that have no time and no target.")
+    present = np.isfinite(alone.values["target"]).all(1)
+    if (blank := np.isnan(recording.values["source"][present]).mean()) > 0.5:
+        raise TebError(f"It is blank in {blank:.0%} of the rows.")
+
+
+@contextmanager
+def _rereadable(data: Any) -> Iterator[Any]:
+    """`data`, or a copy of it where it is a pipe."""
+    path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    if path is None or not (path == "-" or Path(path).is_fifo()):
+        yield data
+        return
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        pipe = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        copy = Path(scratch) / "table"
+        with copy.open("wb") as kept:
+            shutil.copyfileobj(pipe, kept)
+        yield copy
+
+
+@contextmanager
+def _each_note_once() -> Iterator[None]:
+    notes = io.StringIO()
+    try:
+        with redirect_stderr(notes):
+            yield
+    finally:
+        for line in dict.fromkeys(notes.getvalue().splitlines()):
+            note(line)

@@ -1,0 +1,74 @@
+"""`scan`: its ranking, its correction for many tests, and the command that it ends with."""
+
+import json
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import teb_deploy as teb
+from teb_deploy.cli import cli
+from teb_deploy.cli.estimating import _fit_command
+from teb_deploy.workflow.scanning import holm_levels
+
+
+def test_a_messy_table_is_ranked_and_its_useless_columns_are_named(table):
+    rows = np.arange(len(table))
+    messy = table[["time", "rain", "flow", "wind"]].rename(columns={"rain": "it's $rain"})
+    messy = messy.assign(
+        gappy=table.level.where(rows % 10 > 0),
+        stuck=1.0,
+        remark=[f"note {row}" for row in rows],
+        rare=table.level.where(rows % 3 == 0),
+    )
+    line = "scan - --target flow --delimiter ';' --decimal , --json"
+    text = messy.to_csv(index=False, sep=";", decimal=",")
+    result = json.loads(CliRunner().invoke(cli, line, text, catch_exceptions=False).stdout)
+    best, *others = result["ranking"]
+    assert (best["source"], best["verdict"]) == ("it's $rain", "transfer")
+    assert best["interval"][0] < 0.5 * np.log(1.22 / 0.22) < best["interval"][1]
+    assert {other["verdict"] for other in others} == {"none"}
+    scored = {each["source"]: each["rows"] for each in result["ranking"]}
+    assert scored["gappy"] < scored["wind"] == best["rows"] == 180
+    reasons = {"stuck": "constant", "remark": "classes", "rare": "blank in 67%"}
+    assert result["skipped"].keys() == reasons.keys()
+    assert all(word in result["skipped"][name] for name, word in reasons.items())
+    assert shlex.split(result["command"]) == [
+        *("teb-deploy", "fit", "-", "--source", "it's $rain", "--target", "flow"),
+        *("--delimiter", ";", "--decimal", ","),
+    ]
+
+
+def test_a_distant_link_is_found_and_the_last_line_fits_it(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table[["level"]].assign(wind=table.wind.shift(-11)).to_csv("a b.csv", index=False)
+    shown = CliRunner().invoke(cli, "scan 'a b.csv' --target level", catch_exceptions=False).stdout
+    assert shown.splitlines()[1].split()[4] == "transfer"
+    assert shown.splitlines()[-1] == "teb-deploy fit 'a b.csv' --source wind --target level"
+
+
+def test_a_shell_reads_any_name_back():
+    names = ("a\nb\x1b[2J'é", "$(date) `x` \\", "\t")
+    command = _fit_command("-a.csv", {"given": names})
+    assert command.isprintable()
+    echoed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"], text=True)
+    assert echoed.split("\0")[2::2] == ["./-a.csv", *names]
+
+
+@pytest.mark.parametrize(
+    ("p_values", "found"),
+    [
+        ([0.009, 0.003, 0.004], [True, True, True]),
+        ([0.009, 0.004, 0.0041], [False, False, False]),
+        ([0.006, 0.001, 0.007], [False, True, False]),
+    ],
+)
+def test_holm_steps_down_and_stops_at_the_first_failure(p_values, found):
+    assert list(np.less(p_values, holm_levels(p_values))) == found
+
+
+def test_a_table_with_nothing_to_try_is_refused(table):
+    with pytest.raises(teb.TebError, match=r"No column can be tried.*'stuck'"):
+        teb.scan(table[["time", "flow"]].assign(stuck=1), target="flow")
