@@ -115,6 +115,15 @@ def test_a_sweep_collapses_at_small_beta(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"beta-0.001", "beta-10", "sweep.png"}
 
 
+def test_a_sweep_takes_a_data_frame_and_an_array_of_betas(table, tmp_path):
+    prior = teb.train_prior(table[:300], target="flow", history=1, output=tmp_path / "prior")
+    result = teb.sweep(
+        table[:300], source="rain", prior=prior, betas=np.array([100, 30]), output=tmp_path
+    )
+    assert [point["beta"] for point in result.points] == [30, 100]
+    assert all(point["transfer_entropy"] > 0.5 for point in result.points)
+
+
 def test_the_crossing_is_interpolated_in_log_beta():
     points = [{"beta": 0.1, "kl": 1, "fit": 0}, {"beta": 10, "kl": 3, "fit": 8}]
     assert crossing(points, 2) == pytest.approx({"beta": 1, "kl": 2, "fit": 4})

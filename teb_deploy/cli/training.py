@@ -130,7 +130,12 @@ def train_end_to_end(as_json: bool, **kwargs: Any) -> None:
 @click.command()
 @click.argument("data", required=False)
 @click.option(
-    "--beta", "betas", type=float, multiple=True, help="Repeatable.  [default: 0.01 to 3]"
+    "--beta",
+    "betas",
+    type=float,
+    multiple=True,
+    callback=lambda _context, _option, values: values or None,
+    help="Repeatable.  [default: 0.01 to 3]",
 )
 @options.prior
 @click.option("--end-to-end", is_flag=True, help="Train a prior with each head, on the task DATA.")
@@ -138,6 +143,12 @@ def train_end_to_end(as_json: bool, **kwargs: Any) -> None:
 @options.target()
 @options.given
 @options.categorical
+@options.history
+@options.horizon
+@options.beta_start
+@options.arch
+@options.one_of("decoder", "tuned frozen dense ode", "As for train-head or train-end-to-end.")
+@options.likelihood
 @options.steps
 @options.seed
 @options.device

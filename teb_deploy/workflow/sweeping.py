@@ -12,7 +12,7 @@ from teb_deploy.console import note
 from teb_deploy.data.tasks import get_task
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath, claim, staged
-from teb_deploy.registry.artifact import Artifact
+from teb_deploy.registry.artifact import Artifact, claim_artifact
 from teb_deploy.workflow.arguments import parse_beta, refuse
 from teb_deploy.workflow.defaults import the_one_here
 from teb_deploy.workflow.priors import PriorLike
@@ -49,17 +49,18 @@ def sweep(
 
     Other keywords are those of `train_head` or `train_end_to_end`.
     """
-    values = sorted({parse_beta(beta) or 0 for beta in betas or BETAS})
+    values = sorted({parse_beta(beta) or 0 for beta in (BETAS if betas is None else betas)})
     if len(values) < 2 or not values[0]:
         raise TebError("A sweep takes two or more numbers for --beta.")
-    if data == "-":
+    if isinstance(data, str) and data == "-":
         raise TebError("A sweep reads its data once for each β. Give a file.")
     folders, picture = (
         [Path(output, f"beta-{beta:g}") for beta in values],
         Path(output, "sweep.png"),
     )
-    for path in (*folders, picture):
-        claim(path, force=force)
+    claim(picture, force=force)
+    for folder in folders:
+        (claim if end_to_end else claim_artifact)(folder, force=force)
     if end_to_end:
         refuse("does not go with --end-to-end, which trains its own.", prior=prior)
     else:
