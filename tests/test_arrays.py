@@ -1,13 +1,16 @@
 """Users' own frames and classes, from NumPy files."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
+from teb_deploy.registry.api import resolve
 
 
 @pytest.fixture
@@ -50,6 +53,39 @@ def test_plain_series_are_a_table(lamps):
     assert "persistence" in run("train-prior series.npz --target flow")
 
 
+def test_a_head_finds_a_tables_arrays_by_their_roles(lamps):
+    rng = np.random.default_rng(0)
+    np.savez("series.npz", source=rng.normal(size=200), target=rng.normal(size=(200, 2)))
+    run("train-prior series.npz --history 1")
+    assert "transfer_entropy" in run("train-head series.npz --beta 30")
+
+
+def test_a_head_refuses_frames_in_other_units_than_its_priors(lamps):
+    row, frames = lamps
+    digits = np.random.default_rng(0).integers(256, size=(500, 1, 28, 28), dtype=np.uint8)
+    with pytest.raises(teb.TebError, match="from 0 to 1, and this target spans 0 to 255"):
+        teb.train_head(source=row, target=digits, prior="rotmnist-prior", steps=2)
+    teb.train_prior(target=frames, steps=2)
+    with pytest.raises(teb.TebError, match="from 0 to 255, and this target spans 0 to 1"):
+        teb.train_head(source=row, target=frames / 255, steps=2)
+
+
+def test_a_heads_data_may_lack_a_class_and_be_any_kind_of_array(lamps):
+    row = lamps[0]
+    teb.train_prior(target=row, likelihood="categorical", steps=2)
+    head = teb.train_head(source=list(row), target=pd.Series(row % 3), steps=2)
+    assert head.config.schema.forecast_shape == (1, 4)
+
+
+def test_a_sweep_takes_the_options_of_what_it_trains(lamps):
+    line = "sweep lamps.npz --end-to-end --target rows --likelihood categorical --history 3"
+    assert len(json.loads(run(f"{line} --steps 2 --json"))["points"]) == 6
+    assert resolve("sweep/beta-3/head").config.schema.history == 3
+    with pytest.raises(teb.TebError, match="beta-3 exists and is not a prior or head"):
+        teb.sweep(prior="rotmnist-prior", betas=[2, 3], steps=2, force=True)
+    assert not Path("sweep/beta-2").exists()
+
+
 @pytest.mark.parametrize(
     ("arrays", "options", "message"),
     [
@@ -58,6 +94,8 @@ def test_plain_series_are_a_table(lamps):
         ({"target": np.ones((50, 2, 2))}, {}, "constant"),
         ({"target": np.ones((8, 2, 2))}, {}, "Too few steps"),
         ({"target": np.ones((2, 300, 300), bool)}, {}, "over the limit"),
+        ({"target": np.ones((2, 256, 256), bool)}, {"history": 100}, "Shorten --history"),
+        ({"target": np.full((50, 1, 2), [1, np.nan])}, {}, "fill masked pixels"),
         ({"target": np.arange(400.0).reshape(100, 2, 2)}, {"likelihood": "bernoulli"}, "lies in"),
         ({"target": np.ones((50, 2, 2)), "source": np.ones(49)}, {"joint": True}, "equal lengths"),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,13 @@ def read_arrays(path: Any, **names: Any) -> dict[str, Array]:
             if len(name) != 1:
                 raise TebError(f"With NumPy files, --{role} names one array.")
             names[role] = name[0]
+        if not isinstance(names[role], str | os.PathLike | None):
+            raise TebError(f"With a NumPy file, the {role} is an array's name or a .npy file.")
     if Path(path).suffix.lower() == ".npy":
         if "source" in names and not is_array_file(names["source"]):
             raise TebError(f"{path} holds only the target. Give the source's .npy with --source.")
+        if names.get("target"):
+            raise TebError(f"{path} is the target. Leave --target out.")
         names = {**names, "target": path}
     return {
         role: _load(name, None) if is_array_file(name) else _load(path, name or role)
@@ -40,7 +45,8 @@ def read_arrays(path: Any, **names: Any) -> dict[str, Array]:
 
 
 def as_frames(arrays: dict[str, Array], layout: Layout | None = None) -> Recording:
-    """In `layout`, or else in float32. A 1-D array of whole numbers holds classes, from 0."""
+    """In `layout` as far as it goes, or else in float32. 1-D integers hold classes, from 0."""
+    arrays = {role: _numbers(role, values) for role, values in arrays.items()}
     lengths = {role: len(values) for role, values in arrays.items()}
     if len(set(lengths.values())) > 1:
         raise TebError(f"The arrays must have time first, and equal lengths. They have {lengths}.")
@@ -56,9 +62,8 @@ def as_frames(arrays: dict[str, Array], layout: Layout | None = None) -> Recordi
         for column in known[role].columns:
             if column.classes and not np.isin(arrays[role], range(len(column.classes))).all():
                 raise TebError(f"The {role} must hold classes from 0 to {len(column.classes) - 1}.")
-    layout = layout or Layout(
-        target=signals["target"], source=signals.get("source"), dtype="float32"
-    )
+    layout = layout or Layout(target=signals["target"], dtype="float32")
+    layout = replace(layout, source=signals.get("source"))
     values = {
         role: values.astype(layout.dtype, copy=False).reshape(-1, *signals[role].shape)
         for role, values in arrays.items()
@@ -98,10 +103,14 @@ def _load(path: Any, key: str | None) -> Array:
                 values = stored[key]
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise TebError(f"{path} is not a sound NumPy file of plain numbers.") from error
+    return _numbers(key or path, values)
+
+
+def _numbers(name: str, given: Any) -> Array:
+    values = np.asarray(given)
     if values.dtype.kind not in "biuf" or values.ndim == 0 or values.size == 0:
         raise TebError(
-            f"{key or path} must hold numbers, time first, "
-            f"not {values.dtype} of the shape {values.shape}."
+            f"{name} must hold numbers, time first, not {values.dtype} of the shape {values.shape}."
         )
     return values
 

@@ -9,7 +9,7 @@ from teb_deploy.data.tasks.base import Task
 from teb_deploy.errors import TebError
 from teb_deploy.nn import parts
 from teb_deploy.nn.architectures import TaskHead, TaskPrior
-from teb_deploy.schema import Signal
+from teb_deploy.schema import MAX_CLASSES, Signal
 from teb_deploy.train.loop import Budget
 
 
@@ -79,7 +79,7 @@ def compact_recipe(task: Task, likelihood: str | None) -> Recipe:
     if task.schema.target.columns or likelihood == "categorical":
         raise TebError(
             f"This target does not suit a {likelihood} likelihood. Frames take gaussian or "
-            "bernoulli, and one whole number a step takes categorical."
+            f"bernoulli, and a 1-D array of integers from 0 to {MAX_CLASSES - 1} takes categorical."
         )
     if likelihood == "bernoulli" and not 0 <= low <= low + span <= 1:
         raise TebError(

@@ -8,12 +8,14 @@ from typing import Any, Literal
 import torch
 from msgspec.structs import replace as rebuilt
 
+from teb_deploy.data.tasks.arrays import OwnTask
 from teb_deploy.data.tasks.base import Task
 from teb_deploy.errors import TebError
 from teb_deploy.nn import parts
 from teb_deploy.nn.architectures import TaskHead
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import freeze
+from teb_deploy.nn.outputs import Bernoulli, FixedGaussian
 from teb_deploy.nn.prior import Prior
 from teb_deploy.schema import Calibration
 from teb_deploy.serve.alarms import calibrate
@@ -72,7 +74,12 @@ class TaskTrainer:
 
     def head(self, prior: Prior, beta: float | None) -> TrainedHead:
         """TEBc (Theorem 2): `prior` is frozen, and stays as it is."""
-        architecture = self.recipe.head
+        architecture, output = self.recipe.head, prior.likelihood
+        if isinstance(self.task, OwnTask):
+            if isinstance(output, Bernoulli):
+                self.task.check_units(0, 1)
+            elif isinstance(output, FixedGaussian) and output.low is not None:
+                self.task.check_units(output.low, output.span)
         if self.variant.decoder == "ode":
             raise TebError(
                 "A task's head takes its prior's decoder. Give --decoder ode to the prior."

@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
 from teb_deploy.data.tasks import TASKS, get_task
 from teb_deploy.data.tasks.arrays import OwnTask
 from teb_deploy.data.tasks.base import Task
-from teb_deploy.schema import Schema
+from teb_deploy.schema import Layout, Schema
 from teb_deploy.workflow.arguments import refuse
 
 _HISTORY = 2
@@ -38,9 +36,10 @@ def task_of(
         )
         return task
 
+    missing = any(values is None for values in streams.values())
     if is_array_file(data):
         arrays = read_arrays(data, **streams)
-    elif data is None and all(isinstance(values, np.ndarray) for values in streams.values()):
+    elif data is None and hasattr(streams["target"], "ndim") and not missing:
         arrays = streams
     else:
         return None
@@ -49,4 +48,7 @@ def task_of(
     refuse("is for tables, not for frames.", **for_tables)
     history = span["history"] or (prior.history if prior else _HISTORY)
     horizon = span["horizon"] or (prior.horizon if prior else 1)
-    return OwnTask(as_frames(arrays), int(history), int(horizon))
+    # A head's data need not show every class that its prior knows.
+    classed = prior and any(column.classes for column in prior.target.columns)
+    layout = Layout(target=prior.target, dtype="float32") if prior and classed else None
+    return OwnTask(as_frames(arrays, layout), int(history), int(horizon))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.tasks.base import Task
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
@@ -106,9 +107,11 @@ def train_head(
         trained = TaskTrainer(task, variant, seed, where).head(network, weight)
         return _store_measured(trained, task, path, frozen.link(), force)
 
-    if source is None:
+    if is_array_file(data):  # whose arrays are not named after the prior's columns
+        source = source or "source"
+    elif source is None:
         raise TebError("This needs your data, and --source for what may inform the target.")
-    if known and target is None:
+    elif known and target is None:
         target, given, categorical = _columns_of(known, given, categorical)
     decoder = table_decoder(variant)
     recording = read_table(data, source, target, given, categorical, table)
