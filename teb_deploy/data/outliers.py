@@ -20,7 +20,7 @@ def without_wild_values(recording: Recording, known_rows: int | None = None) -> 
     for role, signal in recording.layout.signals.items():
         for index, column in enumerate(signal.columns):
             series = values[role][:, index]
-            wild = np.flatnonzero(_is_wild(series, series[:known_rows]))
+            wild = np.flatnonzero(is_wild(series, series[:known_rows]))
             if len(wild):
                 note(
                     f"Column {column.name!r} has {len(wild):,} value{'s' * (len(wild) > 1)} far "
@@ -32,7 +32,8 @@ def without_wild_values(recording: Recording, known_rows: int | None = None) -> 
     return replace(recording, values=values)
 
 
-def _is_wild(series: Array, known: Array) -> Array:
+def is_wild(series: Array, known: Array) -> Array:
+    """Where `series` lies far outside the usual range of `known`."""
     # Among distinct values, a frequent sentinel counts once, and so does a sparse column's zero.
     levels = np.unique(known[np.isfinite(known)])
     if len(levels) < _FEWEST_LEVELS:

@@ -12,6 +12,8 @@ from teb_deploy.train.scoring import score_windows
 from teb_deploy.train.verdict import Mean
 
 LADDER = (30.0, 10.0, 3.0, 1.0, 0.3)
+_CELLAR = (0.1, 0.03, 0.01)
+"""Further rungs on the way to a user's β, since a rung is too short for a long drop."""
 _WITHOUT_A_LINK = 1.0
 _KEPT_SHARE = 0.98
 _COLLAPSED_KL = 0.02
@@ -47,7 +49,7 @@ def descend(
     A head that starts at a small β can collapse before it has found the source, so all start high.
     """
     rungs: list[Rung] = []
-    for value in LADDER if beta is None else (*(b for b in LADDER if b > beta), beta):
+    for value in LADDER if beta is None else (*(b for b in LADDER + _CELLAR if b > beta), beta):
         tune(value, not rungs)
         kl, gain, error = score_windows(model, splits.validation)
         mean_gain = Mean.of(gain, len(splits.train))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec.structs import replace as rebuilt
 
+from teb_deploy.data.outliers import is_wild
 from teb_deploy.data.tasks.base import Task
 from teb_deploy.errors import TebError
 from teb_deploy.nn import parts
@@ -147,8 +148,9 @@ def _for_own_arrays(task: Task) -> Recipe:
 
 
 def _range(task: Task, role: str) -> tuple[float, float]:
-    """The lowest value and the span, in training samples."""
-    values = task.sample("train", 512, np.random.default_rng(0)).windows[role]
+    """The lowest value and the span, in training samples. A hot pixel must not stretch it."""
+    values = task.sample("train", 512, np.random.default_rng(0)).windows[role].ravel()
+    values = values[~is_wild(values, values[:: len(values) // 100_000 + 1])]
     if not np.ptp(values):
         raise TebError(f"The {role} is constant in the training steps.")
     return float(values.min()), float(np.ptp(values))

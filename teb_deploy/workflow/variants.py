@@ -34,17 +34,17 @@ def split_options(options: dict[str, Any], trained: str) -> tuple[Variant, dict[
     given = {name: value for name, value in given.items() if value is not False}
     check_numbers(steps=given.get("steps"))
     for name in given.keys() - {"steps"}:
-        flag, value, choices = (
-            f"--{name.replace('_', '-')}",
-            given[name],
-            _CHOICES[trained].get(name),
-        )
+        flag, value = f"--{name.replace('_', '-')}", given[name]
+        choices = _CHOICES[trained].get(name)
         if choices is None:
             raise TebError(f"{flag} does not apply when a {trained} is trained.")
         if choices and value not in choices:
             raise TebError(f"Here {flag} is {' or '.join(map(str, choices))}, not {value!r}.")
         if not choices and not (isinstance(value, Real) and 1e-6 <= float(value) <= 1e12):
             raise TebError(f"{flag} is a number from 1e-06 to 1e+12, not {value!r}.")
+    if given.get("loss") == "deterministic":
+        weights = {name: given.get(name) for name in ("gamma", "beta_start")}
+        refuse("weighs a rate term, and --loss deterministic has none.", **weights)
     return Variant(**given), {name: options[name] for name in options if name not in names}
 
 
