@@ -19,9 +19,12 @@ from teb_deploy.estimators.folds import REPEATS, Folds, draw
 from teb_deploy.estimators.networks import Descent, Networks
 from teb_deploy.estimators.tene import BATCH, RATE, stacked, tene, training_steps
 from teb_deploy.estimators.variables import Variables
+from teb_deploy.nn.latent import Gaussian
 
 _CHANNEL_RATE = 0.0007
 """A channel that outruns the classifiers learns to relabel the past, not to forget it."""
+_TOLL = 0.05
+"""On each nat that the channel passes, or what the classifiers overlook would leak through."""
 _WARM_UP = 150
 
 
@@ -35,12 +38,9 @@ class Channel(nn.Module):
         super().__init__()
         self.networks = Networks(REPEATS, features, 2 * features, 0.0)
 
-    def forward(self, past: Tensor) -> Tensor:
+    def forward(self, past: Tensor) -> Gaussian:
         shift, log_noise = self.networks(past).chunk(2, 2)
-        noise = log_noise.clamp(-4, 2).exp()
-        output = past + shift + noise * torch.randn_like(past)
-        # Or the channel could win by moving its output out of the classifiers' range.
-        return (output - output.mean(1, keepdim=True)) / output.std(1, keepdim=True)
+        return Gaussian(past + shift, log_noise.clamp(-4, 2))
 
 
 def itene(variables: Variables, folds: Folds, transfer: Array) -> Array:
@@ -51,7 +51,7 @@ def itene(variables: Variables, folds: Folds, transfer: Array) -> Array:
     """
     source, future, past = (part[0] for part in stacked([variables]))
     channel = _trained(source, future, past, folds)
-    outputs = channel(past.expand(REPEATS, -1, -1)).detach().double().numpy()
+    outputs = channel(past.expand(REPEATS, -1, -1)).sample().detach().double().numpy()
     learned = tene([replace(variables, past=each) for each in outputs], folds, "learned channel")
     closed = tene([replace(variables, past=variables.past[:, :0])] * REPEATS, folds, "no channel")
     return min(transfer, learned, closed, key=np.mean)
@@ -68,10 +68,12 @@ def _trained(source: Tensor, future: Tensor, past: Tensor, folds: Folds) -> Chan
     with progress("channel", steps) as update:
         for step in range(steps):
             rows = draw(folds.train, BATCH)
-            batch = with_and_without(source[rows], future[rows], channel(past[rows]))
+            output = channel(past[rows])
+            batch = with_and_without(source[rows], future[rows], output.sample())
             odds = classifiers(batch).odds(GROUP)
             if step >= _WARM_UP and step % 2:
-                garble(conditional_information(odds, folds.size).sum())
+                passed = output.kl().mean(1)
+                garble((conditional_information(odds, folds.size) + _TOLL * passed).sum())
             else:
                 classify(cross_entropy(odds).sum() + classifiers.penalty(folds.size))
             update(step, "")
