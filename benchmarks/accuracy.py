@@ -13,21 +13,30 @@ import torch
 from markdown_table import main, table
 
 import teb_deploy as teb
+from teb_deploy.console import note
 from teb_deploy.data.table import from_arrays
+from teb_deploy.export.writing import write_model
+from teb_deploy.registry.artifact import PriorLink
 from teb_deploy.train.task_figures import auroc
 from teb_deploy.workflow.priors import open_prior
+from teb_deploy.workflow.storing import store
 from teb_deploy.workflow.table_job import TableJob
 
 SEEDS = range(3)
 
 
 def measure(pair, seed=0, history=None, beta=None, prior=None):
-    """What `fit` reports, without the export and the report."""
+    """What `fit` reports. It exports the quicker format, with the same check, and writes no page."""
     recording = from_arrays(source=pair.source, target=pair.target)
     job = TableJob(recording, prior and open_prior(prior), history, None, seed, torch.device("cpu"))
     if prior is None:
         job.prior()
-    return job.head(beta)[1]
+    trained, evaluation = job.head(beta)
+    with tempfile.TemporaryDirectory() as scratch:
+        head = store(trained, {}, Path(scratch, "head"), PriorLink(f"sha256:{'0' * 64}"))
+        gap = write_model(trained.network, head, Path(scratch, "model.pt"))
+    note(f"The export matches PyTorch to {gap:.0e}.")
+    return evaluation
 
 
 def known():

@@ -12,15 +12,18 @@ import torch
 
 import teb_deploy as teb
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import read_recording
+from teb_deploy.data.table import from_arrays, read_recording
+from teb_deploy.data.windows import Windows
 from teb_deploy.export import writing
 from teb_deploy.export.folded import FoldedStep
 from teb_deploy.export.step import StepModule, blank_arguments
+from teb_deploy.nn.parts import Layers
 from teb_deploy.nn.storage import load_head
 from teb_deploy.registry.api import resolve
 from teb_deploy.schema import FIELDS
 from teb_deploy.serve.comparison import probe
 from teb_deploy.train.scoring import score_recording
+from teb_deploy.train.start import start_prior
 from teb_deploy.workflow.priors import prior_of
 from teb_deploy.workflow.table_job import TableJob
 
@@ -129,6 +132,16 @@ def test_folding_keeps_the_function_with_classes_targets_and_leads(table, histor
         expected, found = (result[:-1] for result in results)
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4, equal_nan=True)
     assert expected[4].isfinite().all()
+
+
+def test_a_prior_with_nothing_to_say_is_not_amplified():
+    """Its latent is nearly constant, and the rounding in that would fail the export check."""
+    noise = np.random.default_rng(0).standard_normal(300)
+    job = TableJob(from_arrays(target=noise), None, 1, None, 0, torch.device("cpu"))
+    prior = job.prior()[0].network
+    prior.mean.weight *= 1e-3
+    _, adapter = start_prior(Windows.of(job.recording, 1), job.schema, 1, Layers(), prior)
+    assert adapter.encoder.weight.abs().max() < 50
 
 
 def test_a_default_table_graph_is_small_and_does_no_shape_arithmetic(table_model):

@@ -94,8 +94,7 @@ def start_prior(
         )
         picks = np.eye(rows.shape[1], advice, advice - rows.shape[1])
         picks[:, :forecasts] -= last_target[:, :forecasts]  # a forecast counts as a move
-        margin = np.where(np.arange(advice) < forecasts, 1, 100)  # a forecast's level is an offset
-        picks *= (rows @ picks).std(0) > margin * _rounding(told)
+        picks *= (rows @ picks).std(0) > _least_spread(told, forecasts, adviser)
         contrasts, terms = np.hstack([contrasts, picks]), np.hstack([terms, picks[:, :forecasts]])
         ridge = np.append(ridge, np.full(forecasts, _ADVICE_RIDGE))
     fit = least_squares(rows @ terms, design.future, ridge)
@@ -159,12 +158,17 @@ def start_head(
     return architecture, model
 
 
-def _rounding(advice: Array) -> Array:
-    """For each column, a spread that may be mere rounding, which standardising would blow up."""
+def _least_spread(advice: Array, forecasts: int, adviser: Adviser) -> Array:
+    """For each column, the spread below which standardising would mostly blow up its rounding.
+
+    A forecast's level is a mere offset, so it may vary far less than a feature must.
+    """
+    size = abs(advice).max(0)
+    if isinstance(adviser, Prior):  # a latent is a sum of terms near 1, however small it ends
+        size = size.clip(min=1)
     single = (advice == advice.astype(np.float32)).all(0)
-    return (
-        100 * np.where(single, np.finfo(np.float32).eps, np.finfo(float).eps) * abs(advice).max(0)
-    )
+    rounding = 100 * np.where(single, np.finfo(np.float32).eps, np.finfo(float).eps)
+    return size * np.where(single & (np.arange(len(size)) >= forecasts), 0.02, rounding)
 
 
 def _reach(features: Array) -> float:
