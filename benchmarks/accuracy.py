@@ -26,7 +26,7 @@ SEEDS = range(3)
 
 
 def measure(pair, seed=0, history=None, beta=None, prior=None):
-    """What `fit` reports. It exports the quicker format, with the same check, and writes no page."""
+    """What `fit` reports. It exports the quicker format, and writes no page."""
     recording = from_arrays(source=pair.source, target=pair.target)
     job = TableJob(recording, prior and open_prior(prior), history, None, seed, torch.device("cpu"))
     if prior is None:

@@ -113,9 +113,9 @@ def sinusoids():
     recurrent = "train-prior sinusoids --joint --arch paper --steps 800"
     table("model", "command", "all", "switching", "CPU s")
     for name, line in {
-        "TEB": "train-end-to-end sinusoids --steps 3000",
-        "deterministic": "train-end-to-end sinusoids --steps 3000 --loss deterministic",
-        "joint, dense": "train-prior sinusoids --joint --loss deterministic --steps 3000",
+        "TEB": "train-end-to-end sinusoids --steps 2000",
+        "deterministic": "train-end-to-end sinusoids --steps 2000 --loss deterministic",
+        "joint, dense": "train-prior sinusoids --joint --loss deterministic --steps 2000",
         "LSTM": f"{recurrent} --decoder dense --loss deterministic",
         "latent ODE": f"{recurrent} --loss vib --gamma 50",
     }.items():
@@ -127,11 +127,11 @@ def sinusoids():
 def needle():
     table("model", "command", "colour accuracy", "log-likelihood", "CPU s")
     for name, line in {
-        "TEB, 5": "train-end-to-end needle",
-        "TEB, 20": "train-end-to-end needle-20",
-        "deterministic, 5": "train-end-to-end needle --loss deterministic",
-        "joint, 5": "train-prior needle --joint --loss deterministic --steps 3000",
-        "CEB, 5": "train-prior needle --joint --steps 3000",
+        "TEB, 5": "train-end-to-end needle --steps 2000",
+        "TEB, 20": "train-end-to-end needle-20 --steps 2000",
+        "deterministic, 5": "train-end-to-end needle --loss deterministic --steps 2000",
+        "joint, 5": "train-prior needle --joint --loss deterministic --steps 2000",
+        "CEB, 5": "train-prior needle --joint --steps 2000",
     }.items():
         figures, seconds = trained(line)
         accuracy, fit = f"{figures['colour_accuracy']:.1%}", round(figures["log_likelihood"])
@@ -141,8 +141,8 @@ def needle():
 def sweeps():
     table("sweep", "β", "`kl`", "log-likelihood")
     for name, line in {
-        "TEBc": "sweep --prior rotmnist-prior --steps 1500",
-        "TEB": "sweep rotmnist --end-to-end --steps 2500",
+        "TEBc": "sweep --prior rotmnist-prior --steps 1000",
+        "TEB": "sweep rotmnist --end-to-end --steps 2000",
     }.items():
         figures, seconds = trained(line)
         for point in figures["points"]:

@@ -23,6 +23,8 @@ class Recipe:
     head_budget: Budget
     beta: float
     validation_samples: int = 2000
+    warm_beta: float = 10
+    """Where β starts end to end, or the head collapses before the decoder can use it."""
 
 
 _ROTMNIST = Recipe(
@@ -61,6 +63,7 @@ _NEEDLE = Recipe(
     head_budget=Budget(1500, batch_size=64, learning_rate=2e-3, checks=10),
     beta=1,
     validation_samples=192,
+    warm_beta=1000,
 )
 
 _RECIPES = {"rotmnist": _ROTMNIST, "sinusoids": _SINUSOIDS, "needle": _NEEDLE}
@@ -122,7 +125,14 @@ def paper_recipe(task: Task, compact: Recipe) -> Recipe:
     validation = (
         min(compact.validation_samples, 64) if len(shape) == 3 else compact.validation_samples
     )
-    return Recipe(prior, prior_budget, compact.gamma, head, head_budget, compact.beta, validation)
+    return replace(
+        compact,
+        prior=prior,
+        prior_budget=prior_budget,
+        head=head,
+        head_budget=head_budget,
+        validation_samples=validation,
+    )
 
 
 def _for_own_arrays(task: Task) -> Recipe:

@@ -87,7 +87,8 @@ class TaskTrainer:
         if self.variant.decoder:
             architecture = rebuilt(architecture, decoder=self.variant.decoder)
         with seeded(self.seed, self.device):
-            return self._head(architecture, prior, beta, self.recipe.head_budget)
+            beta = beta or self.recipe.beta
+            return self._head(architecture, prior, beta, beta, self.recipe.head_budget)
 
     def end_to_end(self, beta: float | None) -> tuple[TrainedPrior, TrainedHead]:
         """TEB (Theorem 1): prior, head and their one decoder learn together."""
@@ -96,16 +97,17 @@ class TaskTrainer:
             prior = self.architecture.build(schema)
             shared = rebuilt(self.recipe.head, decoder="frozen")
             budget = self.recipe.head_budget
-            head = self._head(shared, prior, beta, replace(budget, steps=2 * budget.steps))
+            beta, longer = beta or self.recipe.beta, replace(budget, steps=2 * budget.steps)
+            head = self._head(shared, prior, beta, max(beta, self.recipe.warm_beta), longer)
         return TrainedPrior(prior, self.architecture, schema, head.recipe), head
 
     def _head(
-        self, architecture: TaskHead, prior: Prior, beta: float | None, budget: Budget
+        self, architecture: TaskHead, prior: Prior, beta: float, start: float, budget: Budget
     ) -> TrainedHead:
-        schema, variant, beta = self.task.schema, self.variant, beta or self.recipe.beta
+        schema, variant, start = self.task.schema, self.variant, self.variant.beta_start or start
         model, loss = architecture.build(schema, prior), variant.loss or "teb"
-        objective = Teb(model, beta, variant.beta_start) if loss == "teb" else Deterministic(model)
-        notes = {"loss": loss, "beta": beta, "beta_start": variant.beta_start or beta}
+        objective = Teb(model, beta, start) if loss == "teb" else Deterministic(model)
+        notes = {"loss": loss, "beta": beta, "beta_start": start}
         notes |= self._train(objective, budget, f"head at β = {beta:g}")
         return TrainedHead(freeze(model), architecture, schema, notes, self._calibrate(model, beta))
 
