@@ -107,10 +107,10 @@ def test_exact_ratios_give_the_mutual_information_and_a_wild_one_cannot_move_it(
     target = 0.6 * source + 0.8 * own
     exact = target**2 / 2 - (target - 0.6 * source[:, None]) ** 2 / 1.28 - math.log(0.8)
     odds = torch.stack([exact, torch.zeros_like(exact)])[:, None]
-    clean = conditional_information(odds, 1500)
-    assert clean == pytest.approx(exact.diagonal().mean(), abs=0.01)
+    clean = conditional_information(odds, 1500).item()
+    assert clean == pytest.approx(exact.diagonal().mean().item(), abs=0.01)
     odds[0, 0, 0, 1], odds[0, 0, 2, 2] = 1000, -1000
-    assert conditional_information(odds, 1500) == pytest.approx(clean, abs=0.005)
+    assert conditional_information(odds, 1500).item() == pytest.approx(clean, abs=0.005)
 
 
 @pytest.mark.parametrize(
