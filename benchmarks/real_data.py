@@ -1,4 +1,4 @@
-"""`fit` with default settings on public recordings, which docs/benchmarks.md credits.
+"""`fit` with default settings on public recordings, which docs/accuracy.md credits.
 
 Usage: TEB_DATA=FOLDER python benchmarks/real_data.py
 """
