@@ -1,4 +1,4 @@
-"""Frozen Chronos-Bolt beside the default prior on the Odet, which docs/benchmarks.md credits.
+"""Frozen Chronos-Bolt beside the default prior on the Odet, which docs/accuracy.md credits.
 
 Usage: TEB_DATA=FOLDER python benchmarks/chronos_prior.py [accuracy] [step_time]
 """
