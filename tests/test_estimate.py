@@ -127,3 +127,10 @@ def test_mistakes_are_named(settings, message):
     source, target = noise(2)
     with pytest.raises(teb.TebError, match=message):
         teb.estimate(source=source, target=target, **settings)
+
+
+def test_a_short_table_is_told_only_what_can_help(capsys):
+    source, target = noise(2, 100).cumsum(1)
+    with pytest.raises(teb.TebError, match=r"it takes 200\. Give more rows\.$"):
+        teb.estimate(source=source, target=target, history=1)
+    assert not capsys.readouterr().err

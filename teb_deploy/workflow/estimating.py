@@ -66,11 +66,11 @@ def estimate(
     recording, wandering = with_steps_for_levels(
         read_table(data, source, target, given, categorical, table)
     )
-    if wandering:
-        note(f"Using the steps of what wanders, in place of its levels: {listing(wandering)}.")
     directions = [recording, _reversed(recording)] if both else [recording]
     memories = source_history or history, target_history or history
     plans = [(each, *_memories(each, *memories)) for each in directions]
+    if wandering:
+        note(f"Using the steps of what wanders, in place of its levels: {listing(wandering)}.")
     result, *reverse = (_measure(*plan, method, int(seed)) for plan in plans)
     result = replace(result, reverse=reverse[0]) if both else result
     result = result.in_bits() if bits else result
@@ -108,14 +108,14 @@ def _memories(recording: Recording, source: int | None, target: int | None) -> t
     if (numbers := history * Columns(recording.layout.signals).width) > _MOST_NUMBERS:
         raise TebError(
             f"A window would hold {numbers:,} numbers, over the limit of {_MOST_NUMBERS} for an "
-            "estimate. Use a shorter --history or fewer columns, or use `fit`."
+            "estimate. Use a shorter history or fewer columns, or use `fit`."
         )
     windows = Windows.of(recording, history)
     if len(windows) < (needed := max(_WINDOWS_A_STEP * (history + 1), _FEWEST_WINDOWS)):
         raise TebError(
             f"Too few rows to estimate: these {len(recording):,} rows hold {len(windows):,} "
             f"complete windows of {history + 1} steps, and it takes {needed:,}. "
-            "Give more rows, or a shorter --history."
+            f"Give more rows{', or a shorter history' * (history > 1)}."
         )
     return int(source), int(target)
 
