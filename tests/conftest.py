@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ import teb_deploy as teb
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Formatting this log for pytest to capture makes an export several times slower.
 logging.getLogger("torch.__trace").disabled = True
+# A background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
