@@ -15,6 +15,7 @@ from teb_deploy import TebError
 from teb_deploy.data.table import from_arrays
 from teb_deploy.data.windows import Windows
 from teb_deploy.nn.borrowed import Borrowed, Remembering
+from teb_deploy.nn.parts import Layers
 from teb_deploy.schema import Column, Schema, Signal
 from teb_deploy.train.start import start_prior
 
@@ -163,7 +164,7 @@ def test_a_linear_forecasters_rounding_is_not_amplified(table, weights):
     windows = Windows.of(from_arrays(target=100 + table["flow"].to_numpy()), 4)
     linear = Function(lambda w: torch.tensor([weights]).float() @ w, input_dtype=torch.float32)
     adviser = Borrowed(linear, SCHEMA)
-    _, adapter = start_prior(windows, SCHEMA, 4, adviser)
+    _, adapter = start_prior(windows, SCHEMA, 4, Layers(), adviser)
     rows = torch.as_tensor(windows.samples().windows["target"]).flatten(1)
     advice = adviser.advise(rows).float()
     first, second = (

@@ -27,7 +27,7 @@ def test_frames_turn_counter_clockwise_by_45_degrees():
 
 
 def test_classes_switch_as_in_the_paper():
-    samples = held_out(TASK, "validation")
+    samples = held_out(TASK, "validation", 4000)
     now, following = samples.windows["source"][..., 0].T
     assert (samples.switched == (now != following)).all()
     assert samples.switched.mean() == pytest.approx(0.45, abs=0.03)
