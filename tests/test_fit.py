@@ -105,6 +105,12 @@ def test_sentinels_are_left_out_and_named(capsys):
     )
 
 
+def test_a_steep_trend_is_not_taken_for_a_coarse_resolution():
+    source, shocks = noise(600)
+    meter = np.cumsum(100 + np.roll(source, 1) + shocks)
+    assert trained(source, meter, beta=30)[1].transfer_entropy == pytest.approx(0.35, abs=0.15)
+
+
 def test_slow_on_and_off_stimulation_is_transfer():
     stimulus = np.arange(2400) // 200 % 2
     assert trained(stimulus, 2 * np.roll(stimulus, 1) + noise(2400)[0])[1].verdict == "transfer"

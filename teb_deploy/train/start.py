@@ -199,7 +199,10 @@ def _floor(values: Array, previous: Array, unit: float) -> float:
     """The narrowest useful scale: the data's resolution, or more where values repeat exactly."""
     levels, counts = np.unique(values, return_counts=True)
     repeats = max(counts.max() / len(values), np.mean(values == previous))
-    return max(np.median(np.diff(levels)) / 4, unit * (0.05 if repeats > 0.05 else 0.005))
+    resolution = np.median(np.diff(levels))
+    if len(levels) > len(values) / 2:  # a meter's readings lie far apart, however fine they are
+        resolution = min(resolution, unit)
+    return max(resolution / 4, unit * (0.05 if repeats > 0.05 else 0.005))
 
 
 def _fill(tensor: Tensor, values: Array) -> None:
