@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from teb_deploy.cli import options
 from teb_deploy.cli.table_options import table_options
 from teb_deploy.console import note
 from teb_deploy.errors import TebError
@@ -21,7 +22,7 @@ _REPLAY_STEPS = 300
 @click.command()
 @click.argument("model")
 @click.argument("data", required=False)
-@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@options.device
 @click.option(
     "--steps",
     type=click.IntRange(1, 10_000),

@@ -6,16 +6,15 @@ from dataclasses import asdict
 
 import click
 
+from teb_deploy.cli import options
 from teb_deploy.console import note
 from teb_deploy.errors import TebError
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @click.command()
 @click.argument("references", nargs=-1)
 @click.option("--update", is_flag=True, help="Move each pin to what its reference names now.")
-@_json_option
+@options.as_json
 def pull(references: Sequence[str], update: bool, as_json: bool) -> None:
     """Verify and cache artifacts, and pin them in ./teb.lock.
 
@@ -43,7 +42,7 @@ def pull(references: Sequence[str], update: bool, as_json: bool) -> None:
 @click.argument("path")
 @click.argument("destination")
 @click.option("--public", is_flag=True, help="Make a new Hub repository public, not private.")
-@_json_option
+@options.as_json
 def push(path: str, destination: str, public: bool, as_json: bool) -> None:
     """Publish a prior, a head or an exported .onnx file.
 
@@ -59,7 +58,7 @@ def push(path: str, destination: str, public: bool, as_json: bool) -> None:
 
 @click.command("list")
 @click.argument("registry", required=False)
-@_json_option
+@options.as_json
 def list_artifacts(registry: str | None, as_json: bool) -> None:
     """List the built-in and pinned artifacts, or those in REGISTRY.
 
@@ -76,7 +75,7 @@ def list_artifacts(registry: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("reference")
-@_json_option
+@options.as_json
 def show(reference: str, as_json: bool) -> None:
     """Describe a prior, head or model: its data, recipe and measured figures."""
     import msgspec
@@ -110,7 +109,7 @@ def cache() -> None:
 
 
 @cache.command("list")
-@_json_option
+@options.as_json
 def list_cache(as_json: bool) -> None:
     """List what is cached, and where each can be had again."""
     from teb_deploy.registry import catalog

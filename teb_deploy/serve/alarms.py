@@ -90,10 +90,15 @@ def _is_safe(gain: Array, level: float) -> bool:
     return bool(bounded and level >= 1.5 * highest_seen)
 
 
+def autocovariance(values: Array) -> Array:
+    """At each lag from 0, as sums rather than means."""
+    power = np.abs(np.fft.rfft(values - values.mean(), 2 * values.size)) ** 2
+    return np.fft.irfft(power)[: values.size]
+
+
 def _correlation_time(values: Array) -> float:
     """How many steps are worth one independent value: autocorrelations, summed while positive."""
-    power = np.abs(np.fft.rfft(values - values.mean(), 2 * values.size)) ** 2
-    covariance = np.fft.irfft(power)[: values.size]
+    covariance = autocovariance(values)
     if covariance[0] <= 0:
         return 1.0
     return float(2 * covariance[: np.argmax(covariance <= 0)].sum() / covariance[0] - 1)

@@ -10,6 +10,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Calibration, LinearForecast, Schema
+from teb_deploy.serve.alarms import autocovariance
 from teb_deploy.serve.results import Step
 from teb_deploy.train.linear import wanders
 from teb_deploy.train.scoring import chunks
@@ -167,7 +168,6 @@ def _persistence(source: Array) -> int:
     for column in source.T:
         values = column[np.isfinite(column)]
         if len(values) > 16 and not wanders(values):  # one that wanders is read by its steps
-            values = values - values.mean()
-            covariance = np.fft.irfft(abs(np.fft.rfft(values, 2 * len(values))) ** 2)
+            covariance = autocovariance(values)
             steps.append(int(np.argmax(covariance <= covariance[0] / 2)))
     return max(steps)
