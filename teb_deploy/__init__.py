@@ -10,18 +10,13 @@ if TYPE_CHECKING:
     from teb_deploy.monitor.monitor import Monitor
     from teb_deploy.registry.api import pull, push
     from teb_deploy.runtime.model import load
-    from teb_deploy.workflow import (
-        estimate,
-        evaluate,
-        export_model,
-        fit,
-        recalibrate,
-        scan,
-        sweep,
-        train_end_to_end,
-        train_head,
-        train_prior,
-    )
+    from teb_deploy.workflow.estimating import estimate
+    from teb_deploy.workflow.exporting import export_model
+    from teb_deploy.workflow.fitting import evaluate, fit
+    from teb_deploy.workflow.recalibrating import recalibrate
+    from teb_deploy.workflow.scanning import scan
+    from teb_deploy.workflow.sweeping import sweep
+    from teb_deploy.workflow.training import train_end_to_end, train_head, train_prior
 
 __all__ = [
     "Monitor",
@@ -47,6 +42,19 @@ _HOMES = {
     "pull": "registry.api",
     "push": "registry.api",
 }
+_WORKFLOWS = {
+    "estimate": "estimating",
+    "evaluate": "fitting",
+    "export_model": "exporting",
+    "fit": "fitting",
+    "recalibrate": "recalibrating",
+    "scan": "scanning",
+    "sweep": "sweeping",
+    "train_end_to_end": "training",
+    "train_head": "training",
+    "train_prior": "training",
+}
+"""These need the `train` extra. Each has its own module, so none pays for another's imports."""
 
 
 def __getattr__(name: str) -> Any:
@@ -56,7 +64,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     with needs("train"):
-        return getattr(import_module(f"{__name__}.workflow"), name)
+        return getattr(import_module(f"{__name__}.workflow.{_WORKFLOWS[name]}"), name)
 
 
 def __dir__() -> list[str]:

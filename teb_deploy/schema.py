@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from teb_deploy.errors import TebError, option
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of artifacts and exported files. Raise it when an older release would misread them."""
 
 METADATA_KEY = "teb_deploy"
@@ -24,7 +24,11 @@ MAX_TARGETS = 32
 MAX_CLASSES = 64
 MAX_KNOWN_SERIES = 128
 MAX_WINDOW = 2048
-"""History times columns, counting each class of a categorical column."""
+"""The lags that are read times the columns, counting each class of a categorical column."""
+_WARM_UP = 3
+"""Rows: enough for a step, and for the one before it."""
+LONGEST_BLANK = 24
+"""A column that is blank for more rows than this is lost, and starts afresh when it comes back."""
 
 Kind = Literal["real", "positive", "count", "class", "angle"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -206,6 +210,26 @@ class Schema(Layout):
     """The shape of one forecast step, where it is not the target's."""
     known_series: tuple[str, ...] = ()
     """The series that the model knows by name."""
+    recent: int | None = None
+    """For a table from format 3 on: the rows of the source that are kept. `history` may reach
+    much further back in the target, for the sake of a season."""
+    memory: int | None = None
+    """For such a table: the rows after which its running sums have forgotten a value."""
+
+    @property
+    def warm_up(self) -> int:
+        """The rows that a new stream needs for its first forecast."""
+        return self.history if self.recent is None else min(self.history, _WARM_UP)
+
+    @property
+    def longest_blank(self) -> int:
+        """For about how many rows a column may be blank before the stream must warm up again."""
+        return 0 if self.recent is None else LONGEST_BLANK
+
+    @property
+    def reach(self) -> int:
+        """How many rows bear on a forecast in any way."""
+        return self.history + (self.memory or 0)
 
     @property
     def extras(self) -> dict[str, Signal]:
@@ -388,6 +412,7 @@ class Calibration:
     """By role, each column's mean and standard deviation; frames have one of each."""
     training_rows: int = 0
     beta_curve: tuple[BetaTrial, ...] = ()
+    """Only in tables of format 1 or 2."""
     better_beta: float | None = None
     """Set where the head collapsed under the user's β, and this one would not have."""
     ar: LinearForecast | None = None

@@ -15,7 +15,8 @@ import numpy as np
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.evaluation import summarise
-from teb_deploy.evidence.trace import observe, rows_to_score
+from teb_deploy.evidence.links import Links
+from teb_deploy.evidence.trace import Forecasts, observe, rows_to_score
 from teb_deploy.report.origin import Origin, ScoredRows
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import COMPONENTS, Column, ModelInfo, Schema, Signal, Thresholds
@@ -81,7 +82,10 @@ class Case:
         values = {"source": source, "target": target}
         return Recording(self.schema, values, step == 0, time, *several)
 
-    def score(self, recording):
+    def score(self, recording, rows, places):
+        return [Forecasts(np.arange(len(recording)), self.steps(recording))]
+
+    def steps(self, recording):
         source, target = recording.values["source"][:, 0], recording.values["target"]
         # By row, forecaster, lead and target. The baseline is the second forecaster.
         mean = np.zeros((len(recording), 2, self.horizon, len(self.targets)))
@@ -103,13 +107,14 @@ class Case:
         return Step(*forecasts, kl, gain, ready, info=self.info, parameters=parameters)
 
     def evaluation(self, share_trained_on=0.0):
-        trace = observe(self.score, self.schema, self.info, self.recording)
+        trace = observe(self.score, self.info, self.recording)
+        links = Links.of(trace, self.score, self.info, self.recording)
         rows = rows_to_score(self.recording, self.schema)
-        return summarise(trace, self.schema, self.info, rows, share_trained_on)
+        return summarise(links, self.schema, rows, share_trained_on)
 
     def page(self, origin=ORIGIN, share_trained_on=0.0):
         evaluation = self.evaluation(share_trained_on)
-        return Page(_report(self.score, self.schema, self.info, evaluation, self.recording, origin))
+        return Page(_report(self.score, self.info, evaluation, self.recording, origin))
 
 
 @dataclass

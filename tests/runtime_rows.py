@@ -13,6 +13,8 @@ from teb_deploy.runtime.results import Step
 from teb_deploy.schema import FIELDS
 
 EXAMPLES = Path(__file__).parents[1] / "export"
+FORMAT_1 = Path(__file__).parent / "fixtures/format-1/table/model.onnx"
+"""Rain, valve and hour to flow, with a history of 2. A missing value restarts its streams."""
 
 
 def format_1_info(schema):
@@ -78,7 +80,8 @@ def assert_embeds(program, file, write=as_json):
     values |= model.extras.of_tick((16,), extras.keywords.get("ahead"), times) | series
     lines = "".join(write(take(values, tick)) + "\n" for tick in range(16))
     printed = subprocess.check_output([*program, file], input=lines, text=True).splitlines()
-    assert 8 < expected.ready.sum() < 15
+    restarts = 0 if model.schema.longest_blank else model.schema.warm_up
+    assert expected.ready.sum() == 16 - (model.schema.warm_up - 1) - restarts
     fields = (
         np.array([json.loads(line)[field] for line in printed], wanted.dtype).reshape(wanted.shape)
         for field, wanted in ((field, getattr(expected, field)) for field in FIELDS)

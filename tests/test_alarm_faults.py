@@ -10,7 +10,7 @@ from teb_deploy import TebError
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.arming import MOST_IN_ALARM, arm
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.thresholds import link_levels, surprise_levels
+from teb_deploy.evidence.thresholds import first_thresholds, surprise_levels
 from teb_deploy.evidence.usual import with_usual_values
 from teb_deploy.monitor.alarms import AlarmRules, Alarms
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
@@ -48,7 +48,7 @@ def noise(rows, seed=0):
 
 
 def usual(rows):
-    return with_usual_values(QUIET, rows.layout, rows)
+    return with_usual_values(QUIET, rows.layout, rows, is_linked=False)
 
 
 HEALTHY = {
@@ -80,12 +80,12 @@ def test_a_shift_is_unusual_and_no_lost_link_and_clears():
     assert active[110:200] == [{"unusual": ("y",)}] * 90 and not any(active[220:])
 
 
-@pytest.mark.parametrize("link_lost", [10, None])
-def test_a_source_that_leaves_its_range_is_a_surge_if_it_has_a_link(link_lost):
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_a_source_that_leaves_its_range_is_a_surge_if_it_has_a_link(is_linked):
     healthy = recording_of(noise(1000))
-    thresholds = with_usual_values(replace(QUIET, link_lost=link_lost), SCHEMA, healthy)
+    thresholds = with_usual_values(QUIET, SCHEMA, healthy, is_linked=is_linked)
     active = follow(thresholds, recording_of(noise(30), 6 + noise(30, 1)))
-    assert active[-1] == ({"surge": ("x",)} if link_lost else {})
+    assert active[-1] == ({"surge": ("x",)} if is_linked else {})
 
 
 def test_one_wild_value_does_not_leave_the_range():
@@ -111,6 +111,31 @@ def test_a_frozen_target_ends_link_lost_and_a_blank_one_does_not(value, is_still
     target[20:40], gain[15:25] = value, -5
     active = follow(thresholds, recording_of(target), gain)
     assert "link_lost" in active[20] and ("link_lost" in active[-1]) == is_still_lost
+
+
+@pytest.mark.parametrize(
+    "blank", [np.arange(100) % 3 == 0, np.arange(100) < 60], ids=["stray", "outage"]
+)
+def test_misses_after_a_blank_are_not_held_against_the_stream(blank):
+    watched = {"link_lost": 10, "surprise": (12.0,), "surprise_allowance": (2.0,)}
+    thresholds = replace(usual(recording_of(noise(500))), **watched)
+    missed = np.append(False, blank[:-1])
+    scores = np.where(missed, -9, 0.5), np.where(missed, 9, 1)
+    healthy, gapped = noise(100, 2), np.where(blank, np.nan, noise(100, 2))
+    for source, is_raised in ((gapped, False), (healthy, True)):
+        active = follow(thresholds, recording_of(noise(100), source), *scores)
+        assert [len(rows_in(active, each)) > 0 for each in ("link_lost", "unusual")] == [
+            is_raised
+        ] * 2
+
+
+def test_columns_that_never_come_together_can_still_lose_their_link():
+    def at_two_rates(rows):
+        source = np.where(np.arange(rows) % 8 == 0, noise(rows, 2), np.nan)
+        return recording_of(np.where(np.arange(rows) % 8 == 0, np.nan, noise(rows)), source)
+
+    thresholds = replace(usual(at_two_rates(800)), link_lost=10)
+    assert "link_lost" in follow(thresholds, at_two_rates(16), gain=-5)[-1]
 
 
 def test_limits_follow_what_healthy_columns_did():
@@ -166,8 +191,9 @@ def test_surprise_is_quiet_on_sound_forecasts_and_catches_errors_three_times_the
     assert np.sum(unusual < 20_000) < 40 and 20_015 in unusual and unusual[-1] < 20_150
 
 
-def test_forecasts_that_rest_on_a_fault_do_not_prolong_its_alarm():
-    schema = replace(SCHEMA, history=100)
+@pytest.mark.parametrize("span", [{"history": 100}, {"history": 400, "recent": 100}])
+def test_forecasts_that_rest_on_a_fault_do_not_prolong_its_alarm(span):
+    schema = replace(SCHEMA, **span)
     thresholds = usual(recording_of(noise(500), schema=schema))
     thresholds = replace(thresholds, surprise=(12.0,), surprise_allowance=(2.0,))
     rows = recording_of(np.append(np.zeros(20), noise(150)), schema=schema)
@@ -177,17 +203,22 @@ def test_forecasts_that_rest_on_a_fault_do_not_prolong_its_alarm():
 
 @pytest.mark.parametrize("is_linked", [True, False])
 @pytest.mark.parametrize("coupling", [0.0, 1.0])
-def test_link_lost_is_armed_as_told_and_no_alarm_is_noisy_on_the_held_out_rows(coupling, is_linked):
+def test_link_lost_needs_a_link_and_its_gains_and_no_alarm_is_noisy(coupling, is_linked):
     case = Case(coupling=coupling, unlinked=slice(300, 340), series=2, rows=1200)
-    trace, touchy = case.evaluation().trace, Thresholds(0.1, 0.1, 0.5, 0.2)
-    thresholds = arm(touchy, case.schema, case.recording, trace, is_linked=is_linked)
+    trace = case.evaluation().trace
+    thresholds = arm(case.schema, case.recording, trace, is_linked=is_linked)
     figures = alarm_figures(trace, thresholds, case.recording)
-    assert set(figures) - set(thresholds.armed) == (set() if is_linked else {"link_lost"})
+    unarmed = set() if is_linked and coupling else {"link_lost"}
+    assert set(figures) - set(thresholds.armed) == unarmed
     assert max(each.share for each in figures.values()) <= MOST_IN_ALARM
 
 
-def test_a_link_that_the_next_step_does_not_show_is_armed_against_clear_harm():
-    thresholds = replace(QUIET, **link_levels([0.1 * noise(2000)])._asdict())
+def test_a_link_that_the_next_step_does_not_show_leaves_link_lost_unarmed():
+    assert first_thresholds(np.zeros(2000), [0.1 * noise(2000)]).link_lost is None
+
+
+def test_a_series_without_the_link_of_the_others_is_armed_against_clear_harm():
+    thresholds = first_thresholds(np.zeros(4000), [0.1 * noise(2000), 0.3 + 0.1 * noise(2000, 2)])
     gain = np.append(0.1 * noise(20_000, 1), np.full(200, -0.5))
     lost = rows_in(follow(thresholds, recording_of(gain), gain), "link_lost")
     assert lost[0] > 20_000

@@ -47,6 +47,22 @@ def test_each_fault_is_named_and_clears(table_model, faulty):
     assert readings.to_frame().alarm_columns[90] == ("flow",)
 
 
+@pytest.mark.parametrize(("fault", "size"), [(slice(149, 149), 1e6), (slice(100, 149), 200)])
+def test_a_wild_target_leaves_no_alarm_behind_in_the_running_sums(table_model, fault, size):
+    rows = coupled_table(800, seed=1)[["rain", "flow"]]
+    rows.loc[fault, "flow"] += size
+    alarms = teb.Monitor(table_model).run(rows).alarm
+    assert alarms[149] == "unusual" and not alarms[170:].any()
+
+
+@pytest.mark.parametrize("value", [100, -999, 1e6])
+def test_one_wild_value_of_a_source_is_a_surge_that_passes(table_model, value):
+    rows = coupled_table(400, seed=1)[["rain", "flow"]]
+    rows.loc[149, "rain"] = value
+    alarms = teb.Monitor(table_model).run(rows).alarm
+    assert alarms[149] == "surge" and not alarms[170:].any()
+
+
 def test_steps_snapshots_and_fleets_give_the_alarms_of_a_run(table_model, faulty):
     model, rows = teb.load(table_model), faulty.to_numpy()
     expected = alarms_of(teb.Monitor(model).run(faulty))
@@ -67,7 +83,7 @@ def test_a_stream_goes_on_under_another_model(table_model, faulty):
     rows, _ = as_rows(model.schema, faulty, None, None)
     stream = MonitoredStream.fresh(model)
     Stepper(model).run(rows[:90], lambda _: stream)
-    moved = stream.under(other, rows[80:90])
+    moved = stream.under(other, rows[:90])
     readings, expected = (
         Stepper(other).run(rows[90:], lambda _: moved),
         teb.Monitor(model).run(rows),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from teb_deploy.evidence.thresholds import calibrate
+from teb_deploy.evidence.thresholds import first_thresholds
 from teb_deploy.monitor.alarms import SURGE_HOLD, AlarmRules, Alarms
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
@@ -40,7 +40,7 @@ def rough(rng, steps, cut=False):
 
 
 def trained(process, rng, kls=8000, gains=1500):
-    return calibrate(process(rng, kls)[0], [process(rng, gains)[1]], linked=True)
+    return first_thresholds(process(rng, kls)[0], [process(rng, gains)[1]])
 
 
 def follow(thresholds, kl, gain, alarms=None):
@@ -99,6 +99,6 @@ def test_undefined_scores_change_nothing():
 
 @pytest.mark.parametrize(("gain", "linked"), [(1.0, False), (0.0, True), (-1.0, True)])
 def test_without_a_link_there_is_none_to_lose(gain, linked):
-    thresholds = calibrate(np.zeros(30), [np.full(30, gain)], linked)
+    thresholds = first_thresholds(np.zeros(30), [np.full(30, gain)] if linked else [])
     assert thresholds.link_lost is None
     assert follow(thresholds, [0.01] * 100, [-5] * 100) == [None] * 100

@@ -54,8 +54,23 @@ def test_repairing_a_weak_prior_of_frames_is_no_transfer(lamps):
     frames += np.random.default_rng(1).normal(0, 0.1, frames.shape)
     weak = teb.train_prior(target=frames, steps=2).config.figures
     figures = teb.train_head(source=lamps[0], target=frames, steps=150).config.figures
-    assert figures["verdict"] == "none"
+    assert figures["verdict"] == "inconclusive" and "No link was found" in figures["reason"]
     assert figures["log_likelihood_baseline"] > weak["log_likelihood"] + 1
+
+
+def test_a_faint_copy_of_the_sources_last_frame_is_transfer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source, noise, unrelated = np.random.default_rng(0).standard_normal((3, 3000, 4, 4), np.float32)
+    target = 0.3 * np.roll(source, 1, 0) + noise
+    teb.train_prior(target=target, steps=100)
+    figures = teb.train_head(source=source, target=target, steps=300).config.figures
+    assert figures["verdict"] == "transfer"
+    assert figures["rmse"]["model"] < 0.99 * figures["rmse"]["baseline"]
+    model = teb.export_model()
+    assert teb.evaluate(model, {"source": source, "target": target}).verdict == "transfer"
+    assert teb.evaluate(model, {"source": unrelated, "target": target}).verdict == "inconclusive"
+    head = teb.train_head(source=unrelated, target=target, steps=300, force=True)
+    assert head.config.figures["verdict"] == "inconclusive"
 
 
 def test_classes_are_forecast_as_chances(lamps):

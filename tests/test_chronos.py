@@ -97,8 +97,10 @@ def walks(*shape):
 @pytest.mark.parametrize("history", [16, 11])
 def test_each_target_gets_the_librarys_median(network, saved, history):
     windows = walks(7, history, 3)
-    found = adviser(saved, "ab", "c", history, horizon=3).predict(
-        {"target": windows[..., :2], "given": windows[..., 2:]}
+    found = (
+        adviser(saved, "ab", "c", history, horizon=3)
+        .opinion({"target": windows[..., :2], "given": windows[..., 2:]})
+        .forecast
     )
     with torch.no_grad():
         medians = [network(windows[..., i].float()).quantile_preds[:, 1, :3] for i in range(2)]
@@ -137,7 +139,7 @@ def test_fit_gives_one_file_that_runs_without_torch(repo, table):
     for line in (["pull", BOLT], ["monitor", "t/model.onnx", "t.csv"]):
         command = [sys.executable, "-c", WITHOUT_TORCH, *line]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert [json.loads(line)["ready"] for line in printed.splitlines()[6:8]] == [False, True]
+    assert [json.loads(line)["ready"] for line in printed.splitlines()] == [False] * 2 + [True] * 6
 
 
 def test_a_head_travels_and_exports_offline(hub, repo, machine, table):  # noqa: F811
@@ -146,7 +148,7 @@ def test_a_head_travels_and_exports_offline(hub, repo, machine, table):  # noqa:
         table[:200], source="rain", target=["flow", "level"], given="hour", beta=1
     )
     assert head.config.schema.history == 16
-    assert head.config.architecture["encoder"]["features"] < 16  # The head reads fewer lags.
+    assert head.config.architecture["lags"]["target"][-1] < 15  # The head reads fewer lags.
     assert head.config.prior.reference == f"{BOLT}@{repo.refs['main']}"
     teb.push(head, "hf://org/head")
 

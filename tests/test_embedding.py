@@ -96,6 +96,7 @@ def test_the_header_gives_the_newer_thresholds(tmp_path):
         }""")
     subprocess.run(["cc", *STRICT, "host.c"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "a.out"]) == b"-inf 0.5 inf 12.5"
+    assert "_WARM_UP 2\n" in files.header and "_LONGEST_BLANK 0\n" in files.header
 
 
 def test_a_header_is_not_written_over(tmp_path):
@@ -152,6 +153,7 @@ def test_every_kind_and_extra_in_c(sites_fit, tmp_path):
     header = (tmp_path / "model.h").read_text()
     assert '_TARGET_KINDS {"real", "positive", "count", "class", "angle"}' in header
     assert "_TARGET_OFFSETS {0, 12, 24, 33, 36}" in header
+    assert "_WARM_UP 2\n" in header and "_LONGEST_BLANK 24\n" in header
 
 
 def test_every_kind_and_extra_compiled(sites_model, sites):

@@ -1,18 +1,23 @@
 """`fit`, `train_head` and `evaluate` on tables, against known answers."""
 
-from dataclasses import replace
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from conftest import coupled_table
 
 import teb_deploy as teb
 from teb_deploy.data.table import from_arrays, read_as
 from teb_deploy.evidence.relevance import measure_relevance
-from teb_deploy.registry.api import resolve
-from teb_deploy.train.history import Lookback, choose_lookback
+from teb_deploy.evidence.trace import scorer_of
+from teb_deploy.runtime import offline
+from teb_deploy.train.table.planning import Plan
 
 
 @pytest.fixture
@@ -37,16 +42,15 @@ def test_a_linear_link_is_found_at_its_true_size(table_fit):
     assert table_fit.transfer_entropy == pytest.approx(0.5 * np.log(1 + 1 / rest), abs=0.15)
     assert table_fit.interval[0] < table_fit.transfer_entropy < table_fit.interval[1]
     assert table_fit.rmse["model"] == pytest.approx(np.sqrt(rest), rel=0.15)
-    assert table_fit.rows == 180
+    assert (table_fit.rows, len(table_fit.forward.row)) == (897, 180)
 
 
-def test_the_figures_are_those_of_the_exported_file_and_of_plain_least_squares(table, table_fit):
-    scores, flow = teb.load(table_fit.model).run(table), table.flow.to_numpy()
-    assert scores.gain[720:].mean() == pytest.approx(table_fit.transfer_entropy, abs=1e-4)
+def test_the_errors_are_those_of_the_last_fifth_and_of_plain_least_squares(table, table_fit):
+    flow = table.flow.to_numpy()
     lags = pd.concat([table[["flow", "rain"]].shift(k) for k in (1, 2, 3)], axis=1).assign(one=1)
     weights = np.linalg.lstsq(lags[3:720], flow[3:720])[0]
     forecasts = {
-        "model": scores.prediction[719:-1, 0, 0],
+        "model": table_fit.forward.prediction[:, 0],
         "persistence": flow[719:-1],
         "arx": lags[720:].to_numpy() @ weights,
     }
@@ -55,23 +59,33 @@ def test_the_figures_are_those_of_the_exported_file_and_of_plain_least_squares(t
         assert table_fit.rmse[name] == pytest.approx(expected, rel=1e-4)
 
 
-def test_the_last_fifth_has_no_say_in_training(trained):
-    source, shocks = noise(900)
-    target = np.roll(source, 1) + shocks
-    first = trained(source, target, history=None)
-    source[720:], target[720:] = 50 * noise(180, seed=1)
-    second = trained(source, target, history=None)
-    heads = [resolve(result.folder / "head").config for result in (first, second)]
-    # Only the alarms' thresholds are finished on the held-out rows.
-    assert heads[0].calibration == replace(
-        heads[1].calibration, thresholds=heads[0].calibration.thresholds
-    )
-    assert heads[0].architecture == heads[1].architecture
-    assert heads[0].files["model.safetensors"] == heads[1].files["model.safetensors"]
+def test_the_figures_foretell_what_the_exported_file_does_on_new_rows(table, table_fit):
+    assert table_fit.transfer_entropy == pytest.approx(table_fit.trace.gain.mean())
+    fresh, model = coupled_table(5000, seed=1), teb.load(table_fit.model)
+    later = teb.evaluate(model, fresh)
+    assert later.transfer_entropy == pytest.approx(np.nanmean(model.run(fresh).gain), abs=1e-4)
+    assert table_fit.interval[0] < later.transfer_entropy < table_fit.interval[1]
+    assert later.rmse["model"] == pytest.approx(table_fit.rmse["model"], rel=0.1)
+
+
+def test_a_weak_link_is_transfer_and_independent_noise_is_not(trained):
+    """The link is 0.011 nats, which is less than `none` rules out."""
+    for seed in range(2):
+        source, shocks = noise(2000, seed=seed)
+        weak = trained(source, 0.15 * np.roll(source, 1) + shocks, history=None)
+        assert weak.verdict == "transfer"
+        assert weak.transfer_entropy == pytest.approx(0.011, abs=0.01)
+        unlinked = trained(source, shocks, history=None)
+        assert unlinked.verdict == "none" and unlinked.interval[1] < 0.02
+
+
+def test_a_short_record_of_noise_rules_out_no_link(trained):
+    result = trained(*noise(200))
+    assert result.verdict == "inconclusive" and result.interval[1] > 0.02
 
 
 def test_a_confounder_is_no_source_once_it_is_given(trained):
-    cause, first, second = noise(1200, 3)
+    cause, first, second = noise(2400, 3)
     echo, target = cause + 0.3 * first, np.roll(cause, 1) + 0.5 * second
     assert trained(echo, target, beta=10).verdict == "transfer"
     assert trained(echo, target, given=cause).verdict == "none"
@@ -105,7 +119,8 @@ def test_a_head_that_ignores_an_unrelated_source_has_not_collapsed(trained):
 def test_a_relation_that_flips_is_said_to_make_the_forecast_worse(trained):
     source, shocks = noise(900)
     result = trained(source, np.roll(source, 1) * np.where(np.arange(900) < 720, 1, -1) + shocks)
-    assert result.verdict == "none"
+    assert result.verdict != "none"
+    assert result.rmse["model"] > 1.2 * result.rmse["baseline"]
     assert "makes the forecast worse" in result.reason
 
 
@@ -114,7 +129,8 @@ def test_sentinels_are_left_out_and_named(trained, capsys):
     target = np.roll(source, 1) + shocks
     source[[100, 101, 800]], target[300] = -999, 1e6
     result = trained(source, target)
-    assert (result.verdict, result.rows_left_out) == ("transfer", 2)
+    assert (result.verdict, result.rows_left_out) == ("transfer", 1)
+    assert 300 not in result.trace.row
     assert result.rmse["model"] < 1.2
     notes = capsys.readouterr().err
     assert "'source' holds -999 in 3 rows" in notes
@@ -132,20 +148,41 @@ def test_slow_on_and_off_stimulation_is_transfer(trained):
     assert trained(stimulus, 2 * np.roll(stimulus, 1) + noise(2400)[0]).verdict == "transfer"
 
 
-def test_a_source_that_is_constant_in_training_says_so(trained):
+def test_a_source_that_varies_only_in_the_last_fifth_is_still_tested(trained):
     source, target = noise(900)
-    with pytest.raises(teb.TebError, match="source 'source' is constant in the training rows"):
-        trained(source * (np.arange(900) >= 720), target)
+    result = trained(source * (np.arange(900) >= 720), target)
+    assert result.verdict != "transfer"
+    assert result.rmse["model"] == pytest.approx(result.rmse["baseline"], rel=0.05)
 
 
-def test_a_short_record_is_scored_on_all_its_rows_and_holes_are_counted(trained):
+def test_constant_and_empty_sources_are_dropped_with_a_note_unless_none_is_left(
+    table, tmp_path, capsys
+):
+    rows = table[:300].assign(stuck=1.0, empty=np.nan)
+    fitted = teb.fit(rows, source=["stuck", "rain", "empty"], target="flow", output=tmp_path / "a")
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "constant or empty" in line]
+    assert "'stuck'" in line and "'empty'" in line and "rain" not in line
+    assert fitted.verdict == "transfer"
+    assert teb.load(fitted.model).schema.source.names == ("rain",)
+    with pytest.raises(teb.TebError, match="'stuck' is constant"):
+        teb.fit(rows, source="stuck", target="flow", output=tmp_path / "b")
+
+
+def test_a_constant_column_of_a_source_array_is_dropped_too(trained, capsys):
+    source, shocks = noise(200)
+    result = trained(np.column_stack([np.ones(200), source]), np.roll(source, 1) + shocks)
+    assert result.verdict == "transfer"
+    assert "Left out of the source, as constant or empty" in capsys.readouterr().err
+
+
+def test_a_short_record_is_scored_on_all_its_rows_but_those_with_a_blank_target(trained):
     source, shocks = noise(150)
     target = np.roll(source, 1) + 0.5 * shocks
-    source[130] = np.nan
+    source[130], target[70] = np.nan, np.nan
     result = trained(source, target, history=2)
     assert result.verdict == "transfer"
-    assert result.rows + result.rows_left_out == 148
-    assert result.rows_left_out == 3
+    assert result.trace.row.tolist() == [*range(2, 70), *range(71, 150)]
+    assert (result.rows, result.rows_left_out) == (147, 1)
 
 
 def test_a_link_that_a_given_slow_season_scales_is_measured(trained):
@@ -176,18 +213,36 @@ def test_a_gated_link_is_measured_at_its_exact_size(trained):
     assert result.expected_gain == pytest.approx(result.transfer_entropy, abs=0.07)
 
 
-@pytest.mark.parametrize("lag", [1, 4, 12])
-def test_the_history_reaches_the_sources_lag(lag):
+def lags_of(source, target):
+    plan = Plan(horizon=1, seed=0, device=torch.device("cpu"))
+    return plan.lags_for(from_arrays(source=source, target=target))
+
+
+@pytest.mark.parametrize(("lag", "older"), [(1, []), (4, []), (40, [39, 40]), (100, [99, 100])])
+def test_the_lags_reach_the_sources_and_skip_those_between(lag, older):
     source, shocks = noise(4000)
-    recording = from_arrays(source=source, target=np.roll(source, lag) + shocks)
-    assert choose_lookback(recording) == Lookback(target=lag, others=lag)
+    lags = lags_of(source, np.roll(source, lag) + shocks)
+    assert (lags.source, lags.seasons) == ((*range(8), *older), ())
+
+
+@pytest.mark.parametrize("period", [24, 288, 365])
+def test_a_season_is_found_from_the_rows_alone(period):
+    source, shocks, profile = noise(3000, 3)
+    assert lags_of(source, np.resize(profile[:period], 3000) + 0.5 * shocks).seasons == (period,)
+
+
+def test_a_long_season_is_used_in_the_forecast(trained, capsys):
+    source, shocks, profile = noise(3000, 3)
+    result = trained(source, np.resize(profile[:288], 3000) + 0.3 * shocks, history=None)
+    assert "repeats every 288 rows" in capsys.readouterr().err
+    assert result.rmse["baseline"] < 0.3 * np.sqrt(2) < result.rmse["ar"] / 2
+    assert result.verdict != "transfer"
 
 
 def test_relevance_finds_the_column_and_the_lag(table, mixed_model):
     model = teb.load(mixed_model)
-    found = measure_relevance(
-        model.run, model.schema, read_as(table, model.schema), np.arange(720, 900)
-    )
+    recording = read_as(table, model.schema)
+    found = measure_relevance(scorer_of(model), model.info, recording, np.arange(720, 900))
     assert list(found.sources) == ["rain", "wind", "valve"]
     assert found.by_lag["rain"][0] > 10 * abs(found.by_lag["rain"][1])
 
@@ -205,7 +260,74 @@ def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
     assert (result.verdict, result.rows) == ("transfer", 897)
     assert "Knowing" in (tmp_path / "report.html").read_text(encoding="utf-8")
     unrelated = fresh.assign(rain=coupled_table(seed=3).rain)
-    assert teb.evaluate(table_model, unrelated).verdict == "none"
+    misled = teb.evaluate(table_model, unrelated)
+    assert misled.verdict == "none" and misled.interval[1] < 0
+    assert "The link that training found is lost on these rows" in misled.reason
+
+
+def test_evaluate_holds_only_a_part_of_a_long_horizons_forecasts_at_once(tmp_path, monkeypatch):
+    source, shocks = noise(3000)
+    rows = pd.DataFrame({"x": source, "y": np.roll(source, 1) + shocks})
+    options = {"history": 2, "horizon": 32, "prior": "new", "output": tmp_path}
+    model = teb.load(teb.fit(rows[:700], source="x", target="y", **options).model)
+    monkeypatch.setattr("teb_deploy.evidence.trace._MOST_KEPT_FORECASTS", len(rows))
+    monkeypatch.setattr("teb_deploy.evidence.evaluation._MOST_EXPECTED_GAINS", 100)
+
+    def evaluated(part_bytes):
+        monkeypatch.setattr(offline, "_PART_BYTES", part_bytes)
+        tracemalloc.start()
+        try:
+            return teb.evaluate(model, rows).figures(), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    (whole, whole_peak), (parted, parted_peak) = evaluated(1 << 40), evaluated(1 << 19)
+    assert parted == whole and len(whole["by_lead"]) == 32
+    assert parted_peak < whole_peak / 3
+
+
+def test_counts_that_explode_after_long_runs_of_zeros_are_exported(tmp_path):
+    rng, days = np.random.default_rng(0), np.arange(600)
+    waves = sum(size * np.exp(-(((days - at) / 12) ** 2)) for at, size in ((150, 5e3), (480, 5e4)))
+    rows = pd.DataFrame({"cases": rng.poisson(waves), "deaths": rng.poisson(np.roll(waves, 7) / 9)})
+    options = {"source": "cases", "target": "deaths", "kind": "deaths=count", "horizon": 7}
+    fitted = teb.fit(rows, **options, output=tmp_path)
+    assert np.isfinite(fitted.transfer_entropy)
+    scores = teb.load(fitted.model).run(rows)
+    assert np.isfinite(scores.prediction[3:]).all() and np.isfinite(scores.gain[3:]).all()
+
+
+def test_fits_in_two_threads_give_what_one_alone_does(table, table_fit, tmp_path):
+    def fit(name):
+        return teb.fit(table, source="rain", target="flow", history=3, output=tmp_path / name)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = [*pool.map(fit, "ab")]
+    alone = teb.load(table_fit.model).run(table).prediction
+    for result in results:
+        np.testing.assert_array_equal(teb.load(result.model).run(table).prediction, alone)
+
+
+def test_without_an_export_there_is_no_path_to_a_missing_model(trained):
+    result = trained(*noise(100))
+    assert result.report.exists() and not (result.folder / "model.onnx").exists()
+    with pytest.raises(teb.TebError, match=r"no exported model.*export_model"):
+        _ = result.model
+
+
+def test_fit_does_not_import_torchs_compiler(table, tmp_path):
+    """That import alone takes longer than a short record's training."""
+    table[:200].to_csv(tmp_path / "rows.csv", index=False)
+    script = (
+        "import sys, teb_deploy as teb\n"
+        "result = teb.fit('rows.csv', source='rain', target='flow', output='out')\n"
+        "print(result.model.exists(), 'torch._dynamo' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == ["True", "False"]
+
+
+WIDE = pd.DataFrame(noise(70, 100)).add_prefix("x").rename(columns={"x0": "flow"})
 
 
 @pytest.mark.parametrize(
@@ -213,8 +335,8 @@ def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
     [
         ({"history": 0}, "`history` is a whole number"),
         ({"history": 5000}, "1,024"),
-        ({"history": 700}, "Too few rows to train"),
-        ({"history": 1000, "source": ["rain", "wind"]}, "limit of 2,048"),
+        ({"data": coupled_table(25)}, "Too few rows to train"),
+        ({"data": WIDE, "source": "x*", "history": 32}, "limit of 2,048"),
         ({"beta": "nan"}, "`beta` is auto or a number"),
         ({"seed": None}, "`seed` is a whole number"),
         ({"source": []}, "Say which column may inform"),
@@ -226,15 +348,16 @@ def test_evaluate_scores_every_row_of_new_data(table_model, tmp_path):
     ],
 )
 def test_mistakes_are_named_and_leave_nothing(table, tmp_path, change, message):
+    usual = {"data": table, "source": "rain", "target": "flow", "output": tmp_path / "out"}
     with pytest.raises(teb.TebError, match=message):
-        teb.fit(table, **{"source": "rain", "target": "flow", "output": tmp_path / "out"} | change)
+        teb.fit(**usual | change)
     assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"history": 5}, "its history is 3, and here it is 5"),
+        ({"history": 2}, "its history is 3, and here it is 2"),
         ({"horizon": 2}, "its horizon is 1, and here it is 2"),
         ({"target": ["flow", "level"]}, r"its target is 1 column .* here it is 2 columns"),
     ],

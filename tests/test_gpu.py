@@ -24,9 +24,9 @@ NO_PROVIDER = NO_GPU or "CUDAExecutionProvider" not in onnxruntime.get_available
 
 # As ONNX Runtime's table of kernels lists them for CUDA at opset 18; one node that it lacks rules
 # out a CUDA graph. Check a new operator against that table before adding it.
-ANY_TYPE = "Cast Concat Expand Gather Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
+ANY_TYPE = "Cast Concat Expand Flatten Gather Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
 FLOATS = """Abs Add Clip Div Equal Exp Floor Gemm Greater GreaterOrEqual Less Log MatMul Max Min Mul
-Neg Pow Reciprocal ReduceMax ReduceSum Relu Sigmoid Softmax Sqrt Sub Where"""
+Neg Pow Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Sigmoid Softmax Sqrt Sub Where"""
 CUDA_KERNELS = {
     onnx.TensorProto.FLOAT: {*ANY_TYPE.split(), *FLOATS.split()},
     onnx.TensorProto.DOUBLE: {*ANY_TYPE.split(), *FLOATS.split()},

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from teb_deploy.train.feed import Batch
-from teb_deploy.train.loop import seeded, train
+from teb_deploy.train.loop import train
 from teb_deploy.train.objectives import Objective
 from teb_deploy.train.recipe import Budget
+from teb_deploy.train.resources import seeded
 
 
 class Level(Objective):
@@ -29,10 +30,11 @@ def trained_level(start, **budget):
     return objective.level.item()
 
 
-@pytest.mark.parametrize(("departure", "expected"), [(1, 2.0), (0.7, 1.7)])
-def test_a_stage_keeps_its_share_of_what_training_changed(departure, expected):
-    assert trained_level(1.0, evidence=2, departure=departure) == pytest.approx(expected, abs=0.01)
+@pytest.mark.parametrize("must_beat_start", [False, True])
+def test_a_stage_moves_to_the_answer(must_beat_start):
+    assert trained_level(1.0, must_beat_start=must_beat_start) == pytest.approx(2, abs=0.01)
 
 
 def test_a_stage_stays_at_its_start_without_evidence():
-    assert trained_level(1.99, evidence=2) == pytest.approx(1.99, abs=1e-6)
+    assert trained_level(1.99, must_beat_start=True) == pytest.approx(1.99, abs=1e-6)
+    assert trained_level(1.99) == pytest.approx(2, abs=0.005)

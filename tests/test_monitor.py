@@ -49,7 +49,7 @@ def monitor(*arguments):
 def test_chunks_equal_steps_alarms_included(model):
     values = random_rows(model.schema, 600)
     scores = model.run(**values)
-    level = -np.nansum(scores.gain.clip(max=0)) / 10  # reached after some dozens of steps
+    level = -0.6 * np.nansum(scores.gain)  # reached after some hundreds of steps
     surge, release = np.nanquantile(scores.kl, [0.97, 0.9])
     model.info = replace(model.info, thresholds=Thresholds(level, level, surge, release))
     stepped, chunked = Monitor(model), Monitor(model)
@@ -125,11 +125,12 @@ def test_a_file_gives_one_line_a_row_with_the_library_s_numbers(model, table_mod
     expected = model.run(**values)
     assert [line["step"] for line in lines] == list(range(100))
     assert lines[1]["time"] == "2020-01-01T01:00:00"
-    assert (lines[50]["prediction"], lines[50]["kl"], lines[50]["ready"]) == (None, None, False)
+    assert (lines[1]["prediction"], lines[1]["kl"], lines[1]["ready"]) == (None, None, False)
+    assert all(line["ready"] for line in lines[2:])
     for field in ("prediction", "scale", "baseline", "kl", "gain"):
         written = np.array([line[field] for line in lines], float)
         np.testing.assert_allclose(written, getattr(expected, field).ravel(), atol=1e-4)
-    assert f"{2 * model.schema.history - 1} left out" in result.stderr
+    assert f"with {model.schema.warm_up - 1} left out" in result.stderr
 
 
 def test_a_longer_forecast_is_a_nested_list(mixed_model, tmp_path):

@@ -2,22 +2,22 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from task_samples import windows_of
 from torch import distributions, nn
 
-from teb_deploy.data.table import read_recording
+from teb_deploy.data.table import read_as, read_recording
 from teb_deploy.nn.belief import Gaussian
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.outputs import Bernoulli, Categorical, FixedGaussian
 from teb_deploy.paper.tasks import get_task
 from teb_deploy.registry.api import resolve
+from teb_deploy.train.table.examples import recall
 from teb_deploy.workflow.arguments import Settings
-from teb_deploy.workflow.planning import plan
+from teb_deploy.workflow.planning import plan, plan_table
 from teb_deploy.workflow.priors import load_model
-from teb_deploy.workflow.storage import load_prior
+from teb_deploy.workflow.storage import load_head, load_prior
 from teb_deploy.workflow.variants import Variant
 
 
@@ -101,28 +101,43 @@ def test_a_tables_prior_is_bit_identical_after_a_head_is_trained(table, table_fi
     before = tensors(frozen.network)
     other_units = table.assign(flow=1000 * table.flow)
     recording = read_recording(other_units, source=["rain"], target=["flow"])
-    trainer = plan(recording, Settings.of(history=3, beta=30))
-    trained = trainer.head(trainer.baseline(frozen))
-    assert trained.network.blind.prior.prior is frozen.network
-    assert tensors(frozen.network) == before
+    learner = plan_table(recording, Settings.of(history=3), Variant())
+    baseline = learner.baseline(frozen)
+    control = tensors(baseline.control)
+    _, model = learner.head(baseline, beta=30)
+    assert model.control.prior is frozen.network
+    assert (tensors(frozen.network), tensors(model.control)) == (before, control)
+
+
+def stored_model_and_features(table, fitted):
+    model = load_model(resolve(fitted.folder / "head"))
+    past = recall(model.memory, read_as(table, model.memory.schema))
+    return model, model.read(model.standardiser(past.take(torch.arange(10, 60))))
 
 
 @torch.no_grad()
 def test_a_control_starts_at_its_priors_whole_forecast(table, table_fit):
-    frozen = load_prior(resolve(table_fit.folder / "prior"))
-    recording = read_recording(table, source=["rain"], target=["flow"])
-    networks = plan(recording, Settings.of(history=3)).recipe.networks
-    _, control = networks.control(networks.scaling(frozen), frozen)
-    window = {"target": torch.as_tensor(np.random.default_rng(0).normal(size=(50, 3, 1)))}
-    found, expected = (m.likelihood.moments(m.forecast(window)) for m in (control, frozen.network))
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    """Only the length is its own, which it measures from the errors."""
+    head = resolve(table_fit.folder / "head")
+    trained = load_head(head, load_prior(resolve(table_fit.folder / "prior")))
+    control = trained.architecture.control(trained.schema, trained.prior)
+    _, features = stored_model_and_features(table, table_fit)
+    found, expected = control(features), trained.prior.network(features.prior)
+    assert expected.move.any() and expected.raw.std(1).any()
+    torch.testing.assert_close((found.move, found.raw), (expected.move, expected.raw))
 
 
 @torch.no_grad()
-def test_no_shift_in_the_latent_gives_the_baseline_exactly(table_fit):
-    model = load_model(resolve(table_fit.folder / "head"))
-    window = torch.as_tensor(np.random.default_rng(0).normal(size=(5, 3, 1)))
-    belief, decoder = model.blind.read({"target": window}), model.head.decoder
-    still = torch.zeros_like(belief.latent.mean)
-    assert torch.equal(decoder(still, belief), belief.baseline + decoder.stretch)
-    assert not torch.equal(decoder(still + 1, belief), decoder(still, belief))
+def test_a_head_that_pays_no_kl_forecasts_as_the_baseline_does(table, table_fit):
+    model, features = stored_model_and_features(table, table_fit)
+    baseline = model.control(features)
+    informed, kl = model.head(features.blind, features.source, baseline)
+    assert kl.min() > 0.1 and not torch.allclose(informed.move, baseline.move)
+
+    model.head.posterior.bias.zero_()
+    model.head.rest()
+    model.head.kept.zero_()
+    model.head.gates.register_forward_hook(lambda _, __, gates: torch.full_like(gates, -1))
+    informed, kl = model.head(features.blind, features.source, baseline)
+    assert not kl.any()
+    torch.testing.assert_close(informed, baseline, rtol=1e-5, atol=1e-6)

@@ -6,14 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import coupled_table
 from registry_support import hub, machine, registry  # noqa: F401
 from torch import nn
 
 import teb_deploy as teb
 from teb_deploy import TebError
+from teb_deploy.data.table import read_as
+from teb_deploy.evidence.trace import observe
 from teb_deploy.nn.borrowed import Borrowed, Remembering
+from teb_deploy.registry.api import resolve
 from teb_deploy.schema import Column, Schema, Signal
-from teb_deploy.workflow.priors import load_model
+from teb_deploy.train.scoring import scorer_of_network
+from teb_deploy.workflow.priors import prior_of
+from teb_deploy.workflow.storage import load_head
 
 SCHEMA = Schema(target=Signal.of(Column("flow")), history=4)
 PAIR = {"source": "rain", "target": "flow", "beta": 1}
@@ -45,6 +51,18 @@ def refuse_to_train(*_):
     raise AssertionError("training began")
 
 
+def trace_of(head, table, prior):
+    """By the stored head in PyTorch."""
+    trained = load_head(head, prior_of(head, prior).frozen(head.config.schema))
+    return observe(scorer_of_network(trained), trained.info, read_as(table, trained.schema))
+
+
+def assert_forecasts_as_its_head(exported, head, table, prior=None):
+    trace = trace_of(head, table, prior)
+    found = exported.run(table).prediction[trace.row - 1, 0]
+    np.testing.assert_allclose(found, trace.prediction, atol=1e-4)
+
+
 def test_fit_leaves_the_module_as_it_was(table):
     module = Recurrent()
     module.norm.eval()
@@ -59,13 +77,9 @@ def test_fit_leaves_the_module_as_it_was(table):
 
     flow, first = table["flow"].to_numpy(), 720
     windows = torch.tensor(flow).unfold(0, 4, 1)[first - 4 : -1, :, None].float()
-    forecasts = {
-        "prior": module.eval()(windows)[0].detach().numpy(),
-        "model": teb.load(result.model).run(table).prediction[first - 1 : -1],
-    }
-    for name, forecast in forecasts.items():
-        rmse = np.sqrt(np.mean((forecast.ravel() - flow[first:]) ** 2))
-        assert result.rmse[name] == pytest.approx(rmse, rel=1e-4)
+    errors = module.eval()(windows)[0].detach().numpy().ravel() - flow[first:]
+    assert result.rmse["prior"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-4)
+    assert_forecasts_as_its_head(teb.load(result.model), resolve("out/head"), table, module)
 
 
 def test_an_encoder_is_passed_again_and_checked_by_digest(table):
@@ -87,10 +101,11 @@ def test_an_encoder_is_passed_again_and_checked_by_digest(table):
     assert teb.load(path).info.prior_digest == head.config.prior.digest
 
 
-def test_repairing_a_weak_forecaster_is_no_transfer(table):
+def test_repairing_a_weak_forecaster_is_no_transfer():
+    table = coupled_table(2000)
     weak = Function(lambda window: 0.5 * window[:, :1], history=3)
-    figures = teb.train_head(table[:500], source="wind", target="flow", prior=weak).config.figures
-    assert figures["verdict"] == "none"
+    figures = teb.train_head(table, source="wind", target="flow", prior=weak).config.figures
+    assert figures["verdict"] == "none", figures["reason"]
     assert figures["rmse"]["baseline"] < 1.05 * figures["rmse"]["ar"] < figures["rmse"]["prior"] / 2
 
 
@@ -112,7 +127,7 @@ def test_repairing_a_weak_forecaster_is_no_transfer(table):
     ],
 )
 def test_a_misfit_is_refused_before_training(table, monkeypatch, prior, message):
-    monkeypatch.setattr("teb_deploy.train.trainer.train", refuse_to_train)
+    monkeypatch.setattr("teb_deploy.train.table.learner.train_networks", refuse_to_train)
     with pytest.raises(TebError, match=message):
         teb.fit(table, **PAIR, history=4, horizon=2, prior=prior, output="out")
     assert not Path("out").exists()
@@ -135,7 +150,7 @@ def test_awkward_modules_are_taken():
     normed = nn.utils.weight_norm(nn.Linear(1, 1))
     normed.history = {"loss": [0.3]}
     windows = {"target": torch.ones(2, 4, 1).double()}
-    assert Borrowed(normed, SCHEMA).predict(windows)[0] == normed(torch.ones(1))
+    assert Borrowed(normed, SCHEMA).opinion(windows).forecast[0] == normed(torch.ones(1))
     Borrowed(Function(lambda window: window.zero_()), SCHEMA).advise(windows)
     assert windows["target"].eq(1).all()
 
@@ -157,14 +172,11 @@ def test_a_linear_forecasters_rounding_is_not_amplified(table, weights):
     high = table[:300].assign(flow=100 + table["flow"])
     linear = Function(lambda w: torch.tensor([weights]).float() @ w, input_dtype=torch.float32)
     head = teb.train_head(high, source="rain", target="flow", history=4, beta=30, prior=linear)
-    model = load_model(head, linear)
-    control = model.blind
-    flow = torch.tensor(high["flow"].to_numpy()).unfold(0, 4, 1)[..., None]
-    rows = control.consult(model.scaling({"source": flow, "target": flow}).inputs).numbers
-    rounded = rows.clone()
-    rounded[:, 4:] += 1e-5 / model.scaling.units["target"].spread[0]  # float32's step near 110
-    first, second = map(control.adapter.encoder, (rows, rounded))
-    torch.testing.assert_close(first, second, rtol=0, atol=1e-4)
+    # This is float32's step near 110. Both modules lack weights, so they have one digest.
+    rounded = Function(lambda w: linear(w) + 1e-5, input_dtype=torch.float32)
+    first, second = (trace_of(head, high, prior) for prior in (linear, rounded))
+    assert not np.array_equal(first.prediction, second.prediction)
+    np.testing.assert_allclose(first.prediction, second.prediction, rtol=0, atol=1e-4)
 
 
 def test_trained_artifacts_travel_through_a_registry(registry, machine, table, table_fit):  # noqa: F811
@@ -177,12 +189,12 @@ def test_trained_artifacts_travel_through_a_registry(registry, machine, table, t
     teb.push(head, registry / "head")
 
     machine("third")
-    assert teb.pull(registry / "head").digest == head.digest
+    pulled_head = teb.pull(registry / "head")
+    assert pulled_head.digest == head.digest
     teb.pull(registry / "model")
     registry.go_offline()
     exported = teb.load(teb.export_model(format="torchscript"))
     assert (exported.info.prior_digest, exported.info.head_digest) == (prior.digest, head.digest)
-    errors = exported.run(table).prediction[719:-1].ravel() - table["flow"][720:]
-    assert np.sqrt(np.mean(errors**2)) == pytest.approx(head.config.figures["rmse"]["model"], 1e-4)
+    assert_forecasts_as_its_head(exported, pulled_head, table)
     pulled, original = (teb.load(path).run(table) for path in (registry / "model", table_fit.model))
     np.testing.assert_array_equal(pulled.prediction, original.prediction)

@@ -57,6 +57,9 @@ def test_the_wheel_is_whole_and_small(wheel):
     shipped = set(zipfile.ZipFile(wheel).namelist())
     files = (path for path in (ROOT / "teb_deploy").rglob("*.*") if path.suffix != ".pyc")
     assert {path.relative_to(ROOT).as_posix() for path in files} <= shipped
+    built_in = (path.relative_to(ROOT / "registry") for path in ROOT.glob("registry/**/*.*"))
+    artifacts = (path for path in built_in if path.suffix in (".json", ".md", ".safetensors"))
+    assert {f"teb_deploy/builtin/{path.as_posix()}" for path in artifacts} <= shipped
     assert wheel.stat().st_size < 15e6
     assert sum(path.stat().st_size for path in ROOT.glob("registry/rotmnist-prior/*")) < 4e6
 

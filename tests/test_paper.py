@@ -47,7 +47,7 @@ def test_a_table_takes_the_ode_decoder(table, tmp_path):
     head = teb.train_head(
         table[:400], source="rain", **roles, prior=prior, beta=30, output=tmp_path / "head"
     )
-    assert head.config.architecture["control"]["adapter"]["decoder"]["name"] == "ode"
+    assert head.config.architecture["sizes"]["ode"] and prior.config.architecture["sizes"]["ode"]
     assert head.config.figures["rmse"]["model"] < 0.7 * head.config.figures["rmse"]["baseline"]
     assert teb.load(teb.export_model(head, tmp_path / "m.pt")).run(table).prediction.shape[1] == 2
 
@@ -83,7 +83,7 @@ def test_a_joint_baseline_reads_the_source(digits_prior, loss):
 
 
 def test_beta_moves_geometrically_over_the_first_half():
-    schedule = TransferBottleneck(None, None, 0, beta=10, start=1000).beta_at
+    schedule = TransferBottleneck(None, None, beta=10, start=1000).beta_at
     assert [schedule(done) for done in (0, 0.25, 0.5, 1)] == pytest.approx([1000, 100, 10, 10])
 
 

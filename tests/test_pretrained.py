@@ -11,6 +11,7 @@ from conftest import coupled_table
 import teb_deploy as teb
 from teb_deploy.registry.api import resolve
 from teb_deploy.schema import Column, Schema, Signal
+from teb_deploy.train.table.learner import Learner
 from teb_deploy.workflow.arguments import Selection
 from teb_deploy.workflow.loading import read_table
 
@@ -35,7 +36,8 @@ def test_series_prior_serves_several_targets_and_a_horizon(table, tmp_path):
     assert fitted.verdict == "transfer"
     scores = model.run(table)
     assert scores.prediction.shape[1:] == (2, 2)
-    assert scores.gain[fitted.trace.row].mean() == pytest.approx(fitted.transfer_entropy, abs=1e-3)
+    # The file's members have seen these rows, so it does a little better than the figure says.
+    assert 0 < scores.gain[fitted.trace.row].mean() - fitted.transfer_entropy < 0.03
 
 
 def test_a_year_of_a_new_river_in_other_units_is_enough(tmp_path, capsys):
@@ -54,15 +56,23 @@ def test_start_from_follows_a_changed_link_and_compares_old_with_new(table_fit, 
     newer["rain"] = 6 - newer.rain
     options = {"source": "rain", "target": "flow", "export": False}
     fitted = teb.fit(newer, **options, start_from=table_fit.folder, output=tmp_path)
-    assert fitted.comparison.rows == fitted.rows
+    assert fitted.comparison.rows == len(fitted.forward.row) == 180
     assert fitted.comparison.unseen_by_both
     assert fitted.comparison.rmse < 0.6 * fitted.comparison.earlier_rmse
 
 
 def test_start_from_scores_no_row_that_the_earlier_model_trained_on(table, table_fit, tmp_path):
-    options = {"source": "rain", "target": "flow", "export": False}
-    fitted = teb.fit(table[:790], **options, start_from=table_fit.folder, output=tmp_path)
-    assert fitted.trace.row.min() >= 720
+    later = coupled_table(70, seed=1)
+    grown = pd.concat([table, later.assign(time=later.time + pd.Timedelta(hours=900))])
+    fitted = teb.fit(grown, start_from=table_fit.folder, export=False, output=tmp_path)
+    assert fitted.trace.row.tolist() == fitted.forward.row.tolist() == [*range(900, 970)]
+    assert (fitted.comparison.rows, fitted.share_trained_on) == (70, 0)
+
+
+def test_start_from_without_new_rows_says_that_its_figures_flatter(table, table_fit, tmp_path):
+    fitted = teb.fit(table[:790], start_from=table_fit.folder, export=False, output=tmp_path)
+    assert fitted.reason.startswith("These rows were used in training")
+    assert (fitted.comparison, fitted.share_trained_on) == (None, 1)
 
 
 def test_a_stored_prior_works_in_other_units_and_with_a_new_given_column(table_fit, tmp_path):
@@ -74,7 +84,7 @@ def test_a_stored_prior_works_in_other_units_and_with_a_new_given_column(table_f
     assert fitted.rmse["baseline"] < 1.03 * fitted.rmse["ar"]
 
 
-def test_start_from_measures_a_link_that_has_grown_at_its_new_size(table_fit, tmp_path, capsys):
+def test_start_from_measures_a_link_that_has_grown_at_its_new_size(table_fit, tmp_path):
     newer = coupled_table(seed=7)
     shocks, flow = 0.03 * np.random.default_rng(0).standard_normal(900), np.zeros(900)
     for t in range(1, 900):
@@ -82,7 +92,16 @@ def test_start_from_measures_a_link_that_has_grown_at_its_new_size(table_fit, tm
     newer["flow"] = 10 + flow
     fitted = teb.fit(newer, start_from=table_fit.folder, export=False, output=tmp_path)
     assert fitted.transfer_entropy == pytest.approx(0.5 * np.log(1 + 1 / 0.03**2), abs=0.4)
+
+
+def test_an_earlier_head_that_cannot_follow_the_rows_gives_way_to_a_new_one(
+    table_fit, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(Learner, "train_on", lambda *_: None)
+    newer = coupled_table(seed=5).assign(rain=lambda rows: 6 - rows.rain)
+    fitted = teb.fit(newer, start_from=table_fit.folder, export=False, output=tmp_path)
     assert "a new head is better" in capsys.readouterr().err
+    assert fitted.transfer_entropy == pytest.approx(table_fit.transfer_entropy, abs=0.15)
 
 
 def test_start_from_says_that_a_head_collapsed_under_the_users_beta(table_fit, tmp_path):
@@ -97,7 +116,7 @@ def test_start_from_format_1_makes_no_claim_about_unseen_rows(tmp_path, capsys):
     assert not fitted.comparison.unseen_by_both
     assert "neither" not in capsys.readouterr().err
     # The two classes that are left have kept their numbers, so the old file scores them alike.
-    as_exported = teb.load(FORMAT_1 / "model.onnx").run(newer).gain[fitted.trace.row]
+    as_exported = teb.load(FORMAT_1 / "model.onnx").run(newer).gain[fitted.forward.row]
     assert fitted.comparison.earlier_gain == pytest.approx(as_exported.mean(), abs=1e-3)
 
 

@@ -18,6 +18,8 @@ from teb_deploy.registry.artifact import CARD, PriorLink
 from teb_deploy.registry.lockfile import read_pins
 from teb_deploy.schema import FORMAT_VERSION
 
+RIVER_HEAD_OF_FORMAT_2 = "sha256:4a03e8336a65fbb16c5f0d13da495f6811778817102b47c03ae53c6ac3dd5df5"
+
 
 @pytest.fixture
 def builtin(tmp_path, monkeypatch):
@@ -60,6 +62,28 @@ def test_a_pin_outlasts_an_upgrade(builtin):
     with pytest.raises(TebError, match="update=True"):
         api.resolve("tiny-prior")
     assert api.pull("tiny-prior", update=True).digest == newer.digest
+
+
+def test_the_lock_file_of_an_earlier_release_finds_its_river_head():
+    pin = {"kind": "head", "digest": RIVER_HEAD_OF_FORMAT_2, "source": "river-head"}
+    Path("teb.lock").write_text(json.dumps({"format_version": 2, "pins": {"river-head": pin}}))
+    for head in (api.resolve("river-head"), api.pull("river-head")):
+        assert (head.digest, head.reference) == (RIVER_HEAD_OF_FORMAT_2, "river-head")
+        assert api.find_prior(head).reference == "river-prior"
+    exported = teb.load(teb.export_model("river-head", "model.pt"))
+    assert exported.info.head_digest == RIVER_HEAD_OF_FORMAT_2
+    assert exported.run([2.0] * 13, [1.0] * 13).ready.tolist() == [False] * 11 + [True] * 2
+    assert api.pull("river-head", update=True).config.format_version == FORMAT_VERSION
+
+
+def test_a_head_finds_the_builtin_prior_of_an_earlier_release(builtin, machine):
+    make("head", 1, prior=api.pull("tiny-prior"))
+    shutil.copytree(builtin.path, builtin.path.parent / "earlier/tiny-prior")
+    newer = make(builtin.path, 1, force=True)
+    machine("second")
+    assert api.find_prior(api.resolve("../first/head")).digest == builtin.digest
+    assert api.resolve("tiny-prior").digest == newer.digest
+    assert list(reference.builtins()) == ["tiny-prior"]
 
 
 def test_a_folder_does_not_shadow_a_builtin(builtin):

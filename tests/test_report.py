@@ -16,7 +16,7 @@ from scipy import stats
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
-from teb_deploy.data.splits import training_rows
+from teb_deploy.data.splits import is_in_last_fifth, keep_rows
 from teb_deploy.data.table import TableOptions
 from teb_deploy.evidence.provenance import provenance_of, rows_trained_on, share_trained_on
 from teb_deploy.evidence.replay import replay_alarms
@@ -128,7 +128,7 @@ def test_a_replay_has_a_dead_series_and_no_training_rows():
 @pytest.mark.parametrize("series", [1, 4, 500])
 def test_training_rows_are_recognised(series):
     recording = Case(rows=4000, series=series).recording
-    training = training_rows(recording)
+    training = keep_rows(recording, ~is_in_last_fifth(recording))
     provenance = provenance_of(training)
     assert share_trained_on(training, provenance) == 1
     assert share_trained_on(recording, provenance) == pytest.approx(0.8, abs=0.01)
@@ -167,6 +167,22 @@ def test_only_held_out_rows_are_called_unseen(scored):
     text = Case().page(replace(ORIGIN, scored=scored)).text
     assert ("unseen in training" in text) == (scored is ScoredRows.LAST_FIFTH)
     assert ("had not seen it" in text) == (scored is ScoredRows.CROSS_FITTED)
+
+
+def test_a_fits_report_says_which_rows_each_figure_is_from(table_fit):
+    text = Page(table_fit.report.read_text(encoding="utf-8")).text
+    assert "897 from the whole file, each row by a model that had not seen it" in text
+    assert "against the baseline, on the last fifth" in text
+    assert "They are 180 rows from the last fifth" in text
+    assert "fifth" not in Case().page(replace(ORIGIN, scored=ScoredRows.WHOLE_FILE)).text
+
+
+def test_the_report_says_why_rows_were_left_out(table_model, table, tmp_path):
+    gappy = table.assign(flow=table.flow.where(table.index != 400))
+    teb.evaluate(table_model, gappy, output=tmp_path / "report.html")
+    text = Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
+    assert "Rows left out1, where the target is blank" in text
+    assert "Nothing is filled in" not in text
 
 
 @pytest.mark.parametrize("scored", [ScoredRows.LAST_FIFTH, ScoredRows.CROSS_FITTED])
@@ -271,9 +287,9 @@ def test_commands_work_when_copied(table_model, table, tmp_path, monkeypatch):
         table[["wind"]][:5].to_excel(book, sheet_name="notes")
         table.to_excel(book, sheet_name="the rows", index=False)
     result = teb.evaluate(table_model, "my book.xlsx", sheet="the rows", output="report.html")
-    assert result.share_trained_on == pytest.approx(0.8, abs=0.02)
+    assert result.share_trained_on == 1
     page = Page(Path("report.html").read_text(encoding="utf-8"))
-    assert "720 rows, 2024-01-01 00:00 to 2024-01-30 23:00" in page.text
+    assert "Trained on900 rows, 2024-01-01 00:00 to 2024-02-07 11:00" in page.text
     monkeypatch.chdir(tmp_path.parent)
     for command in page.texts("pre")[:2]:
         assert CliRunner().invoke(cli, shlex.split(command)[1:]).exit_code == 0

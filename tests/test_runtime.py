@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from runtime_rows import assert_same, part, random_rows, stack, step_through, take
+from runtime_rows import FORMAT_1, assert_same, part, random_rows, stack, step_through, take
 
 from teb_deploy import TebError, load
 from teb_deploy.data.recording import Recording
 from teb_deploy.schema import FIELDS
 
 
-@pytest.fixture(scope="module", params=["table_model", "mixed_model", "frame_model"])
+@pytest.fixture(scope="module", params=["stored", "table_model", "mixed_model", "frame_model"])
 def model(request):
-    return load(request.getfixturevalue(request.param))
+    return load(FORMAT_1 if request.param == "stored" else request.getfixturevalue(request.param))
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,8 @@ def test_later_rows_never_change_an_earlier_result(model):
 
 
 @pytest.mark.parametrize("missing", [None, np.nan])
-def test_a_missing_value_washes_out(model, missing):
+@pytest.mark.parametrize("model", ["stored", "frame_model"], indirect=True)
+def test_a_missing_value_restarts_frames_and_older_tables_and_washes_out(model, missing):
     history, stream = model.schema.history, model.stream()
     values = random_rows(model.schema, 2 * history + 3)
     step_through(stream, take(values, slice(history)))
@@ -82,6 +83,29 @@ def test_a_missing_value_washes_out(model, missing):
     assert not stream.step(**take(values, history) | {"source": source}).ready
     after = step_through(stream, take(values, slice(history + 1, None)))
     assert_same(part(after, -1), part(model.run(**values), -1))
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+@pytest.mark.parametrize("role", ["source", "target"])
+@pytest.mark.parametrize("model", ["table_model", "mixed_model"], indirect=True)
+def test_a_table_forecasts_through_a_missing_value_and_forgets_it(model, role, missing):
+    values, stream = random_rows(model.schema, 11 + model.schema.reach), model.stream()
+    stream.run(**take(values, slice(10)))
+    blank = None if missing is None else np.full(model.schema.signals[role].shape, missing)
+    step = stream.step(**take(values, 10) | {role: blank})
+    assert step.ready and np.isfinite(step.prediction).all()
+    assert np.isnan(step.gain) == (role == "target")
+    after = stream.run(**take(values, slice(11, None)))
+    assert np.isfinite(after.gain).all()
+    assert_same(part(after, -1), part(model.run(**values), -1))
+
+
+@pytest.mark.parametrize("role", ["source", "target", "given"])
+def test_a_column_that_stays_blank_is_lost_and_must_warm_up_again(mixed, role):
+    schema, values = mixed.schema, random_rows(mixed.schema, 100)
+    values[role][40:80, 0] = np.nan
+    unready = np.flatnonzero(~mixed.run(**values).ready[40:]) + 40
+    assert unready.tolist() == list(range(40 + schema.longest_blank, 79 + schema.warm_up))
 
 
 def test_reset_forgets(model):

@@ -87,15 +87,31 @@ def test_compiled_equals_uncompiled_through_faults_resets_and_saved_states(pair)
     assert_same(pair[0].run(**values), pair[1].run(**values))
 
 
-def test_the_compiled_guard_restarts_on_an_unknown_class(mixed_model, only_c):
+def after_unknown_classes(file):
+    """An engine whose streams last had a class, three numbers that are none, and a blank."""
     # The runtime refuses such input, so it goes straight into the engine, as a C host's would.
-    engine = teb.load(mixed_model, compile=True)._engines(5)
+    engine = teb.load(file, compile=True)._engines(5)
     for _ in range(3):
         engine.advance()
-    engine.inputs["source"][:, 1] = 2, 3, -1, 0.5, np.nan
+    engine.inputs["source"][:, 1] = 1, 3, -1, 0.5, np.nan
     engine.advance()
+    return engine
+
+
+def test_an_unknown_class_restarts_a_compiled_file_of_format_1(only_c):
+    engine = after_unknown_classes(STORED)
     assert engine.outputs["ready"].tolist() == [True] + [False] * 4
-    assert not engine.read_state(slice(1, None)).any()
+    engine.inputs["source"][:, 1] = 1
+    for is_ready in (False, True):  # Its history is 2.
+        engine.advance()
+        assert engine.outputs["ready"].tolist() == [True] + [is_ready] * 4
+
+
+def test_an_unknown_class_is_a_blank_to_a_compiled_table(mixed_model, only_c):
+    engine = after_unknown_classes(mixed_model)
+    assert engine.outputs["ready"].all()
+    is_as_blank = engine.read_state(slice(None)) == engine.read_state(slice(4, None))
+    assert is_as_blank.all(1).tolist() == [False] + [True] * 4
 
 
 def test_a_step_is_a_plain_frozen_step():

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from conftest import coupled_table
 from series_samples import sites
 
 import teb_deploy as teb
@@ -15,8 +16,8 @@ from teb_deploy.cli.estimating import _fit_command
 from teb_deploy.evidence.verdict import holm_levels
 
 
-def test_a_messy_table_is_ranked_and_its_useless_columns_are_named(table):
-    rows = np.arange(len(table))
+def test_a_messy_table_is_ranked_and_its_useless_columns_are_named():
+    table, rows = coupled_table(2000), np.arange(2000)
     messy = table[["time", "rain", "flow", "wind"]].rename(columns={"rain": "it's $rain"})
     messy = messy.assign(
         gappy=table.level.where(rows % 10 > 0),
@@ -32,7 +33,8 @@ def test_a_messy_table_is_ranked_and_its_useless_columns_are_named(table):
     assert best["interval"][0] < 0.5 * np.log(1.22 / 0.22) < best["interval"][1]
     assert {other["verdict"] for other in others} == {"none"}
     scored = {each["source"]: each["rows"] for each in result["ranking"]}
-    assert scored["gappy"] < scored["wind"] == best["rows"] == 180
+    # Blanks are filled in, and only the one in the first row delays the start.
+    assert scored["gappy"] + 1 == scored["wind"] == best["rows"] == 1997
     reasons = {"stuck": "constant", "remark": "classes", "rare": "only every"}
     assert result["skipped"].keys() == reasons.keys()
     assert all(word in result["skipped"][name] for name, word in reasons.items())
@@ -94,7 +96,7 @@ def test_series_in_several_files_are_scanned_with_their_angles_and_classes(tmp_p
 
 
 def test_unlinked_sites_that_share_their_weather_give_none(capsys):
-    (finding,) = teb.scan(sites(link=0), target="y").ranking
+    (finding,) = teb.scan(sites(link=0, rows=700), target="y").ranking
     assert (finding.source, finding.verdict) == ("x", "none")
     assert abs(finding.transfer_entropy) < 0.02
     assert capsys.readouterr().err.count("several series") == 1

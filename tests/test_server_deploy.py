@@ -83,7 +83,7 @@ def test_a_request_in_flight_is_finished_by_the_model_that_began_it(table, retra
     first, second = asyncio.run(run())
     assert_scored_by(STORED_MODEL, first, paused)
     assert_scored_by(retrained, second, paused)
-    assert [line["ready"] for line in second[:2]] == [False, True]
+    assert [line["ready"] for line in first[-3:] + second[:1]] == [False, True, True, True]
 
 
 def test_the_history_is_refilled_even_where_few_records_are_kept(table, retrained, monkeypatch):
@@ -97,7 +97,22 @@ def test_the_history_is_refilled_even_where_few_records_are_kept(table, retraine
         await service.deploy(new)
         return await send(service, "a", rows[10:])
 
-    assert_scored_by(retrained, asyncio.run(run()), table)
+    # The running sums have only the five rows of the history to start from.
+    lines = [line | {"step": line["step"] - 5} for line in asyncio.run(run())]
+    assert all(line["ready"] for line in lines)
+    assert_scored_by(retrained, lines, table[5:])
+
+
+def test_a_stream_goes_on_scoring_under_a_model_with_a_longer_history(table, retrained):
+    service = service_for(STORED_MODEL)
+
+    async def run():
+        for key, count in (("warm", 3), ("young", 2)):
+            await send(service, key, as_rows(table[:count]))
+        await service.deploy(teb.load(retrained))
+
+    asyncio.run(run())
+    assert [service.streams[key].scoring for key in ("warm", "young")] == [True, False]
 
 
 def test_a_bad_file_is_refused_and_a_restart_deploys_too(tmp_path, table, retrained, table_model):

@@ -86,7 +86,8 @@ def test_json_data_hold_only_numbers_strings_and_booleans(server, rows):
     json.dumps(answer, allow_nan=False)
     data = {output["name"]: output["data"] for output in answer["outputs"]}
     assert all(None not in values for values in data.values())
-    assert data["kl"][::3] == ["NaN", "NaN"] and isinstance(data["kl"][2], float)
+    assert data["kl"][0] == "NaN" and all(isinstance(each, float) for each in data["kl"][1:])
+    assert data["gain"][::3] == ["NaN", "NaN"] and isinstance(data["gain"][2], float)
     assert data["quantiles"][0] == "NaN"
 
 

@@ -449,7 +449,7 @@ METER = 1e6 + np.cumsum(5 + Y)
     ],
 )
 def test_only_a_counter_is_reset(capsys, values, breaks):
-    recording = without_wild_values(read({"x": X, "y": values}), 320)
+    recording = without_wild_values(read({"x": X, "y": values}))
     assert_array_equal(np.flatnonzero(recording.breaks), breaks)
     assert_array_equal(target(recording), values)
     assert ("counter" in capsys.readouterr().err) == bool(len(breaks))

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.task import RecordedTask, schema_of
+from teb_deploy.data.splits import is_in_last_fifth
+from teb_deploy.data.task import RecordedTask
 from teb_deploy.data.windows import Windows
-from teb_deploy.schema import Column, Layout, Signal
+from teb_deploy.schema import Column, Layout, Schema, Signal
 
 LAYOUT = Layout(source=Signal.of(Column("a")), target=Signal.of(Column("b")))
 
@@ -43,7 +44,7 @@ def test_a_sample_is_the_past_and_what_follows_it():
 
 def test_splits_are_disjoint_and_end_before_the_test_rows():
     recording = counting(1000)
-    windows = RecordedTask(recording, schema_of(recording, 5, 3)).windows
+    windows = RecordedTask(recording, Schema(**vars(LAYOUT), history=5, horizon=3)).windows
     train, validation = windows["train"], windows["validation"]
     assert not set(train.ends) & set(validation.ends)
     assert len(validation) == pytest.approx(160, abs=5)
@@ -62,18 +63,13 @@ def several(lengths):
 @pytest.mark.parametrize("lengths", [(300, 1000, 250), (8,) * 60, (8,) * 20 + (400,)])
 def test_long_series_are_split_in_time_and_short_ones_whole(lengths):
     recording = several(lengths)
-    task = RecordedTask(recording, schema_of(recording, 2))
-    assert task.schema.known_series == tuple(str(i) for i, n in enumerate(lengths) if n >= 200)
-    splits = {}
-    for split, windows in task.windows.items():
-        samples = windows.samples()
-        rows = np.hstack([samples.windows["target"], samples.future])[..., 0].astype(int)
-        assert (np.diff(rows) == 1).all() and not np.ptp(recording.series[rows], axis=1).any()
-        splits[split] = rows[:, -1]
-    for number, length in enumerate(lengths):
-        own = {split: rows[recording.series[rows] == number] for split, rows in splits.items()}
-        if length < 100:
-            assert sorted(map(len, own.values())) == [0, 0, length - 2]
+    samples = Windows.of(recording, 2).samples()
+    rows = np.hstack([samples.windows["target"], samples.future])[..., 0].astype(int)
+    assert (np.diff(rows) == 1).all() and not np.ptp(recording.series[rows], axis=1).any()
+    is_later = is_in_last_fifth(recording)
+    assert is_later.mean() == pytest.approx(0.2)
+    for _, own in recording.rows_by_series():
+        if len(own) < 100:
+            assert len({*is_later[own]}) == 1
         else:
-            assert len(own["test"]) == length // 5
-            assert max(own["train"].max(), own["validation"].max()) < own["test"].min()
+            assert own[is_later[own]].tolist() == own[-len(own) // 5 :].tolist()

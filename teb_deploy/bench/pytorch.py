@@ -9,12 +9,11 @@ import torch
 from teb_deploy.bench.plain import steady_extras
 from teb_deploy.bench.timing import Stepper
 from teb_deploy.data.recording import Array
-from teb_deploy.export.step import StepModule
-from teb_deploy.export.writing import write_model
+from teb_deploy.export.writing import step_of, write_model
 from teb_deploy.registry.artifact import Artifact
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import FIELDS
-from teb_deploy.train.loop import one_thread, pick_device
+from teb_deploy.train.resources import one_thread, pick_device
 from teb_deploy.workflow.priors import load_model
 
 __all__ = ["Weights", "one_thread"]
@@ -29,7 +28,7 @@ class Weights:
         with tempfile.TemporaryDirectory() as scratch:
             write_model(network, head, Path(scratch, "model.pt"))
             self.torchscript: Model = load(Path(scratch, "model.pt"), device)
-        self._step = StepModule(network, config.schema, config.calibration).eval().to(self._device)
+        self._step = step_of(network, config.schema, config.calibration).to(self._device)
 
     def eager(self, width: int) -> Stepper:
         """The module called from Python, with its state kept on the device."""

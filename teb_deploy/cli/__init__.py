@@ -1,5 +1,7 @@
 """The `teb-deploy` command. Commands are thin, and import heavy modules only when they run."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Any
@@ -18,6 +20,8 @@ from teb_deploy.cli import (
 from teb_deploy.console import tolerate_any_encoding
 from teb_deploy.errors import TebError, command_line
 from teb_deploy.files import writing
+
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class _Group(click.Group):
@@ -61,4 +65,8 @@ def cli() -> None:
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that drafts are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries make a million objects that never die. To search those for cycles again and
+    # again, and once more at the exit, would take a fifth of a short command's time.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     cli()

@@ -3,7 +3,6 @@
 import numpy as np
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.splits import training_rows
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Cycle
 
@@ -16,12 +15,12 @@ _CYCLES = (
     Cycle("year", 365.2425 * _DAY, (1, 2)),
 )
 _LEAST_SEEN = 1.5
-"""Cycles that the training rows must span. One that is seen only once cannot be told from the
+"""Cycles that the rows must span. One that is seen only once cannot be told from the
 weather of that one year or week, and misleads on the next."""
 
 
 def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
-    step, times = recording.layout.step_seconds, training_rows(recording).time
+    step, times = recording.layout.step_seconds, recording.time
     if times is None or step is None:
         raise TebError(
             f"{option('calendar')} needs a column of dates. Name it with {option('time')}."

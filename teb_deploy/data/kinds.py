@@ -8,7 +8,7 @@ import numpy as np
 from teb_deploy.data.angles import is_angle, turn_of
 from teb_deploy.data.names import any_word, words_of
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.splits import LAST_FIFTH, short_series
+from teb_deploy.data.splits import short_series
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import MAX_CLASSES, Column, Kind
 
@@ -28,12 +28,8 @@ _PERCENTAGE_NAME = any_word("pct|percent|percentage|humidity|rh")
 
 
 def with_kinds(recording: Recording, chosen: Mapping[str, Kind]) -> Recording:
-    """Give each column its kind: the one `chosen` for its name, or else the one that it shows.
-
-    A kind's range must hold every row. The rest is judged from the training rows alone.
-    """
-    is_training = ~LAST_FIFTH.rows(recording)
-    follows_on = ~recording.breaks[1:] & is_training[1:]
+    """Give each column its kind: the one `chosen` for its name, or else the one that it shows."""
+    follows_on = ~recording.breaks[1:]
     group = _groups(recording)
     layout, values = recording.layout, dict(recording.values)
     for role, signal in recording.layout.signals.items():
@@ -42,8 +38,7 @@ def with_kinds(recording: Recording, chosen: Mapping[str, Kind]) -> Recording:
             present = series[np.isfinite(series)]
             is_step = follows_on & np.isfinite(np.diff(series))
             pairs = np.stack([series[:-1][is_step], series[1:][is_step]])
-            seen = is_training & np.isfinite(series)
-            found = _kind_of(column, present, series[seen], pairs, group[seen])
+            found = _kind_of(column, present, pairs, group[np.isfinite(series)])
             column = _as_kind(column, chosen.get(column.name, found), present)
             if column.classes != signal.columns[at].classes:
                 values[role] = values[role].copy()
@@ -52,23 +47,23 @@ def with_kinds(recording: Recording, chosen: Mapping[str, Kind]) -> Recording:
     return replace(recording, layout=layout, values=values)
 
 
-def _kind_of(column: Column, values: Array, training: Array, pairs: Array, group: Array) -> Kind:
-    """`pairs` has two rows: the value before each step of training, and the value after it."""
+def _kind_of(column: Column, values: Array, pairs: Array, group: Array) -> Kind:
+    """`pairs` has two rows: the value before each step, and the value after it."""
     if column.classes or _are_bits(values):
         return "class"
     before, after = pairs
     name = words_of(column.name)
-    if len(after) < 2 or not np.ptp(training) or _TEMPERATURE_NAME.search(name):
+    if len(after) < 2 or not np.ptp(values) or _TEMPERATURE_NAME.search(name):
         return "real"
     if (turn := turn_of(values)) and is_angle(name, turn, before, after):
         return "angle"
     if values.min() < 0:
         return "real"
     is_percentage = "%" in name or _PERCENTAGE_NAME.search(name) or _stops_at_100(values)
-    if _is_count(values, training, after - before) and not is_percentage:
+    if _is_count(values, after - before) and not is_percentage:
         return "count"
-    is_skewed = _skewness(training, group) > _SKEWED
-    return "positive" if is_skewed or np.mean(training == 0) > _FREQUENT_ZERO else "real"
+    is_skewed = _skewness(values, group) > _SKEWED
+    return "positive" if is_skewed or np.mean(values == 0) > _FREQUENT_ZERO else "real"
 
 
 def _groups(recording: Recording) -> Array:
@@ -98,12 +93,12 @@ def _are_whole(values: Array) -> bool:
     return bool((values == values.round()).all())
 
 
-def _is_count(values: Array, training: Array, steps: Array) -> bool:
+def _is_count(values: Array, steps: Array) -> bool:
     """Whether whole numbers scatter as counts do, and not as a rounded measurement does."""
-    if not _are_whole(values) or np.median(training) > _LARGEST_USUAL_COUNT:
+    if not _are_whole(values) or np.median(values) > _LARGEST_USUAL_COUNT:
         return False
-    dispersion = steps.var() / 2 / training.mean()
-    least = _LEAST_DISPERSION if training.mean() < _FAR_FROM_ZERO else _NEARLY_POISSON
+    dispersion = steps.var() / 2 / values.mean()
+    least = _LEAST_DISPERSION if values.mean() < _FAR_FROM_ZERO else _NEARLY_POISSON
     return bool(dispersion >= least)
 
 

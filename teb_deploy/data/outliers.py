@@ -14,14 +14,11 @@ _RISES_IN_A_JUMP = 10
 """A counter jumps when it moves by this many of its usual rises at once."""
 
 
-def without_wild_values(recording: Recording, known: int | Array | None = None) -> Recording:
+def without_wild_values(recording: Recording) -> Recording:
     """Break the rows where a counter is reset, and make wild values missing. Both get a note.
 
-    A value is wild if it lies 15 usual ranges outside those of its series' `known` rows, which
-    are a mask, or a count of the first rows.
+    A value is wild if it lies 15 usual ranges outside those of its series.
     """
-    rows = np.arange(len(recording))
-    is_known = known if isinstance(known, np.ndarray) else rows < (known or len(rows))
     each_series = [rows for _, rows in recording.rows_by_series()]
     values, breaks = dict(recording.values), recording.breaks.copy()
     for role, signal in recording.layout.signals.items():
@@ -29,7 +26,7 @@ def without_wild_values(recording: Recording, known: int | Array | None = None) 
             if column.classes:
                 continue
             cells = values[role][:, index]
-            resets, wild = _faults(cells, each_series, is_known)
+            resets, wild = _faults(cells, each_series)
             if len(resets := resets[~recording.breaks[resets]]):
                 note(
                     f"Column {column.name!r} is a counter that is reset or rolls over at step "
@@ -48,21 +45,17 @@ def without_wild_values(recording: Recording, known: int | Array | None = None) 
     return replace(recording, values=values, breaks=breaks)
 
 
-def _faults(cells: Array, each_series: list[Array], is_known: Array) -> tuple[Array, Array]:
+def _faults(cells: Array, each_series: list[Array]) -> tuple[Array, Array]:
     """The rows at which a counter is reset, and those that hold a wild value."""
     resets, wild = np.zeros((2, len(cells)), bool)
-    pooled = is_wild(cells, cells[is_known]) if len(each_series) > 1 else wild.copy()
+    pooled = is_wild(cells, cells) if len(each_series) > 1 else wild.copy()
     for rows in each_series:
-        known = cells[rows[is_known[rows]]]
         if len(found := counter_resets(cells[rows])):
             # After a reset, true readings lie far from the earlier ones.
             resets[rows[found]] = True
-        elif len(known) >= _FEWEST_LEVELS:
-            wild[rows] = is_wild(cells[rows], known)
-        elif len(rows) < _FEWEST_LEVELS:
-            wild[rows] = pooled[rows]
-        else:  # A series that is held out whole may be of another size than all the known ones.
-            wild[rows] = is_wild(cells[rows], cells[rows])
+        else:
+            own = cells[rows]
+            wild[rows] = pooled[rows] if len(rows) < _FEWEST_LEVELS else is_wild(own, own)
     return np.flatnonzero(resets), np.flatnonzero(wild)
 
 

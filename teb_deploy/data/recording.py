@@ -54,6 +54,11 @@ class Recording:
             return np.zeros(len(self), bool)
         return self.errors.astype(bool) & (self.series == self.series_names.index(""))
 
+    def varies(self, role: str) -> Array:
+        """For each column of a table's role, whether it has two different values."""
+        values = self.values[role]
+        return np.fmax.reduce(values, initial=-np.inf) > np.fmin.reduce(values, initial=np.inf)
+
     def rows_by_series(self) -> Iterator[tuple[str, Array]]:
         """The name and the row numbers of each series that has rows. No name is ""."""
         if self.series is None:

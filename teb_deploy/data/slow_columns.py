@@ -20,7 +20,7 @@ def rows_to_hold(values: Array) -> int:
 
 
 def check_one_rate(recording: Recording) -> None:
-    """Refuse a column that is blank between any two of its values, as no window would be whole."""
+    """Refuse a column that is blank between any two of its values, as most would be guessed."""
     step = recording.layout.step_seconds if recording.time is not None else None
     for role, signal in reversed(recording.layout.signals.items()):
         for column, values in zip(signal.columns, recording.values[role].T, strict=True):

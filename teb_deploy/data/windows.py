@@ -1,6 +1,6 @@
 """Cutting a recording into windows, and those into samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,6 +83,20 @@ class Windows:
 
     def draw(self, count: int, rng: np.random.Generator) -> Samples:
         return self.where(rng.integers(len(self), size=count)).samples()
+
+
+def later_values(
+    recording: Recording, rows: Array, horizon: int, leads: Sequence[int] | None = None
+) -> Array:
+    """What the target did after each of `rows`: (rows, leads, *shape), with leads counted from 0.
+
+    What lies past a break, or past the last row, is NaN.
+    """
+    later = rows[:, None] + 1 + np.asarray(range(horizon) if leads is None else leads)
+    within, stretch = later.clip(max=len(recording) - 1), np.cumsum(recording.breaks)
+    values = recording.values["target"][within]
+    values[(later != within) | (stretch[within] != stretch[rows, None])] = np.nan
+    return values
 
 
 def _none_between(flags: Any, first: NDArray[np.intp], last: NDArray[np.intp]) -> NDArray[np.bool_]:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special, stats
 
 from teb_deploy.data.dynamics import drifts
+from teb_deploy.data.least_squares import spread
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import short_series
 from teb_deploy.schema import Column
-from teb_deploy.train.linear import spread
 
 _MOST_STATES = 8
 """A numeric column with no more values than this holds states, whose order may mean nothing."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from teb_deploy.data import least_squares
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import positions
 from teb_deploy.data.windows import Windows
 from teb_deploy.estimators.features import features_of
-from teb_deploy.train.linear import least_squares
 
 _MOST_WINDOWS, _MOST_NUMBERS = 50_000, 2_000_000
 
@@ -67,7 +67,7 @@ def _innovations(features: Array, known: Array) -> Array:
         # Subtracting would smear a frequent value into a thin sheet, which is harder to learn.
         repeats = np.unique(feature, return_counts=True)[1].max() > 0.2 * len(feature)
         if before.size and not repeats:
-            rest = feature - least_squares(before, feature[:, None])(before)[:, 0]
+            rest = least_squares.residuals(before, feature[:, None])[:, 0]
             if rest.var() < 0.5 * feature.var():
                 size = max(rest.std(), 1e-4)  # Rounding errors must not be magnified.
                 residuals[:, index] = 3 * np.arcsinh(rest / size / 3)

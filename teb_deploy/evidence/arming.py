@@ -6,10 +6,10 @@ from itertools import zip_longest
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.thresholds import calibrate, link_levels, surge_levels, surprise_levels
+from teb_deploy.evidence.thresholds import first_thresholds, surge_levels, surprise_levels
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.usual import with_usual_values
-from teb_deploy.schema import LINK_LOST, SURGE, UNUSUAL, Schema, Thresholds
+from teb_deploy.schema import LINK_LOST, SURGE, UNUSUAL, Schema, Thresholds, UsualRanges
 
 MOST_IN_ALARM = 0.005
 """The share of the healthy rows on which any one alarm may be in force."""
@@ -20,21 +20,23 @@ _MOST_REPLAYS = 12
 
 
 def arm(
-    earlier: Thresholds, schema: Schema, recording: Recording, trace: Trace, *, is_linked: bool
+    schema: Schema,
+    recording: Recording,
+    trace: Trace,
+    *,
+    is_linked: bool,
+    other_ranges: dict[str, UsualRanges] | None = None,
 ) -> Thresholds:
-    """Thresholds for a healthy `recording`, whose held-out rows have the scores in `trace`.
+    """Thresholds for a healthy `recording`, from the scores in `trace` of rows that were unseen.
 
-    `link_lost` is armed exactly if `is_linked`. It and `surge` stay at least as high as in
-    `earlier`, whose rows may have seen other seasons.
+    `link_lost` needs a link, and gains that are high enough for its loss to show. `other_ranges`
+    are kept for the series that these rows lack.
     """
-    series = list(series_slices(trace))
-    if is_linked:
-        link = link_levels([trace.gain[rows] for rows in series], at_least=earlier.link_lost)
-        thresholds = replace(earlier, **link._asdict())
-    else:
-        thresholds = replace(earlier, link_lost=None, gain_allowance=0.0)
-    thresholds = with_usual_values(thresholds, schema, recording)
-    if (surprise := trace.surprise()) is not None:
+    series, gain = list(series_slices(trace)), trace.gain
+    thresholds = first_thresholds(trace.kl, [gain[rows] for rows in series] if is_linked else [])
+    thresholds = replace(thresholds, series_ranges=other_ranges or {})
+    thresholds = with_usual_values(thresholds, schema, recording, is_linked=is_linked)
+    if (surprise := trace.surprise) is not None:
         levels, allowances = surprise_levels([surprise[rows] for rows in series])
         thresholds = replace(thresholds, surprise=levels, surprise_allowance=allowances)
     for _ in range(_MOST_REPLAYS):
@@ -53,8 +55,9 @@ def rearm(
 
     The ranges of absent series stay, and no column may be frozen for less long than before.
     """
-    first = replace(calibrate(trace.kl, [], linked=False), series_ranges=earlier.series_ranges)
-    thresholds = arm(first, schema, recording, trace, is_linked=is_linked)
+    thresholds = arm(
+        schema, recording, trace, is_linked=is_linked, other_ranges=earlier.series_ranges
+    )
     pairs = zip_longest(earlier.frozen_rows, thresholds.frozen_rows)
     longest = tuple(new and max(old or 0, new) for old, new in pairs)
     return replace(thresholds, frozen_rows=longest)

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from teb_deploy.data.recording import Array
+from teb_deploy.evidence.means import Mean
 from teb_deploy.evidence.provenance import time_texts
 from teb_deploy.evidence.trace import Trace
-from teb_deploy.evidence.verdict import LEVEL, Mean, Verdict, in_nats
+from teb_deploy.evidence.verdict import LEVEL, Evidence, Verdict
 from teb_deploy.schema import Calibration
 
 _SHORTEST = 30
@@ -61,10 +62,10 @@ def find_breaks(trace: Trace, calibration: Calibration) -> tuple[LinkBreak, ...]
     if level is None:
         return ()
     series = [rows for rows in series_slices(trace) if rows.stop - rows.start >= _SHORTEST]
-    found = []
+    found, gains = [], trace.gain
     for rows in series:
         # Clipped as the alarm clips it, so that a few wild rows make no break.
-        gain = trace.gain[rows].astype(float).clip(min=-clip)
+        gain = gains[rows].clip(min=-clip)
         fall = _deepest_fall(gain)
         loss = -gain[fall]
         is_deep = len(loss) >= _SHORTEST and loss.sum() >= level
@@ -74,7 +75,7 @@ def find_breaks(trace: Trace, calibration: Calibration) -> tuple[LinkBreak, ...]
 
 
 def judge_breaks(
-    breaks: tuple[LinkBreak, ...], verdict: Verdict, reason: str, gain: Mean
+    breaks: tuple[LinkBreak, ...], verdict: Verdict, reason: str, evidence: Evidence
 ) -> tuple[Verdict, str]:
     """The verdict and reason for all the rows, in the light of any breaks."""
     if not breaks:
@@ -82,13 +83,13 @@ def judge_breaks(
     opening = breaks[0].sentence
     if len(breaks) > 1:
         opening += f" It is lost in {len(breaks) - 1:,} more series too."
-    if verdict == "transfer":
+    if verdict == "transfer" and evidence.gain.value > 0:
         return verdict, f"{opening} {reason}"
     # A link that held for a part of the rows is neither shown for all of them nor ruled out.
     has_held = any(each.gain_elsewhere is not None for each in breaks)
-    return "inconclusive" if has_held else verdict, (
+    return "inconclusive" if has_held or verdict == "transfer" else verdict, (
         f"{opening} Where it is lost, the source makes the forecast worse. "
-        f"Over all the rows it gives {in_nats(gain)}."
+        f"Over all the rows it gives {evidence.in_nats}."
     )
 
 

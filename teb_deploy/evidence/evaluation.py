@@ -1,4 +1,9 @@
-"""A model's figures on rows that it has not seen: for the whole, each series and each lead."""
+"""A model's figures on rows that it has not seen: for the whole, and each series, lead and target.
+
+They answer two questions. Whether the source informs the target is asked of every row. How good
+the forecasts are is asked of later rows than the model saw, since those between its training rows
+would flatter a series that drifts.
+"""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -7,30 +12,38 @@ from typing import Any
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks
+from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks, series_slices
+from teb_deploy.evidence.links import Links
+from teb_deploy.evidence.means import beats
 from teb_deploy.evidence.replay import AlarmFigures
-from teb_deploy.evidence.targets import TargetFigures, figures_by_target
-from teb_deploy.evidence.trace import Trace, error
+from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.verdict import (
     Evidence,
-    Mean,
     Verdict,
+    discoveries,
     holm_levels,
     judge,
     judge_horizon,
 )
 from teb_deploy.schema import Calibration, Schema
 
-BAND = (0.05, 0.95)
-"""The quantiles whose band `coverage` is measured for."""
-_MOST_DISTRIBUTIONS = 20_000
-"""Forecasts, counting each lead and target, whose quantiles and expected gain are worked out."""
+_MOST_EXPECTED_GAINS = 4000
+"""Rows times targets. Each takes an integral."""
 _CLEARLY_WORSE = 1.1
 """An RMSE this many times persistence's is reported, if it is also more than luck."""
 _PLAINLY_WORSE = 1.5
 """And this many times in any case, since a few wild errors never pass a test of their mean."""
 _NEARLY_ALL = 0.97
 """The share of rows that were trained on is an estimate, which cannot tell this from all."""
+
+
+@dataclass(frozen=True)
+class TargetFigures:
+    gain: float | None
+    """Its part of the mean `gain`, one step ahead. A format 1 file gives only the whole."""
+    interval: tuple[float, float] | None
+    linked: bool
+    """Whether the source is shown to inform it at some lead, at 1% over all the targets."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +88,8 @@ class Evaluation:
     beta: float
     history: int
     rmse: dict[str, float]
-    """One step ahead, by forecaster, in the target's units. Several targets are pooled, each in
-    its own standard deviations."""
+    """One step ahead on the `forward` rows, by forecaster, in the target's units. Several targets
+    are pooled, each in its own standard deviations."""
     rmse_by_target: dict[str, dict[str, float]]
     by_target: dict[str, TargetFigures]
     """Empty for a single target."""
@@ -84,10 +97,15 @@ class Evaluation:
     by_lead: tuple[LeadFigures, ...]
     rows: int
     rows_left_out: int
-    """Rows whose window holds a missing value or spans a break."""
+    """Rows that could not be scored: their target is blank, or their stream had just started."""
     calibrated: bool = field(repr=False)
     evidence: Evidence = field(repr=False)
+    error_ratio: float = field(repr=False)
+    """The RMSE with the source over that without, on the `forward` rows."""
     trace: Trace = field(repr=False)
+    forward: Trace = field(repr=False)
+    """The rows behind `rmse`. For a table's `fit`, these are the last fifth, forecast from the
+    earlier rows alone. Otherwise they are those of `trace`."""
     alarms: dict[str, AlarmFigures] = field(default_factory=dict, kw_only=True)
     """Which alarms are armed, and what they did on these rows."""
 
@@ -99,7 +117,7 @@ class Evaluation:
 
     def figures(self) -> dict[str, Any]:
         """What `--json` prints. Figures that do not apply are left out."""
-        hidden = {"calibrated", "evidence", "trace"}
+        hidden = {"calibrated", "evidence", "error_ratio", "trace", "forward"}
         figures = {n: getattr(self, n) for n in Evaluation.__annotations__ if n not in hidden}
         figures |= {
             "rmse_by_target": self.rmse_by_target if len(self.rmse_by_target) > 1 else None,
@@ -115,50 +133,55 @@ class Evaluation:
 
 
 def summarise(
-    trace: Trace, schema: Schema, calibration: Calibration, rows: int, share_trained_on: float = 0.0
+    links: Links,
+    schema: Schema,
+    rows: int,
+    share_trained_on: float = 0.0,
+    forward: Trace | None = None,
 ) -> Evaluation:
     """`rows` is how many rows would have been scored, were nothing missing."""
-    ordered = trace.take(np.argsort(trace.position, kind="stable"))
-    leads = [_evidence(ordered, schema, calibration, [at]) for at in range(trace.future.shape[1])]
-    pooled = _evidence(ordered, schema, calibration, list(range(len(leads))))
-    verdict, reason = judge_horizon(leads, pooled, calibration)
+    trace, calibration, forward = links.trace, links.calibration, forward or links.trace
+    leads, error_ratio = links.by_lead(), _error_ratio(forward, schema)
+    pooled = links.evidence(leads=slice(None))
+    verdict, reason = judge_horizon(leads, pooled, calibration, _error_ratio(trace, schema))
     breaks = find_breaks(trace, calibration)
-    verdict, reason = judge_breaks(breaks, verdict, reason, leads[0].gain)
+    verdict, reason = judge_breaks(breaks, verdict, reason, leads[0])
     is_ahead = any(column.ahead for column in schema.signals["source"].columns)
     if is_ahead and verdict == "transfer":
         reason += (
             " This counts what the source is known to do up to and during the forecast step, "
             "so it does not show which of the two leads."
         )
-    warning = _against_persistence(ordered, schema)
+    warning = _against_persistence(forward, schema)
     cautions = filter(None, (warning, training_caution(share_trained_on)))
-    sample = _sample(trace)
     has_distribution = trace.forecast.parameters is not None
     return Evaluation(
         transfer_entropy=leads[0].gain.value,
-        interval=leads[0].gain.interval,
+        interval=leads[0].interval,
         verdict=verdict,
         reason=" ".join([*cautions, reason]),
         warning=warning,
         link_breaks=breaks,
         share_trained_on=share_trained_on,
-        expected_gain=float(sample.forecast.expected_gain.mean()) if has_distribution else None,
+        expected_gain=_expected_gain(trace) if has_distribution else None,
         kl=float(trace.kl.mean()),
         beta=calibration.beta,
         history=schema.history,
-        rmse=_rmse(trace, calibration),
+        rmse=rmse_of(forward, calibration),
         rmse_by_target={
-            target: {name: _root_mean_square(each[:, at]) for name, each in trace.errors.items()}
+            target: {name: _root_mean_square(each[:, at]) for name, each in forward.errors.items()}
             for at, target in enumerate(() if schema.outcome else schema.target.names)
         },
-        by_target=figures_by_target(ordered, schema, calibration, verdict),
-        by_series=_by_series(trace, schema, calibration),
-        by_lead=_by_lead(trace, sample, leads, schema, calibration) if has_distribution else (),
+        by_target=_by_target(links, schema, verdict),
+        by_series=_by_series(links, forward),
+        by_lead=_by_lead(leads, forward, calibration) if has_distribution else (),
         rows=len(trace.row),
         rows_left_out=max(rows - len(trace.row), 0),
         calibrated=calibration.calibrated,
         evidence=leads[0],
+        error_ratio=error_ratio,
         trace=trace,
+        forward=forward,
     )
 
 
@@ -169,37 +192,15 @@ def training_caution(share_trained_on: float) -> str | None:
     return f"{which} rows were used in training, so the figures flatter the model."
 
 
-def _evidence(trace: Trace, schema: Schema, calibration: Calibration, leads: list[int]) -> Evidence:
-    """For the mean over some leads, from a trace in which neighbours move together."""
-    gain, lost = (values[:, leads].mean(1) for values in (trace.lead_gain, trace.lost_by_delay))
-    model, baseline = (np.square(each[:, leads]) for each in _lead_errors(trace, schema))
-    known = np.isfinite(model.sum((1, 2)))
-    return Evidence(
-        gain=Mean.of(gain[np.isfinite(gain)], calibration.training_rows),
-        timing=Mean.of(lost[np.isfinite(lost)]),
-        rows=int(np.isfinite(gain).sum()),
-        error_ratio=_error_ratio(
-            model[known].mean(1), baseline[known].mean(1), trace, schema, known
-        ),
-    )
+def rmse_of(trace: Trace, calibration: Calibration) -> dict[str, float]:
+    """By forecaster, one step ahead."""
+    return {name: _pooled(errors, calibration) for name, errors in trace.errors.items()}
 
 
-def _lead_errors(trace: Trace, schema: Schema) -> tuple[Array, Array]:
-    """The model's and the baseline's: (rows, leads, values)."""
-    rows, leads, _ = trace.future.shape
-    model, baseline = (
-        error(schema, mean[:, :leads].reshape(rows, leads, -1), trace.future)
-        for mean in (trace.forecast.prediction, trace.forecast.baseline)
-    )
-    return model, baseline
-
-
-def _error_ratio(model: Array, other: Array, trace: Trace, schema: Schema, rows: Array) -> float:
-    """From two forecasters' squared errors on some of a trace's rows, the ratio of their RMSEs."""
-    if not len(model):
-        return 1.0
-    series = None if trace.series is None else trace.series[rows]
-    return math.sqrt((model / _usual_size(other, series, schema)).mean())
+def _error_ratio(trace: Trace, schema: Schema) -> float:
+    """The RMSE with the source over that without, one step ahead."""
+    model, baseline = (np.square(trace.errors[name], dtype=float) for name in ("model", "baseline"))
+    return math.sqrt((model / _usual_size(baseline, trace.series, schema)).mean())
 
 
 def _usual_size(squares: Array, series: Array | None, schema: Schema) -> Array:
@@ -214,22 +215,19 @@ def _usual_size(squares: Array, series: Array | None, schema: Schema) -> Array:
 
 
 def _against_persistence(trace: Trace, schema: Schema) -> str | None:
+    trace = trace.take(np.argsort(trace.position, kind="stable"))
     model, persistence = (np.square(trace.errors[name]) for name in ("model", "persistence"))
     excess = (model - persistence) / _usual_size(persistence, trace.series, schema)
     by_target = dict(zip(schema.target.names, excess.T, strict=True)) if schema.is_table else {}
     name, worst = max((by_target or {"": excess.mean(1)}).items(), key=lambda each: each[1].mean())
     ratio = math.sqrt(max(1 + worst.mean(), 0))
-    if ratio < _CLEARLY_WORSE or not (ratio > _PLAINLY_WORSE or Mean.of(worst).exceeds(2)):
+    if ratio < _CLEARLY_WORSE or not (ratio > _PLAINLY_WORSE or beats(worst)):
         return None
     which = f" for {name!r}" if len(by_target) > 1 else ""
     return (
         f"This model is worse than persistence on these rows: its RMSE{which} is {ratio:.2g} times "
         "that of repeating the last value."
     )
-
-
-def _rmse(trace: Trace, calibration: Calibration) -> dict[str, float]:
-    return {name: _pooled(errors, calibration) for name, errors in trace.errors.items()}
 
 
 def _pooled(errors: Array, calibration: Calibration) -> float:
@@ -242,52 +240,69 @@ def _root_mean_square(errors: Array) -> float:
     return float(np.sqrt(np.square(known, dtype=float).mean())) if known.size else math.nan
 
 
-def _sample(trace: Trace) -> Trace:
-    """A fixed random part, where working out every distribution would take long."""
-    count = max(_MOST_DISTRIBUTIONS // trace.future[0].size, _MOST_DISTRIBUTIONS // 20)
-    return trace.take(np.random.default_rng(0).permutation(len(trace.row))[:count])
+def _expected_gain(trace: Trace) -> float:
+    """Its mean over a fixed random part of the rows."""
+    count = max(_MOST_EXPECTED_GAINS // trace.truth.shape[1], _MOST_EXPECTED_GAINS // 20)
+    rows = np.random.default_rng(0).permutation(len(trace.row))[:count]
+    return float(trace.forecast.take(rows).expected_gain.mean())
 
 
-def _by_series(trace: Trace, schema: Schema, calibration: Calibration) -> dict[str, SeriesFigures]:
-    if trace.series is None or len(trace.series_names) < 2:
+def _by_target(links: Links, schema: Schema, verdict: Verdict) -> dict[str, TargetFigures]:
+    """`verdict` is that of the whole."""
+    names = schema.target.names
+    if not schema.is_table or len(names) < 2:
         return {}
-    figures = {}
-    numbers, starts = np.unique(trace.series, return_index=True)
-    for number, start, stop in zip(numbers, starts, [*starts[1:], None], strict=True):
-        own = trace.take(slice(start, stop))
-        evidence = _evidence(own, schema, calibration, [0])
+    by_target = [links.by_lead(slice(at, at + 1)) for at in range(len(names))]
+    has_own_gain = links.trace.forecast.parameters is not None
+    # The best lead is chosen from several, which its p-value must pay for (Bonferroni).
+    p_values = [
+        len(leads) * min(each.p_value if has_own_gain else each.agreement.p_value for each in leads)
+        for leads in by_target
+    ]
+    return {
+        name: TargetFigures(
+            gain=leads[0].gain.value if has_own_gain else None,
+            interval=leads[0].interval if has_own_gain else None,
+            linked=is_found and verdict == "transfer",
+        )
+        for name, leads, is_found in zip(names, by_target, discoveries(p_values), strict=True)
+    }
+
+
+def _by_series(links: Links, forward: Trace) -> dict[str, SeriesFigures]:
+    """A short series that has no `forward` rows has the RMSE of its held-out ones."""
+    trace, calibration, figures = links.trace, links.calibration, {}
+    if trace.series is None or forward.series is None or len(trace.series_names) < 2:
+        return {}
+    later = {forward.series[rows.start]: rows for rows in series_slices(forward)}
+    for rows in series_slices(trace):
+        number, evidence = trace.series[rows.start], links.evidence(rows=rows)
+        tested = forward.take(later[number]) if number in later else trace.take(rows)
         if evidence.rows > 1:
             figures[trace.series_names[number]] = SeriesFigures(
                 transfer_entropy=evidence.gain.value,
-                interval=evidence.gain.interval,
+                interval=evidence.interval,
                 verdict=judge(evidence, calibration)[0],
-                rmse=_rmse(own, calibration),
+                rmse=rmse_of(tested, calibration),
                 rows=evidence.rows,
             )
     return figures
 
 
 def _by_lead(
-    trace: Trace, sample: Trace, leads: list[Evidence], schema: Schema, calibration: Calibration
+    leads: list[Evidence], forward: Trace, calibration: Calibration
 ) -> tuple[LeadFigures, ...]:
-    model, baseline = _lead_errors(trace, schema)
-    is_covered = is_between(sample.future, *sample.forecast.quantile(BAND))
-    levels = holm_levels([evidence.p_value for evidence in leads])
+    outcomes, levels = forward.outcomes, holm_levels([evidence.p_value for evidence in leads])
+    assert outcomes.is_covered is not None
     return tuple(
         LeadFigures(
             lead=at + 1,
-            rmse=_pooled(model[:, at], calibration),
-            baseline_rmse=_pooled(baseline[:, at], calibration),
+            rmse=_pooled(outcomes.error[:, at], calibration),
+            baseline_rmse=_pooled(outcomes.baseline_error[:, at], calibration),
             gain=evidence.gain.value,
-            coverage=float(is_covered[:, at][np.isfinite(sample.future[:, at])].mean()),
+            coverage=float(np.nanmean(outcomes.is_covered[:, at], dtype=float)),
             verdict=judge(evidence, calibration, level)[0],
         )
         for at, (evidence, level) in enumerate(zip(leads, levels, strict=True))
-        if np.isfinite(sample.future[:, at]).any()
+        if np.isfinite(outcomes.error[:, at]).any()
     )
-
-
-def is_between(values: Array, low: Array, high: Array) -> Array:
-    """An angle's band may pass the end of its turn, and then ends below its start."""
-    above, below = values >= low, values <= high
-    return np.where(low <= high, above & below, above | below)

@@ -10,9 +10,10 @@ import numpy as np
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
-from teb_deploy.evidence.trace import Scorer
-from teb_deploy.evidence.verdict import LEVEL, Mean, discoveries
-from teb_deploy.schema import Schema
+from teb_deploy.evidence.means import Mean
+from teb_deploy.evidence.trace import Scorer, next_gains
+from teb_deploy.evidence.verdict import LEVEL, discoveries
+from teb_deploy.schema import ModelInfo, Schema
 
 FRAMES = "source"
 """The name of a source of frames, which has no columns and is swapped whole."""
@@ -20,8 +21,10 @@ FRAMES = "source"
 _CLEAR_LEAD = 2
 """Half of a group of lags stands for it if it matters this many times as much as the other."""
 _MOST_SOURCES, _MOST_LAG_GROUPS = 12, 10
-_MOST_STEPS, _MOST_VALUES, _FEWEST_WINDOWS = 12_000, 4_000_000, 100
+_MOST_STEPS, _MOST_VALUES, _FEWEST_WINDOWS = 15_000, 4_000_000, 100
 """They bound the rows that are scored again for each swap."""
+_ROWS_FOR_SUMS = 24
+"""A model with running sums is shown at least so many rows, so that a slow source counts too."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Relevance:
     """First and last lag of each group; lag 1 is the step before the one that is forecast.
     Lag 0 stands for all that is known ahead."""
     by_lag: dict[str, tuple[float, ...]]
-    """For each group of lags, of the dozen sources that matter most."""
+    """For the dozen sources that matter most: by group of lags, or nothing without a link."""
     delays: dict[str, tuple[int, int] | None]
     """Only the sources whose loss is more than luck, at 1% over all of them, largest first.
     Each has the first and last lag of its strongest delay, if one stands out."""
@@ -48,51 +51,63 @@ _Loss = Callable[[str, int, int], Mean]
 
 
 def measure_relevance(
-    score: Scorer, schema: Schema, recording: Recording, rows: Array
+    score: Scorer, info: ModelInfo, recording: Recording, rows: Array
 ) -> Relevance:
     """`rows` are the positions of scored rows, as in `Trace.row`."""
-    loss = _loss_by_swapping(score, schema, recording, rows)
-    source = schema.signals["source"]
-    whole = {name: loss(name, 0, schema.history) for name in source.names or (FRAMES,)}
+    schema = info.schema
+    loss, source = _loss_by_swapping(score, info, recording, rows), schema.signals["source"]
+    whole = {name: loss(name, 0, _rows_shown(schema)) for name in source.names or (FRAMES,)}
     ranked = sorted(whole, key=lambda name: -whole[name].value)
-    lags = _lag_groups(schema.history)
+    linked = [*compress(ranked, discoveries([whole[name].p_value for name in ranked]))]
+    lags = _lag_groups(schema.recent or schema.history)
     if any(column.ahead for column in source.columns):
         lags = ((0, 0), *lags)
-    by_lag = {name: [loss(name, *group) for group in lags] for name in ranked[:_MOST_SOURCES]}
-    is_linked = discoveries([whole[name].p_value for name in ranked])
+    by_lag = {
+        name: [loss(name, *group) for group in lags] if name in linked or len(whole) == 1 else []
+        for name in ranked[:_MOST_SOURCES]
+    }
     return Relevance(
         sources={name: whole[name].value for name in ranked},
         lags=lags,
         by_lag={name: tuple(each.value for each in losses) for name, losses in by_lag.items()},
         delays={
             name: _strongest_delay(loss, name, lags, by_lag[name]) if name in by_lag else None
-            for name in compress(ranked, is_linked)
+            for name in linked
         },
     )
 
 
-def _loss_by_swapping(score: Scorer, schema: Schema, recording: Recording, rows: Array) -> _Loss:
-    span = schema.history + 1
-    steps = min(_MOST_STEPS, _MOST_VALUES // schema.width)
+def _rows_shown(schema: Schema) -> int:
+    return schema.history if schema.recent is None else max(schema.recent, _ROWS_FOR_SUMS)
+
+
+def _loss_by_swapping(score: Scorer, info: ModelInfo, recording: Recording, rows: Array) -> _Loss:
+    """Each scored row is cut out with the rows before it, as a short stream of its own."""
+    schema, shown = info.schema, _rows_shown(info.schema)
+    span, steps = shown + 1, min(_MOST_STEPS, _MOST_VALUES // schema.width)
     windows = Windows(with_extras(recording, schema), span, 0, rows).at_most(
         max(steps // span, _FEWEST_WINDOWS)
     )
-    clip_rows = windows.ends[:, None] + np.arange(1 - span, 1)
+    clip_rows = (windows.ends[:, None] + np.arange(1 - span, 1)).clip(min=0)
     clips = {name: values[clip_rows] for name, values in windows.recording.values.items()}
     others = np.random.default_rng(0).permutation(len(windows))
-    breaks = np.arange(len(windows) * span) % span == 0
+    breaks = (recording.breaks[clip_rows] | (clip_rows == 0) | (np.arange(span) == 0)).ravel()
+    origins = np.arange(len(windows)) * span + shown - 1
     names = schema.signals["source"].names
 
     def gains(changed: dict[str, Array]) -> Array:
-        values = {name: np.concatenate(each) for name, each in (clips | changed).items()}
-        return score(Recording(recording.layout, values, breaks)).gain[span - 1 :: span]
+        values = {
+            name: each.reshape(-1, *each.shape[2:]) for name, each in (clips | changed).items()
+        }
+        cut = Recording(recording.layout, values, breaks)
+        return next_gains(score, cut, origins, windows.ends - 1)
 
     intact = gains({})
 
     def loss(name: str, first: int, last: int) -> Mean:
         column: int | EllipsisType = names.index(name) if names else ...
         changed = {"source": clips["source"].copy()}
-        swapped = slice(schema.history - last, span - max(first, 1))
+        swapped = slice(shown - last, span - max(first, 1))
         changed["source"][:, swapped, column] = clips["source"][others][:, swapped, column]
         if first == 0 and ("source", column) in schema.ahead_columns:
             at = schema.ahead_columns.index(("source", column))

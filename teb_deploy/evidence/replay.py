@@ -64,7 +64,7 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     # A trace holds the `kl` of the forecast that was made on the row before.
     kl = _by_row(trace.kl, trace.row - 1, recording)
     gain = _by_row(trace.gain, trace.row, recording)
-    surprise = trace.surprise() if thresholds.surprise else None
+    surprise = trace.surprise if thresholds.surprise else None
     if surprise is not None:
         surprise = _by_row(surprise, trace.row, recording)
     episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
@@ -92,7 +92,7 @@ def _rows_after_training(trace: Trace, recording: Recording) -> Iterator[tuple[s
     Those are told from an outage by their complete windows, which could have been scored.
     """
     is_scored, is_set_aside = np.zeros((2, len(recording)), bool)
-    is_set_aside[Windows.of(recording, trace.forecast.info.schema.history).ends + 1] = True
+    is_set_aside[Windows.of(recording, trace.forecast.info.schema.warm_up).ends + 1] = True
     is_scored[trace.row] = True
     for name, rows in recording.rows_by_series():
         before_scored = rows[np.cumsum(is_scored[rows]) == 0]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -49,47 +48,44 @@ _LEAST_SURGE_RATIO = 2.0
 """A surge is at least this many times the start of the tail, even where `kl` barely varies."""
 
 
-class LinkLevels(NamedTuple):
-    """The fields of `Thresholds` that belong to `link_lost`."""
-
-    link_lost: float
-    gain_clip: float
-    gain_allowance: float
+UNARMED = Thresholds(None, _EVIDENCE / _STEPS_TO_ALARM, math.inf, math.inf)
+"""For a model whose scores have yet to be seen."""
 
 
-def calibrate(kl: Array, gains: Sequence[Array], linked: bool) -> Thresholds:
-    """First thresholds, from the finite scores of healthy rows; `arming` finishes a recording's.
+def first_thresholds(kl: Array, gains: Sequence[Array]) -> Thresholds:
+    """Those of `surge` and `link_lost`, from healthy scores; `arming` finishes a recording's.
 
-    `gains` must be held out, and has each series' in time order. The level of `link_lost` is the
-    one that is safe for them all.
+    `gains` has each series' in time order, and is empty without a link. A link can be real, and
+    still give the next step so little that no detector could miss it. `link_lost` is then unarmed.
     """
-    levels = [_link_level(np.asarray(gain, float)) for gain in gains if linked and len(gain) > 1]
-    level = max(filter(None, levels), default=None)
     surge, release = surge_levels(kl)
-    return Thresholds(
-        link_lost=level,
-        gain_clip=(level or _EVIDENCE) / _STEPS_TO_ALARM,
-        surge=surge,
-        surge_release=release,
-    )
+    level, allowance = None, 0.0
+    # Series whose gains differ look like one slow drift when joined, so each may also speak alone.
+    long = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
+    if gains and min(map(_shortfall, [np.concatenate(gains), *long])) < 0:
+        level, allowance = _link_levels(gains)
+    clip = (level or _EVIDENCE) / _STEPS_TO_ALARM
+    return Thresholds(level, clip, surge, release, gain_allowance=allowance)
 
 
-def link_levels(gains: Sequence[Array], at_least: float | None = None) -> LinkLevels:
-    """For a link that is known to be there, from each series' held-out gains in time order.
+def _link_levels(gains: Sequence[Array]) -> tuple[float, float]:
+    """The level that is safe for every series, and the allowance.
 
-    It may lie at a later lead, or in only some of the series. The gains then get an allowance, so
-    that the alarm is raised where the source does clear harm.
+    The link may lie in only some of the series. The gains then get an allowance, so that the alarm
+    is raised where the source does clear harm.
     """
-    gains = [np.asarray(gain, float) for gain in gains]
     # A short series says little by itself, so those are taken as one.
     short = [gain for gain in gains if len(gain) < _SMALL_SAMPLE_ROWS]
-    gains = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
-    gains += [np.concatenate(short)] if short and (not gains or len(short) > len(gains)) else []
-    shortfalls = (_LEAST_DRIFT * _standard_error(gain) - gain.mean() for gain in gains)
-    allowance = max(0.0, *map(float, shortfalls))
-    levels = (_link_level(gain + allowance) for gain in gains)
-    level = max(filter(None, (*levels, at_least, _EVIDENCE)))
-    return LinkLevels(level, level / _STEPS_TO_ALARM, allowance)
+    long = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
+    long += [np.concatenate(short)] if len(short) > len(long) else []
+    allowance = max(0.0, *map(_shortfall, long))
+    levels = (_link_level(gain + allowance) for gain in long)
+    return max(filter(None, (*levels, _EVIDENCE))), allowance
+
+
+def _shortfall(gain: Array) -> float:
+    """By how much the mean gain is too small to hold a CUSUM down."""
+    return _LEAST_DRIFT * _standard_error(gain) - float(gain.mean())
 
 
 def surprise_levels(by_series: Sequence[Array]) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import lfilter
+import pandas as pd
 from scipy.special import stdtrit
 
 from teb_deploy.data.dynamics import correlation_time
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import FOLDS
-from teb_deploy.monitor.alarms import SMOOTHING, watched_values
+from teb_deploy.monitor.alarms import FEWEST_BLANK_ROWS, SMOOTHING, watched_values
 from teb_deploy.schema import Schema, Signal, Thresholds, UsualRange, UsualRanges
 
-FEWEST_BLANK_ROWS = 3
-"""One or two lost samples are a nuisance, and no outage."""
 _ROUTINE_GAPS = 5
 """A gap as long as this many healthy ones is routine, as a night or a holiday is."""
 _FEWEST_CHANGES = 10
@@ -41,14 +39,15 @@ _MOST_BETWEEN_SERIES = 0.5
 """Series share a range if their means explain less than this share of the variance."""
 
 
-def with_usual_values(thresholds: Thresholds, schema: Schema, recording: Recording) -> Thresholds:
+def with_usual_values(
+    thresholds: Thresholds, schema: Schema, recording: Recording, *, is_linked: bool
+) -> Thresholds:
     """`thresholds`, with the usual ranges and the limits of `no_data` that these rows show."""
     values = watched_values(schema, recording.values)
     values[~np.isfinite(values)] = np.nan
     by_series = {name: values[rows] for name, rows in recording.rows_by_series()}
     columns = [[own[:, at] for own in by_series.values()] for at in range(values.shape[1])]
     # A source without a link has no bearing on the target, wherever it goes.
-    is_linked = thresholds.link_lost is not None
     is_wanted = [each and is_linked for each in _have_order(schema.source)]
     is_wanted += _have_order(schema.target)
     own_ranges = {
@@ -140,8 +139,8 @@ def _is_drifting(values: Array) -> bool:
 
 def _running_mean(values: Array) -> Array:
     """As the monitor keeps it, starting from the mean."""
-    mean = values.mean()
-    return mean + lfilter([SMOOTHING], [1, SMOOTHING - 1], values - mean)
+    from_the_mean = pd.Series(np.append(values.mean(), values))
+    return from_the_mean.ewm(alpha=SMOOTHING, adjust=False).mean().to_numpy()[1:]
 
 
 def _range_of(means: Array, chance: float, least: float) -> UsualRange:

@@ -1,72 +1,34 @@
 """Does the source inform the target? An interval for mean gain, and the test behind the verdict."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import option
+from teb_deploy.evidence.means import Mean
 from teb_deploy.schema import Calibration
 
 Verdict = Literal["transfer", "none", "inconclusive"]
 
 LEVEL = 0.01
 """The chance of the verdict "transfer" where there is none."""
-_BLOCKS, _SHORTEST_BLOCK = 20, 8
-"""Twenty block means give a t-interval within 7% of the normal one, and leave the blocks long."""
-TRAINING_ERROR = 0.4
-"""Over √(training windows), the nats by which a trained model's mean gain misses the exact ratio of
-the same rows. No number of test rows averages that out. This is what `benchmarks/accuracy.py
-training_error` measures on a linear link, which a verdict of "none" must not rule out wrongly."""
-FEWEST_TO_FIND, _FEWEST_TO_RULE_OUT = 30, 100
-"""Rows. With fewer, there are too few blocks to trust a test, or an interval."""
-_PLENTY_OF_ROWS = 1000
+RULED_OUT = 0.02
+"""Nats. The verdict "none" says that there is no link of this size."""
+FEWEST_TO_FIND = 30
+"""Rows. With fewer, there are too few blocks to trust a test."""
+
+_UNLEARNED = 10.0
+"""Over the rows, the nats that a model may leave unlearned: a link that gives fewer in all is lost
+in the noise. `benchmarks/verdicts.py missed` checks this."""
+_CROSS_FITTED_ERROR = 1.1
+"""When rows both train and test, any two of them meet twice, and luck counts for more than its
+error says. That is a factor of √2 at most. `benchmarks/verdicts.py nulls` checks this one."""
+_PLENTY_OF_ROWS = 2000
 """With more, a wide interval comes from a gain that swings, and not from a lack of rows."""
 _WORSE_WITH_SOURCE = 1.05
 """An RMSE this many times the baseline's is beyond what a useless source costs."""
-_SIZEABLE = 0.1
-"""Nats. While the interval reaches above this, finding nothing does not mean `none`."""
-
-
-@dataclass(frozen=True)
-class Mean:
-    """A mean over consecutive rows, with its standard error."""
-
-    value: float
-    error: float
-    freedom: int
-
-    @classmethod
-    def of(cls, values: Array, training_rows: int | None = None) -> "Mean":
-        """The error comes from the means of long blocks, which autocorrelation does not deceive.
-
-        With `training_rows`, it also covers the error of training.
-        """
-        if len(values) < 2:
-            return cls(float(values.sum()), math.inf, 1)
-        blocks = np.array_split(values, np.clip(len(values) // _SHORTEST_BLOCK, 2, _BLOCKS))
-        between = np.var([block.mean() for block in blocks], ddof=1) / len(blocks)
-        variance = max(between, values.var(ddof=1) / len(values))
-        training = TRAINING_ERROR**2 / training_rows if training_rows else 0
-        return cls(float(values.mean()), math.sqrt(variance + training), len(blocks) - 1)
-
-    def exceeds(self, errors: float) -> bool:
-        """Whether it lies more than so many standard errors above 0."""
-        return self.value > (errors * self.error if errors else 0)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """95%."""
-        margin = float(stdtrit(self.freedom, 0.975)) * self.error
-        return self.value - margin, self.value + margin
-
-    @property
-    def p_value(self) -> float:
-        """One-sided, against a true mean of 0 or less."""
-        return float(stdtr(self.freedom, -self.value / max(self.error, 1e-300)))
 
 
 @dataclass(frozen=True)
@@ -74,24 +36,66 @@ class Evidence:
     """What held-out rows say about the source."""
 
     gain: Mean
-    timing: Mean
-    """The gain that is lost when the source is delayed. Drift and luck survive a delay."""
+    agreement: Mean
+    """See `teb_deploy.evidence.agreement`."""
     rows: int
-    error_ratio: float
-    """RMSE with the source over RMSE without."""
+    unlearned: float
+    """The nats a step that so few rows are not enough to learn."""
+    is_transfer_entropy: bool
+    missed: float = 0.0
+    """The largest link that the baseline's errors leave room for."""
+
+    @classmethod
+    def of(
+        cls,
+        gain: Array,
+        agreement: Array,
+        calibration: Calibration,
+        *,
+        block: int,
+        cross_fitted: bool,
+        missed: float = 0.0,
+    ) -> "Evidence":
+        """From each row's values, in order. Those of rows `block` apart are unrelated."""
+        gain, agreement = gain[np.isfinite(gain)], agreement[np.isfinite(agreement)]
+        agreed = Mean.of(agreement, block)
+        if cross_fitted:
+            agreed = replace(agreed, error=agreed.error * _CROSS_FITTED_ERROR)
+        unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
+        return cls(Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """95%, for the transfer entropy."""
+        low, high = self.gain.interval
+        high += self.unlearned
+        # A gain that is clearly negative is the model's own fault, and is shown as it is.
+        return low, max(high, self.missed) if high > 0 else high
 
     @property
     def p_value(self) -> float:
-        """Both must be positive, so the larger p-value holds for the pair."""
-        return max(self.gain.p_value, self.timing.p_value)
+        """A source may change only a forecast's spread or shape, which agreement cannot see.
+
+        So a gain that is clearly above what a head wins by luck also counts.
+        """
+        beyond_luck = replace(self.gain, value=self.gain.value - RULED_OUT - self.unlearned)
+        return min(self.agreement.p_value, beyond_luck.p_value if self.is_transfer_entropy else 1)
+
+    @property
+    def in_nats(self) -> str:
+        low, high = self.interval
+        return f"{self.gain.value:z.3f} nats a step (95% interval {low:z.3f} to {high:z.3f})"
 
 
 def judge(
-    evidence: Evidence, calibration: Calibration, level: float = LEVEL
+    evidence: Evidence, calibration: Calibration, level: float = LEVEL, error_ratio: float = 1.0
 ) -> tuple[Verdict, str]:
-    """The verdict, and its reason in a sentence or two."""
+    """The verdict, and its reason in a sentence or two.
+
+    `error_ratio` is the RMSE with the source over that without.
+    """
     verdict, reason = _decide(evidence, calibration, level)
-    if evidence.gain.interval[1] < 0 or evidence.error_ratio > _WORSE_WITH_SOURCE:
+    if evidence.interval[1] < 0 or error_ratio > _WORSE_WITH_SOURCE:
         reason += (
             " On these rows the source makes the forecast worse: "
             "its relation to the target may have changed since the training rows."
@@ -104,29 +108,29 @@ def judge(
 
 
 def judge_horizon(
-    leads: list[Evidence], pooled: Evidence, calibration: Calibration
+    leads: list[Evidence], pooled: Evidence, calibration: Calibration, error_ratio: float
 ) -> tuple[Verdict, str]:
     """The verdict over all leads, at `LEVEL`. `pooled` is the evidence of their mean.
 
     Half of the level goes to that mean, and the leads share the other half (Bonferroni).
     """
     if len(leads) == 1:
-        return judge(leads[0], calibration)
+        return judge(leads[0], calibration, LEVEL, error_ratio)
     each_level = LEVEL / 2 / len(leads)
-    first = judge(leads[0], calibration, each_level)
-    if first[0] == "transfer":
-        return first
-    found = [
-        at for at, each in enumerate(leads) if judge(each, calibration, each_level)[0] == "transfer"
-    ]
-    verdict, reason = judge(pooled, calibration, LEVEL / 2)
-    if verdict != "transfer" and not found:
-        return verdict, f"{reason} That is the mean over all {len(leads)} leads."
-    best = max(found or range(len(leads)), key=lambda at: leads[at].gain.value)
-    return "transfer", (
-        f"The source informs the target, most at lead {best + 1}, "
-        f"by {in_nats(leads[best].gain)}. At lead 1 it gives {in_nats(leads[0].gain)}."
-    )
+    by_lead = [judge(each, calibration, each_level, error_ratio) for each in leads]
+    verdict, reason = judge(pooled, calibration, LEVEL / 2, error_ratio)
+    found = [at for at, (own, _) in enumerate(by_lead) if own == "transfer"]
+    if found[:1] == [0]:
+        return by_lead[0]
+    if verdict == "transfer" or found:
+        best = max(found or range(len(leads)), key=lambda at: leads[at].gain.value)
+        return "transfer", (
+            f"The source informs the target, most at lead {best + 1}, "
+            f"by {leads[best].in_nats}. At lead 1 it gives {leads[0].in_nats}."
+        )
+    if verdict == "none" and by_lead[0][0] != "none":
+        return by_lead[0][0], f"{by_lead[0][1]} That is at lead 1."
+    return verdict, f"{reason} That is the mean over all {len(leads)} leads."
 
 
 def holm_levels(p_values: list[float]) -> list[float]:
@@ -143,29 +147,35 @@ def discoveries(p_values: list[float]) -> list[bool]:
     return [p < level for p, level in zip(p_values, holm_levels(p_values), strict=True)]
 
 
-def in_nats(gain: Mean) -> str:
-    low, high = gain.interval
-    return f"{gain.value:z.3f} nats a step (95% interval {low:z.3f} to {high:z.3f})"
-
-
 def _decide(evidence: Evidence, calibration: Calibration, level: float) -> tuple[Verdict, str]:
-    gain, rows = evidence.gain, evidence.rows
-    measured = in_nats(gain)
-    if evidence.p_value < level and rows >= FEWEST_TO_FIND:
-        return "transfer", f"The source informs the target, by {measured}."
+    rows, measured = evidence.rows, evidence.in_nats
     if calibration.better_beta is not None:
         return "inconclusive", (
             f"The head collapsed under β = {calibration.beta:g}, and ignores the source. "
             f"Try {option('beta', calibration.better_beta)}, or {option('beta', 'auto')}."
         )
-    if rows < _FEWEST_TO_RULE_OUT:
+    if rows < FEWEST_TO_FIND:
         return "inconclusive", f"Too few rows to tell: only {rows} held-out rows could be scored."
-    if gain.p_value < level:
-        return "none", (
-            f"The gain of {measured} survives a delay of the source, "
-            "so it comes from shared slow drift or from the fit, not from the source's timing."
+    if evidence.p_value < level and evidence.gain.value <= 0:
+        return "transfer", (
+            f"The source informs the target, though this model gains nothing by it: {measured}."
         )
-    if gain.interval[1] > _SIZEABLE and calibration.calibrated:
+    if evidence.p_value < level:
+        return "transfer", f"The source informs the target, by {measured}."
+    if not calibration.calibrated:
+        return "inconclusive", f"No link was found, though none can be ruled out: {measured}."
+    if 1 - evidence.agreement.p_value < level:
+        return "inconclusive", (
+            f"The source moves the forecast away from what then happens, and gives {measured}."
+        )
+    if evidence.missed >= max(RULED_OUT, 2 * evidence.unlearned):
+        return "inconclusive", (
+            f"The baseline's errors follow the source, but the model gives only {measured}."
+        )
+    if max(evidence.interval[1], evidence.missed) >= RULED_OUT:
         cause = "The gain varies too much" if rows > _PLENTY_OF_ROWS else "Too few rows"
-        return "inconclusive", f"{cause} to tell: {rows:,} rows give {measured}."
+        return "inconclusive", (
+            f"{cause} to find a link, or to rule out one of {RULED_OUT} nats: "
+            f"{rows:,} rows give {measured}."
+        )
     return "none", f"There is no evidence that the source informs the target: {measured}."

@@ -114,6 +114,12 @@ def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:
     yield define("history", schema.history)
     yield define("horizon", schema.horizon)
     yield define("working_bytes", step.working_bytes)
+    yield (
+        "\n/* A stream is ready after WARM_UP rows. It needs as many again once a column has been\n"
+        "   missing for more than about LONGEST_BLANK rows in a row. */"
+    )
+    yield define("warm_up", schema.warm_up)
+    yield define("longest_blank", schema.longest_blank)
     if schema.step_seconds:
         yield "\n/* Reset a stream after a pause of more than MAX_GAP steps of STEP_SECONDS. */"
         yield define("step_seconds", _number(schema.step_seconds))

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.console import note
-from teb_deploy.export.step import StepModule
 from teb_deploy.nn.ode import OdeDecoder
 from teb_deploy.paper.broadcast import BroadcastDecoder
 
 
-def with_folded_decoders(step: StepModule) -> StepModule:
+def with_folded_decoders(step: nn.Module) -> nn.Module:
     """A copy in which each spatial broadcast decoder is folded; `step` itself if it has none."""
     if not any(isinstance(module, BroadcastDecoder) for module in step.modules()):
         return step
@@ -25,7 +24,7 @@ def with_folded_decoders(step: StepModule) -> StepModule:
 
 
 @contextmanager
-def solver_checked(step: StepModule) -> Iterator[None]:
+def solver_checked(step: nn.Module) -> Iterator[None]:
     """Afterwards, say how far ODE decoders were from dopri5 on the last latents that they got."""
     latents: dict[nn.Module, Tensor] = {}
     hooks = [

@@ -1,49 +1,100 @@
 """The step module as one self-describing ONNX file."""
 
+import io
 import logging
 import warnings
+from typing import Any
 
 import msgspec
 import onnx
+import onnx_ir as ir
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from teb_deploy.export.simplify import simplify
+from teb_deploy.export.specialise import specialise
 from teb_deploy.export.step import blank_arguments
+from teb_deploy.export.table_step import TableStep
+from teb_deploy.nn.borrowed import Borrowed
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import METADATA_KEY, ModelInfo
 
 # Pinned, because the newest that the libraries write is more than ONNX Runtime reads.
 OPSET, IR_VERSION = 18, 10
+_EXAMPLE_BATCH = 3
+"""A batch of 1 would freeze that axis."""
 
 
 def to_onnx(step: torch.nn.Module, info: ModelInfo) -> bytes:
-    """The file's bytes.
-
-    The exporter drops an added scalar of 1e-8 or less, as if it were zero. So a model must keep a
-    value away from zero with `clamp`, and never by adding a tiny number.
-    """
-    ports, example = Ports.of(info), blank_arguments(info, 3)  # a batch of 1 would freeze that axis
-    batch = torch.export.Dim("batch")
+    """The file's bytes."""
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
+    is_all_ours = not any(isinstance(part, Borrowed) for part in step.modules())
     with warnings.catch_warnings(action="ignore"):  # they concern the exporter's own internals
-        program = torch.onnx.export(
-            step,
-            example,
-            input_names=[*ports.graph_inputs],
-            output_names=[*ports.graph_outputs],
-            dynamic_shapes=(tuple({0: batch} for _ in example),),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    simplify(program.model)
-    model = program.model_proto
+        convert = _traced if isinstance(step, TableStep) and is_all_ours else _exported
+        graph = convert(step, Ports.of(info), blank_arguments(info, _EXAMPLE_BATCH))
+    simplify(graph)
+    model = ir.to_proto(graph)
     _strip(model.graph)
     model.ir_version = IR_VERSION
     onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(info).decode()})
     return model.SerializeToString()
+
+
+def _exported(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) -> ir.Model:
+    """By `torch.export`, which takes seconds, but refuses code that branches on its input.
+
+    It drops an added scalar of 1e-8 or less, as if it were zero. So a model must keep a value away
+    from zero with `clamp`, and never by adding a tiny number.
+    """
+    batch = torch.export.Dim("batch")
+    program = torch.onnx.export(
+        step,
+        example,
+        input_names=[*ports.graph_inputs],
+        output_names=[*ports.graph_outputs],
+        dynamic_shapes=(tuple({0: batch} for _ in example),),
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model
+
+
+def _traced(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) -> ir.Model:
+    """By the TorchScript tracer, which is twenty times faster, for networks that never branch."""
+    file, names = io.BytesIO(), [*ports.graph_inputs, *ports.graph_outputs]
+    with _ReshapeForUnflatten():
+        torch.onnx.export(
+            step,
+            example,
+            file,  # type: ignore[arg-type]
+            input_names=[*ports.graph_inputs],
+            output_names=[*ports.graph_outputs],
+            dynamic_axes={name: {0: "batch"} for name in names},
+            opset_version=OPSET,
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    model = onnx.load_model_from_string(file.getvalue())
+    model.ir_version = IR_VERSION
+    specialise(model, ports.graph_inputs)
+    return ir.from_proto(model)
+
+
+class _ReshapeForUnflatten(TorchFunctionMode):
+    """The tracer takes the result of `unflatten` to have a fixed shape, and freezes the batch."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function is not Tensor.unflatten:
+            return function(*arguments, **keywords or {})
+        tensor, axis, sizes = arguments
+        axis %= tensor.ndim
+        return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
 
 
 def with_info(file: bytes, info: ModelInfo) -> bytes:

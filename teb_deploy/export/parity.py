@@ -3,38 +3,65 @@
 import numpy as np
 import torch
 
+from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.export.step import StepModule
+from teb_deploy.export.table_step import TableStep
 from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.ports import Ports
 
 BATCH_SIZES = (1, 2, 17)
+_COMPARED_TICKS = 24
 _KEPT_AS = {"distribution": "parameters", "last_distribution": "last_parameters"}
 """The outputs that a `Step` has under another name."""
 
 
 @torch.no_grad()
-def check_parity(step: StepModule, model: Model) -> float:
+def check_parity(step: StepModule | TableStep, model: Model) -> float:
     """Run both from a fresh state, past a missing value. Returns the largest difference."""
     info, rng, worst = model.info, np.random.default_rng(0), 0.0
-    ports = Ports.of(info)
     for batch in BATCH_SIZES:
-        streams = probe(info, info.schema.history + 24, batch, rng)
-        streams["target"][-12, -1] = np.nan
+        # One batch shows a stream's start, and the others a whole history.
+        lead_in = info.schema.history if batch > 1 else 0
+        streams = probe(info, lead_in + _COMPARED_TICKS, batch, rng)
+        streams["target"][-_COMPARED_TICKS // 2, -1] = np.nan
         extras = probe_extras(info, batch, rng)
-        fleet, state = model.streams(batch, extras.series), ports.state.zeros(batch)
-        for tick in zip(*streams.values(), strict=True):
-            arguments = map(torch.tensor, (*tick, state, *extras.numbers.values()))
-            outputs = (output.numpy() for output in step(*arguments))
-            expected = dict(zip(ports.graph_outputs, outputs, strict=True))
-            state, result = expected.pop("next_state"), fleet.step(*tick, **extras.keywords)
-            for name, wanted in expected.items():
-                gap = difference(name, getattr(result, _KEPT_AS.get(name, name)), wanted, info)
-                if not gap <= TOLERANCES[name]:
-                    raise TebError(
-                        f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of "
-                        f"{batch}, so no file was written. Please report this as a bug."
-                    )
-                worst = max(worst, gap)
+        fleet = model.streams(batch, extras.series)
+        found = [
+            fleet.step(*tick, **extras.keywords) for tick in zip(*streams.values(), strict=True)
+        ]
+        for name, wanted in _in_pytorch(step, streams, extras.numbers, Ports.of(info)).items():
+            ours = [getattr(each, _KEPT_AS.get(name, name)) for each in found[-len(wanted) :]]
+            gap = difference(name, np.stack(ours), wanted, info)
+            if not gap <= TOLERANCES[name]:
+                raise TebError(
+                    f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of "
+                    f"{batch}, so no file was written. Please report this as a bug."
+                )
+            worst = max(worst, gap)
     return worst
+
+
+def _in_pytorch(
+    step: StepModule | TableStep, streams: dict[str, Array], extras: dict[str, Array], ports: Ports
+) -> dict[str, Array]:
+    """Each output at the last ticks: (ticks, batch, ...).
+
+    A table's come from the path that training took, so that is checked as well as the file.
+    """
+    steps, batch = streams["target"].shape[:2]
+    if isinstance(step, TableStep):
+        inputs = streams | {name: np.stack([values] * steps) for name, values in extras.items()}
+        by_stream = {name: torch.tensor(values.swapaxes(0, 1)) for name, values in inputs.items()}
+        results = step.at_once(by_stream, _COMPARED_TICKS)
+        return {
+            n: each.numpy().swapaxes(0, 1) for n, each in zip(ports.outputs, results, strict=True)
+        }
+    state, ticks = ports.state.zeros(batch), []
+    for tick in zip(*streams.values(), strict=True):
+        results = step(*map(torch.tensor, (*tick, state, *extras.values())))
+        outputs = {n: each.numpy() for n, each in zip(ports.graph_outputs, results, strict=True)}
+        state = outputs.pop("next_state")
+        ticks.append(outputs)
+    return {name: np.stack([each[name] for each in ticks]) for name in ports.outputs}

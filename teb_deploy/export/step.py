@@ -1,4 +1,4 @@
-"""One tick of a stream as a pure function: what every file format holds."""
+"""One tick of a stream as a pure function, for frames and for tables of format 1 or 2."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.forecaster import Answer, Forecaster
 from teb_deploy.nn.layers import UNBOUNDED, constant
-from teb_deploy.nn.likelihoods import leading
+from teb_deploy.nn.likelihoods import Likelihood, Report, leading
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.schema import Calibration, ModelInfo, Schema
+from teb_deploy.schema import FIELDS, Calibration, ModelInfo, Schema
 
 _WILDEST = 1e9
 """Standard deviations from the mean, past which a number is a fault's code and no measurement."""
@@ -81,6 +81,47 @@ class Guard(nn.Module):
         return is_known
 
 
+class Results(nn.Module):
+    """A step's outputs but for the state, in the graph's order, with NaN for what is undefined."""
+
+    def __init__(self, schema: Schema, likelihood: Likelihood) -> None:
+        super().__init__()
+        self.shape, self.has_distribution = schema.forecast_shape, bool(likelihood.freedom)
+        # A size worked out from a traced shape would be read back from the GPU at every step.
+        self.forecast_size = likelihood.memory_size // 2
+        self.zero = constant(0, getattr(torch, schema.dtype))
+
+    def forward(
+        self,
+        report: Report,
+        kl: Tensor,
+        gain: Tensor,
+        memory: Tensor,
+        ready: Tensor,
+        scored: Tensor,
+    ) -> list[Tensor]:
+        """`memory` is the last forecast, which `gain` scores. The two flags are (batch, 1)."""
+        # Adding 0 or NaN is several times quicker than choosing between each value and NaN.
+        unready, unscored = (torch.where(flag, self.zero, math.nan) for flag in (ready, scored))
+        mean = (report.mean + unready).unflatten(2, self.shape)
+        results = [
+            mean[0],
+            (report.deviation[0] + unready).unflatten(1, self.shape),
+            mean[1],
+            kl.to(memory.dtype) + unready[:, 0],
+            gain + unscored[:, 0],
+            ready[:, 0],
+        ]
+        if not self.has_distribution:
+            return results
+        last_distribution = memory[:, : self.forecast_size] + unscored
+        return [*results, report.distribution + unready[..., None, None], last_distribution]
+
+
+def with_state(results: list[Tensor], next_state: Tensor) -> tuple[Tensor, ...]:
+    return *results[: len(FIELDS)], next_state, *results[len(FIELDS) :]
+
+
 class StepModule(nn.Module):
     """The function that docs/formats.md describes, from a tick's inputs and a state to results.
 
@@ -99,9 +140,7 @@ class StepModule(nn.Module):
         for width in widths:  # The oldest step is split from the rest, since it leaves next.
             self.parts += [width, (schema.history - 1) * width]
         self.state_size = sum(self.parts)
-        # A size worked out from a traced shape would be read back from the GPU at every step.
-        self.forecast_size = model.likelihood.memory_size // 2
-        self.zero = constant(0, getattr(torch, schema.dtype))
+        self.results = Results(schema, model.likelihood)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         schema = self.schema
@@ -121,25 +160,10 @@ class StepModule(nn.Module):
 
         windows, (report, kl, units) = self._forecast(step, extras, held)
         gain = self.model.likelihood.gain(memory, step["target"], units)
-        first_lead = leading(report.distribution.flatten(2), self.forecast_size).flatten(1)
+        first_lead = leading(report.distribution.flatten(2), self.results.forecast_size).flatten(1)
         next_state = torch.cat([first_lead, ready.to(state.dtype), count, *windows], 1)
-
-        # Adding 0 or NaN is several times quicker than choosing between each value and NaN.
-        unready, unscored = (torch.where(flag, self.zero, math.nan) for flag in (ready, scored))
-        mean = (report.mean + unready).unflatten(2, schema.forecast_shape)
-        results = (
-            mean[0],
-            (report.deviation[0] + unready).unflatten(1, schema.forecast_shape),
-            mean[1],
-            kl.to(state.dtype) + unready[:, 0],
-            gain + unscored[:, 0],
-            ready[:, 0],
-            torch.where(usable, next_state, 0),
-        )
-        if not self.model.likelihood.freedom:
-            return results
-        last_distribution = memory[:, : self.forecast_size] + unscored
-        return *results, report.distribution + unready[..., None, None], last_distribution
+        results = self.results(report, kl, gain, memory, ready, scored)
+        return with_state(results, torch.where(usable, next_state, 0))
 
     def _forecast(
         self, step: Inputs, extras: Inputs, held: list[Tensor]

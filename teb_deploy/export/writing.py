@@ -4,18 +4,22 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from torch import nn
+
 from teb_deploy.errors import TebError
 from teb_deploy.export.decoders import solver_checked, with_folded_decoders
 from teb_deploy.export.onnx import to_onnx
 from teb_deploy.export.parity import check_parity
 from teb_deploy.export.step import StepModule
+from teb_deploy.export.table_step import TableStep
 from teb_deploy.export.torchscript import to_torchscript
 from teb_deploy.files import staged
-from teb_deploy.nn.forecaster import Forecaster
+from teb_deploy.nn.table.model import TableModel
 from teb_deploy.registry.artifact import Artifact
 from teb_deploy.runtime.model import load
-from teb_deploy.schema import ModelInfo
-from teb_deploy.train.loop import one_thread
+from teb_deploy.schema import Calibration, ModelInfo, Schema
+from teb_deploy.train.resources import one_thread
+from teb_deploy.train.trained import Network
 
 SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt", "c": ".c"}
 
@@ -41,11 +45,18 @@ def files_of(path: Path) -> list[Path]:
     return [path, path.with_suffix(".h")] if path.suffix == ".c" else [path]
 
 
-def write_model(model: Forecaster, head: Artifact, path: Path, *, force: bool = False) -> float:
+def step_of(model: Network, schema: Schema, calibration: Calibration) -> StepModule | TableStep:
+    """One tick of the model's stream, as every file format holds it."""
+    if isinstance(model, TableModel):
+        return TableStep(model, schema).eval()
+    return StepModule(model, schema, calibration).eval()
+
+
+def write_model(model: Network, head: Artifact, path: Path, *, force: bool = False) -> float:
     """Export `model`, which `head` stores. Returns its largest difference from PyTorch."""
     config = head.config
     assert config.calibration is not None and config.prior is not None
-    step = StepModule(model, config.schema, config.calibration).eval()
+    step = step_of(model, config.schema, config.calibration)
     info = ModelInfo(
         schema=config.schema,
         state_size=step.state_size,
@@ -64,7 +75,7 @@ def write_model(model: Forecaster, head: Artifact, path: Path, *, force: bool = 
                 return check_parity(step, load(draft))
 
 
-def _write_c(step: StepModule, info: ModelInfo, path: Path, force: bool) -> float:
+def _write_c(step: StepModule | TableStep, info: ModelInfo, path: Path, force: bool) -> float:
     from teb_deploy.export.c import built, to_c
 
     files = to_c(_traced(to_onnx, step, info), info, path.stem)
@@ -77,7 +88,7 @@ def _write_c(step: StepModule, info: ModelInfo, path: Path, force: bool) -> floa
 
 
 def _traced(
-    convert: Callable[[StepModule, ModelInfo], bytes], step: StepModule, info: ModelInfo
+    convert: Callable[[nn.Module, ModelInfo], bytes], step: nn.Module, info: ModelInfo
 ) -> bytes:
     try:
         return convert(with_folded_decoders(step), info)

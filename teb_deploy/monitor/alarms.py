@@ -34,6 +34,8 @@ __all__ = ["ALARMS", "LINK_LOST", "NO_DATA", "SURGE", "UNUSUAL", "AlarmRules", "
 
 SURGE_HOLD = 10
 """A surge clears after this many steps in a row below its release level."""
+FEWEST_BLANK_ROWS = 3
+"""One or two lost samples are a nuisance, and no outage."""
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
 
@@ -74,7 +76,7 @@ class AlarmRules:
     """A model's thresholds beside its columns' names: what all of its streams share."""
 
     def __init__(self, schema: Schema, thresholds: Thresholds) -> None:
-        self.thresholds, self.history = thresholds, schema.history
+        self.thresholds, self.history = thresholds, schema.recent or schema.history
         self.names = watched_names(schema)
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")
@@ -152,6 +154,8 @@ class Alarms:
     ) -> Active:
         """Take one row's scores and values, and give `active`. A NaN score is no evidence."""
         thresholds = rules.thresholds
+        if None in self.last_values and self._rests_on_a_guess(thresholds):
+            surprises, gain = [math.nan] * len(surprises), math.nan
         dead = self._dead_columns(rules, values) if thresholds.blank_rows else ()
         if thresholds.usual_ranges:
             ranges = thresholds.series_ranges.get(series or "") or thresholds.usual_ranges
@@ -180,6 +184,18 @@ class Alarms:
         if self.active or dead or self.link_lost or is_off or self.surge_left:
             self._name_alarms(rules, dead)
         return self.active
+
+    def _rests_on_a_guess(self, thresholds: Thresholds) -> bool:
+        """Whether the last row had a stray blank or an outage, which a table's model fills in.
+
+        A miss may then be the guess's fault. The later rows of a routine gap still count, or a
+        table whose columns come at several rates could never raise an alarm.
+        """
+        columns = zip(self.last_values, self.repeats, thresholds.blank_rows, strict=False)
+        return any(
+            value is None and not FEWEST_BLANK_ROWS <= rows < limit
+            for value, rows, limit in columns
+        )
 
     def _dead_columns(self, rules: AlarmRules, values: Sequence[float]) -> tuple[str, ...]:
         if not self.repeats:

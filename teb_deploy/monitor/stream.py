@@ -30,7 +30,7 @@ class MonitoredStream:
     """All that is remembered of one stream. It is plain data, so thousands cost little."""
 
     state: bytes
-    """The model's state, which holds the last `history` rows. All zeros is no history."""
+    """The model's state, with the last rows and any running sums. All zeros is no history."""
     steps: int = 0
     last_time: int | None = None
     """In microseconds since 1970; None if the last row had no time."""

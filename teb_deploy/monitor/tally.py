@@ -77,7 +77,7 @@ class Tally:
     def __str__(self) -> str:
         rows = f"{self.rows:,}" + (f" in {len(self.series):,} series" if self.series else "")
         left_out = self.rows - self.forecasts
-        lines = [f"Rows: {rows}, with {left_out:,} left out for want of a complete history."]
+        lines = [f"Rows: {rows}, with {left_out:,} left out for want of history."]
         if self.bad_lines:
             lines.append(f"Bad lines: {self.bad_lines:,}. The last error: {self.last_error}")
         closing = []

@@ -172,7 +172,7 @@ class View:
         return _line(
             (" no alarm ", "black on green"),
             among,
-            (" training found no link, so link_lost is not armed" if unwatched else "", "dim"),
+            (" link_lost is not armed: training found too little gain" if unwatched else "", "dim"),
         )
 
 

@@ -15,8 +15,16 @@ from teb_deploy.nn.scaling import StoredScaling, Units
 from teb_deploy.schema import Schema
 
 
+class Opinion(NamedTuple):
+    """What a frozen prior says about a window, in float64. A mere encoder has no forecast."""
+
+    forecast: Tensor | None
+    """Its mean: (batch, horizon × targets)."""
+    features: Tensor | None
+
+
 class Advice(NamedTuple):
-    """What a frozen prior says about a window."""
+    """The same as a control of format 1 or 2 takes it."""
 
     numbers: Tensor
     """In float64: the prior's point forecast, if it makes one, and then its features."""
@@ -25,12 +33,10 @@ class Advice(NamedTuple):
 
 
 class Adviser(nn.Module, ABC):
-    forecasts: bool
-    """Whether the advice starts with a point forecast. A mere encoder's does not."""
-    in_usual_steps = False
-    """Whether it wants each target in units of its mean absolute step."""
-    dtype = torch.float64
-    """In which the point forecast is worked out."""
+    outputs: int
+    """How many of the advice's numbers are a point forecast."""
+    takes_short_windows = False
+    """Whether it takes NaN for the steps before a stream's start."""
     raw_layout: list[tuple[str, ...]] | None = None
     """That of `Advice.raw`, if it is given; see `TableLikelihood.raw_layout`."""
 
@@ -38,26 +44,18 @@ class Adviser(nn.Module, ABC):
     def advise(self, inputs: Inputs) -> Advice:
         """From a window of each role, in float64."""
 
-    @abstractmethod
-    def predict(self, inputs: Inputs) -> Tensor:
-        """The mean forecast, (batch, horizon × targets), of an adviser that `forecasts`."""
-
-    def rounding(self, forecasts: Tensor) -> Tensor:
-        """For each column of its point forecasts, about the largest rounding error."""
-        return torch.finfo(self.dtype).eps * forecasts.abs().amax(0)
-
-    def unit(self) -> Tensor:
-        """For each output, the length in which `Advice.raw` measures."""
-        raise NotImplementedError
+    def opinion(self, inputs: Inputs) -> Opinion:
+        numbers = self.advise(inputs).numbers
+        forecast, features = numbers[:, : self.outputs], numbers[:, self.outputs :]
+        return Opinion(forecast if self.outputs else None, features if features.numel() else None)
 
 
 class PriorAdviser(Adviser):
-    """One of our own table priors, for data of `schema`. Its features are the latent's mean.
+    """One of our table priors of format 1 or 2, for data of `schema`.
 
-    The data may have a shorter horizon, other series, and given columns that the prior never saw.
+    Its features are the latent's mean. The data may have a shorter horizon, other series, and given
+    columns that the prior never saw.
     """
-
-    forecasts = True
 
     def __init__(self, prior: Prior, own: Schema, schema: Schema) -> None:
         super().__init__()
@@ -85,12 +83,10 @@ class PriorAdviser(Adviser):
         numbers = torch.cat([origin, belief.latent.mean.double()], -1)
         return Advice(numbers, leading(belief.baseline, self.raw_size))
 
-    def predict(self, inputs: Inputs) -> Tensor:
-        forecast = self.prior.forecast(self._own(inputs))
-        return leading(self.prior.likelihood.moments(forecast)[0][0], self.outputs)
-
-    def unit(self) -> Tensor:
-        return self.prior.likelihood.get_buffer("unit")[: self.outputs]
+    def opinion(self, inputs: Inputs) -> Opinion:
+        belief, likelihood = self.prior.read(self._own(inputs)), self.prior.likelihood
+        mean, _ = likelihood.moments(likelihood.resolve(belief.baseline[None], belief.origin))
+        return Opinion(leading(mean[0], self.outputs), belief.latent.mean.double())
 
     def _own(self, inputs: Inputs) -> Inputs:
         """The columns and series that the prior knows, in its own order."""
@@ -125,7 +121,8 @@ class Converted(Adviser):
     def __init__(self, adviser: Adviser, conversion: StoredScaling, schema: Schema) -> None:
         super().__init__()
         self.adviser = adviser
-        self.forecasts, self.raw_layout = adviser.forecasts, adviser.raw_layout
+        self.outputs, self.raw_layout = adviser.outputs, adviser.raw_layout
+        self.takes_short_windows = adviser.takes_short_windows
         units = dict(conversion)
         if "given" in units and (ahead := [i for r, i in schema.ahead_columns if r == "given"]):
             centre, spread = units["given"].centre, units["given"].spread
@@ -141,20 +138,14 @@ class Converted(Adviser):
 
     def advise(self, inputs: Inputs) -> Advice:
         numbers, raw = self.adviser.advise(self._convert(inputs))
-        if not self.forecasts:
+        if not self.outputs:
             return Advice(numbers, raw)
-        outputs = len(self.centre)
-        forecast = numbers[:, :outputs] * self.spread + self.centre
-        return Advice(torch.cat([forecast, numbers[:, outputs:]], 1), raw)
+        forecast = numbers[:, : self.outputs] * self.spread + self.centre
+        return Advice(torch.cat([forecast, numbers[:, self.outputs :]], 1), raw)
 
-    def predict(self, inputs: Inputs) -> Tensor:
-        return self.adviser.predict(self._convert(inputs)) * self.spread + self.centre
-
-    def rounding(self, forecasts: Tensor) -> Tensor:
-        return self.adviser.rounding((forecasts - self.centre) / self.spread) * self.spread
-
-    def unit(self) -> Tensor:
-        return self.adviser.unit() * self.spread
+    def opinion(self, inputs: Inputs) -> Opinion:
+        forecast, features = self.adviser.opinion(self._convert(inputs))
+        return Opinion(None if forecast is None else forecast * self.spread + self.centre, features)
 
     def _convert(self, inputs: Inputs) -> Inputs:
         converted = dict(inputs)

@@ -1,13 +1,15 @@
-"""Whole networks, as `config.json` stores them. Every kind of data shares these."""
+"""Whole networks, as `config.json` stores them: for frames and the paper's tasks, `series-prior`,
+and tables of format 1 or 2. `teb_deploy.nn.table` has those of today's tables.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import field
 from torch import nn
 
 from teb_deploy.nn.advice import Adviser, Converted, PriorAdviser
-from teb_deploy.nn.control import AdvisedControl, Control, TunedControl
+from teb_deploy.nn.control import AdvisedControl, TunedControl
 from teb_deploy.nn.decoders import Correction, PriorsDecoder, TunedDecoder
 from teb_deploy.nn.encoders import Joined
 from teb_deploy.nn.forecaster import Forecaster
@@ -16,6 +18,7 @@ from teb_deploy.nn.parts import DecoderPart, EmbeddingPart, EncoderPart, OutputP
 from teb_deploy.nn.prior import BlindModel, Prior
 from teb_deploy.nn.scaling import Scaling, StoredScaling, Units
 from teb_deploy.nn.series import SeriesAdviser, SeriesShape
+from teb_deploy.nn.table.model import TablePrior
 from teb_deploy.schema import Schema
 
 
@@ -23,17 +26,23 @@ from teb_deploy.schema import Schema
 class FrozenPrior:
     """What a head can stand on: one of our priors, or any other model of a table's target."""
 
-    network: Prior | Adviser
+    network: Prior | TablePrior | Adviser
     schema: Schema
     """What it was trained on or, for a model from elsewhere, what it was set up for."""
     scaling: StoredScaling | None
     """The units that it was trained in. None for a prior that works in any."""
 
+    @property
+    def serves_any_series(self) -> bool:
+        """Whether it is `series-prior`, which takes each target in units of its usual step."""
+        return isinstance(self.network, Prior) and isinstance(self.network.encoder, SeriesShape)
+
     def adviser(self, schema: Schema, conversion: StoredScaling) -> Adviser:
         """As the control of a table of `schema` sees it."""
         adviser = self.network
+        assert not isinstance(adviser, TablePrior)
         if isinstance(adviser, Prior):
-            kind = SeriesAdviser if isinstance(adviser.encoder, SeriesShape) else PriorAdviser
+            kind = SeriesAdviser if self.serves_any_series else PriorAdviser
             adviser = kind(adviser, self.schema, schema)
         return Converted(adviser, conversion, schema) if conversion else adviser
 
@@ -72,7 +81,7 @@ class TunedControlPart(Stored, frozen=True, tag="tuned"):
     hidden: Sizes
     tunes_decoder: bool
 
-    def build(self, schema: Schema, prior: FrozenPrior) -> Control[Any]:
+    def build(self, schema: Schema, prior: FrozenPrior) -> TunedControl:
         assert isinstance(prior.network, Prior)
         return TunedControl(prior.network, self.hidden, self.tunes_decoder)
 

@@ -56,9 +56,6 @@ class Borrowed(Adviser):
     def advise(self, inputs: Inputs) -> Advice:
         return Advice(self._numbers(self.columns(inputs).flatten(1)))
 
-    def predict(self, inputs: Inputs) -> Tensor:
-        return self.advise(inputs).numbers[:, : math.prod(self.schema.forecast_shape)]
-
     def _numbers(self, window: Tensor) -> Tensor:
         """The forecast and the features, side by side."""
         parts = self._ask(window)
@@ -80,7 +77,8 @@ class Borrowed(Adviser):
         unfit = f"The prior does not take this data's windows, (batch, {shape[0]}, {shape[1]})"
         with _blaming(unfit, "Check the columns, and set `history` on the module."):
             together = self._ask(probes)
-            self.forecasts = _is_forecast(together, *self.schema.forecast_shape)
+            forecasts = _is_forecast(together, *self.schema.forecast_shape)
+            self.outputs = math.prod(self.schema.forecast_shape) if forecasts else 0
             alone = self._ask(probes[-1:])
             # Mixing the windows of a batch would show it the future, in training but not in use.
             if not all(_agree(a[-1:], b) for a, b in zip(together, alone, strict=True)):

@@ -48,7 +48,8 @@ class TunedDecoder(nn.Module):
 class Correction(nn.Module):
     """The baseline plus a term that is linear in the latent's shift, gated by the context.
 
-    No shift gives the baseline's mean exactly, so nothing is gained that `kl` has not paid for.
+    A linear head of frames has this, as have tables of format 1 or 2. No shift gives the baseline's
+    mean exactly.
     """
 
     def __init__(self, context_size: int, latent_size: int, hidden: int, outputs: int) -> None:
@@ -56,7 +57,7 @@ class Correction(nn.Module):
         self.gate = hidden_layers(context_size, hidden)
         self.spread = nn.Linear(latent_size, hidden, bias=False)
         self.output = zero_linear(hidden + latent_size, outputs, bias=False)
-        # The range that each output is held to. Training sets it once the weights are final.
+        # The range that each output is held to.
         self.low = nn.Buffer(torch.full((outputs,), -UNBOUNDED))
         self.high = nn.Buffer(torch.full((outputs,), UNBOUNDED))
         self.stretch = nn.Buffer(torch.zeros(outputs))

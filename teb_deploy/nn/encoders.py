@@ -43,11 +43,11 @@ class OneHotColumns(Embedding):
 
 
 class FlatFrames(Embedding):
-    """All the values of a frame, through fully connected layers."""
+    """All the values of a frame, through any fully connected layers."""
 
     def __init__(self, role: str, signal: Signal, sizes: tuple[int, ...]) -> None:
         super().__init__()
-        self.role, self.axes, self.width = role, len(signal.shape), sizes[-1]
+        self.role, self.axes, self.width = role, len(signal.shape), (signal.size, *sizes)[-1]
         self.layers = hidden_layers(signal.size, *sizes)
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -80,8 +80,8 @@ class Encoder(nn.Module):
 class Lags(Encoder):
     """Standardised lags and a linear forecast, from one float64 product with a table's window.
 
-    `teb_deploy.train.start` sets the product in closed form. Features are clipped to the sizes
-    that were usual in training, so that only the linear forecast extrapolates.
+    Tables of format 1 or 2 have this. Features are clipped to the sizes that were usual in
+    training, so that only the linear forecast extrapolates.
     """
 
     def __init__(self, inputs: int, features: int, clip: float, outputs: int) -> None:

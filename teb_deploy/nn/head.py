@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.belief import Belief, Gaussian
-from teb_deploy.nn.decoders import Correction
 from teb_deploy.nn.encoders import Embedding, Encoder
 from teb_deploy.nn.layers import hidden_layers, zero_linear
 
@@ -44,13 +43,9 @@ class Head(nn.Module):
         self.embed, self.encoder, self.decoder = embed, encoder, decoder
         self.latent_size = latent_size
         self.products = Products(encoder.size, context_size, products) if products else None
-        self.body = hidden_layers(encoder.size + context_size + products, *hidden)
-        self.posterior = zero_linear(hidden[-1], 3 * latent_size)
-
-    def input_layers(self) -> list[nn.Module]:
-        """The layers that first read the features and the context, which a lasso can prune."""
-        gate = [self.decoder.gate[0]] if isinstance(self.decoder, Correction) else []
-        return [self.body[0], *gate]
+        sizes = (encoder.size + context_size + products, *hidden)
+        self.body = hidden_layers(*sizes)
+        self.posterior = zero_linear(sizes[-1], 3 * latent_size)
 
     def forward(self, window: Tensor, belief: Belief) -> Gaussian:
         features, linear = self.encoder(window)

@@ -67,14 +67,7 @@ class Likelihood(nn.Module, ABC):
         `memory` is (batch, `memory_size`), and `outcome` is in the data's units.
         """
 
-    def mean(self, forecast: Forecast) -> Tensor:
-        return self.moments(forecast)[0]
-
-    def error(self, forecast: Forecast, future: Tensor) -> Tensor:
-        """Of the mean forecast, in lengths of about 1: (variants, batch, horizon × values)."""
-        return self.mean(forecast) - self.as_input(future, None)
-
-    def as_input(self, future: Tensor, origin: Tensor | None) -> Tensor:
+    def as_input(self, future: Tensor) -> Tensor:
         """The future as a network's input."""
         return future
 

@@ -90,12 +90,12 @@ class Categorical(_Simple):
         return (raw.unflatten(2, (-1, self.per_lead)).log_softmax(-1).flatten(2),)
 
     def log_prob(self, forecast: Forecast, outcome: Tensor) -> Tensor:
-        of_each_class = forecast[0] * self.as_input(outcome, None)
+        of_each_class = forecast[0] * self.as_input(outcome)
         return of_each_class.unflatten(2, (-1, self.per_lead)).sum(-1)
 
     def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
         chance = forecast[0].exp()
         return chance, (chance * (1 - chance)).clamp(min=1e-4).sqrt()
 
-    def as_input(self, future: Tensor, origin: Tensor | None) -> Tensor:
+    def as_input(self, future: Tensor) -> Tensor:
         return (future[..., None] == self.classes).float().flatten(1)

@@ -24,10 +24,6 @@ class BlindModel(nn.Module, ABC):
     latent_size: int
 
     @abstractmethod
-    def input_layers(self) -> list[nn.Module]:
-        """The layers that first read the features, which a lasso can prune."""
-
-    @abstractmethod
     def read(self, inputs: Inputs) -> Belief:
         """From a window of each role, in standard units."""
 
@@ -57,9 +53,6 @@ class Prior(BlindModel):
         self.mean = nn.Linear(width, latent_size)
         self.log_scale = zero_linear(width, latent_size)
         nn.init.constant_(self.log_scale.bias, _INITIAL_LOG_SCALE)
-
-    def input_layers(self) -> list[nn.Module]:
-        return list(self.body[:1])
 
     def read(self, inputs: Inputs) -> Belief:
         return self(self.embed(inputs).flatten(1))

@@ -30,17 +30,7 @@ class SeriesShape(Encoder):
         super().__init__()
         self.history, self.horizon = history, horizon
         self.size = 2 * history + 4 * _LAGS + 3
-        # Autocovariances by Wiener and Khinchin, with the Fourier transform as a matrix. It is long
-        # enough for the window and its lags not to wrap round.
-        length = history + _LAGS
-        frequency = 2 * math.pi * torch.arange(length // 2 + 1) / length
-        phase = torch.arange(history)[:, None] * frequency
-        self.to_spectrum = constant(torch.cat([phase.cos(), phase.sin()], 1))
-        counted = torch.full_like(frequency, 2 / length)
-        counted[[0, -1]] /= 2
-        # The lags fall, so that each meets the value that lies so far before the next step.
-        back = (frequency[:, None] * torch.arange(_LAGS, 0, -1)).cos() * counted[:, None]
-        self.from_spectrum = constant(torch.cat([back, back]))
+        self.to_spectrum, self.from_spectrum = map(constant, _fourier_matrices(history))
 
     def forward(self, window: Tensor) -> Encoding:
         newest, is_present = window[:, -1:], window == window
@@ -64,6 +54,19 @@ class SeriesShape(Encoder):
         return Encoding(torch.cat(features, 1), newest.repeat(1, self.horizon))
 
 
+def _fourier_matrices(history: int) -> tuple[Tensor, Tensor]:
+    """To a window's spectrum, and from its square to the autocovariances (Wiener and Khinchin)."""
+    length = history + _LAGS  # The window and its lags must not wrap round.
+    with torch.device("cpu"):  # even while only shapes are checked; see `workflow.storage`
+        frequency = 2 * math.pi * torch.arange(length // 2 + 1) / length
+        phase = torch.arange(history)[:, None] * frequency
+        counted = torch.full_like(frequency, 2 / length)
+        counted[[0, -1]] /= 2
+        # The lags fall, so that each meets the value that lies so far before the next step.
+        back = (frequency[:, None] * torch.arange(_LAGS, 0, -1)).cos() * counted[:, None]
+    return torch.cat([phase.cos(), phase.sin()], 1), torch.cat([back, back])
+
+
 class SeriesAdviser(Adviser):
     """The pretrained prior, asked about each of a table's targets by itself.
 
@@ -71,20 +74,19 @@ class SeriesAdviser(Adviser):
     deviation.
     """
 
-    forecasts = True
-    in_usual_steps = True
-    dtype = torch.float32
+    takes_short_windows = True
 
     def __init__(self, prior: Prior, own: Schema, schema: Schema) -> None:
         super().__init__()
         assert isinstance(prior.likelihood, TableLikelihood)
         self.prior, self.own, self.schema = prior, own, schema
+        self.outputs = math.prod(schema.forecast_shape)
         self.raw_layout = prior.likelihood.raw_layout * schema.target.size
-        self.leads = constant(torch.arange(schema.horizon).clamp(max=own.horizon - 1))
+        self.leads = constant([min(lead, own.horizon - 1) for lead in range(schema.horizon)])
         # The likelihood's constants are the same for every lead, so one lead's serve for all.
         one_lead = TableLikelihood(1, own.target.columns, prior.likelihood.freedom)
         self.likelihood = one_lead.requires_grad_(False)
-        self.is_shift = constant(torch.arange(one_lead.size) == 0, torch.float32)
+        self.is_shift = constant([1.0] + [0.0] * (one_lead.size - 1))
 
     def advise(self, inputs: Inputs) -> Advice:
         targets, horizon = self.schema.target.size, self.schema.horizon
@@ -104,13 +106,3 @@ class SeriesAdviser(Adviser):
         around_mean = by_lead_and_target(raw - move[0].float() * self.is_shift)
         features = by_lead_and_target(deviation[0].log())[:, :targets]
         return Advice(torch.cat([forecast, features], 1), around_mean)
-
-    def predict(self, inputs: Inputs) -> Tensor:
-        return self.advise(inputs).numbers[:, : math.prod(self.schema.forecast_shape)]
-
-    def rounding(self, forecasts: Tensor) -> Tensor:
-        """It rounds only its move from the last value, which is about one usual step."""
-        return super().rounding(torch.ones_like(forecasts))
-
-    def unit(self) -> Tensor:
-        return torch.ones(math.prod(self.schema.forecast_shape), dtype=torch.float64)

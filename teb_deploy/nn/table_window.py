@@ -1,8 +1,7 @@
-"""A table's window as one row of numbers, in which each kind of column shows what suits it."""
+"""A table's window as one row of numbers, as `series-prior` and formats 1 and 2 read it."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -17,19 +16,15 @@ _SQUARED = ("real", "positive")
 _LARGEST_SQUARE = 25.0
 """Five standard units. A parabola is not to be followed much further than the usual rows go."""
 
-Form = Literal["value", "indicator", "log", "square", "wave"]
-
 
 @dataclass(frozen=True)
 class Channel:
     """Where one quantity lies in the row, at each step."""
 
-    role: str
     past: tuple[int, ...]
     """Oldest first."""
     ahead: tuple[int, ...] = ()
     """For each lead, if it is known ahead."""
-    form: Form = "value"
 
     @property
     def positions(self) -> tuple[int, ...]:
@@ -46,8 +41,6 @@ class TableWindow(Embedding):
     5. the squares of numbers that are known ahead, since a response such as that of demand to
        temperature is often U-shaped, and must be learned for every lead;
     6. the sine and cosine of each angle, and of each harmonic of the calendar.
-
-    `channels` lists what is fit for a network to read, which the raw angles and time are not.
     """
 
     def __init__(self, schema: Schema, with_source: bool) -> None:
@@ -62,36 +55,29 @@ class TableWindow(Embedding):
         self.others = [name for name in ("series", "time") if name in schema.extras]
         self.width = self.steps.width
 
-        self.channels: list[Channel] = []
-        self.newest_targets: list[int] = []
-        """Where each target's last value lies."""
         transformed = self._lay_out_columns(schema, signals)
-        self.series_positions = self._lay_out_series(schema)
-        time = self.series_positions.stop
-        size = time + bool(schema.calendar)
+        ahead_width = self.leads.width if self.leads else 0
+        time = schema.history * self.width + schema.horizon * ahead_width + len(schema.known_series)
 
         logs = [(channel, c.kind) for channel, c in transformed if c.kind in _LOG_OFFSETS]
-        log_positions = self._append([channel for channel, _ in logs], size, "log")
+        log_positions = [at for channel, _ in logs for at in channel.positions]
         log_offsets = [_LOG_OFFSETS[kind] for channel, kind in logs for _ in channel.positions]
-        size += len(log_positions)
 
         squares = [channel for channel, c in transformed if c.ahead and c.kind in _SQUARED]
-        square_positions = self._append(squares, size, "square")
-        size += len(square_positions)
+        square_positions = [at for channel in squares for at in channel.positions]
 
         cycles = [(channel, c.turn[1] - c.turn[0]) for channel, c in transformed if c.turn]
         cycles += [
-            (Channel("given", (time,)), cycle.seconds / harmonic)
+            (Channel((time,)), cycle.seconds / harmonic)
             for cycle in schema.calendar
             for harmonic in cycle.harmonics
         ]
         waves = [
             (channel, period, phase) for channel, period in cycles for phase in (0, math.pi / 2)
         ]
-        wave_positions = self._append([channel for channel, _, _ in waves], size, "wave")
+        wave_positions = [at for channel, _, _ in waves for at in channel.positions]
         each_wave = [(period, phase) for channel, period, phase in waves for _ in channel.positions]
 
-        self.size = size + len(wave_positions)
         self.log_positions = constant(log_positions, torch.int64)
         self.log_offsets = constant(log_offsets, torch.float64)
         self.square_positions = constant(square_positions, torch.int64)
@@ -102,7 +88,6 @@ class TableWindow(Embedding):
         self.phases = constant([phase for _, phase in each_wave], torch.float64)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """(batch, `size`)."""
         parts = [embed(inputs).flatten(1) for embed in (self.steps, self.leads) if embed]
         row = _joined([*parts, *(inputs[name] for name in self.others)])
         parts = [row]
@@ -123,44 +108,18 @@ class TableWindow(Embedding):
         """Parts 1 and 2. Returns the columns that the later parts transform."""
         past_size, ahead_width = schema.history * self.width, self.leads.width if self.leads else 0
         slot, ahead_slot, transformed = 0, past_size, []
-        for role, signal in signals.items():
+        for signal in signals.values():
             for column in signal.columns:
-                if role == "target":
-                    self.newest_targets.append(past_size - self.width + slot)
                 for _ in range(column.width):
                     leads = range(schema.horizon if column.ahead else 0)
                     channel = Channel(
-                        role,
                         past=tuple(range(slot, past_size, self.width)),
                         ahead=tuple(ahead_slot + lead * ahead_width for lead in leads),
-                        form="indicator" if column.classes else "value",
                     )
                     slot, ahead_slot = slot + 1, ahead_slot + column.ahead
-                    if column.kind != "angle":
-                        self.channels.append(channel)
                     if column.kind != "class" and (column.kind != "real" or column.ahead):
                         transformed.append((channel, column))
         return transformed
-
-    def _lay_out_series(self, schema: Schema) -> slice:
-        """Part 3, less the time."""
-        first = schema.history * self.width + schema.horizon * (
-            self.leads.width if self.leads else 0
-        )
-        places = range(first, first + len(schema.known_series))
-        self.channels += [Channel("given", (place,), form="indicator") for place in places]
-        return slice(places.start, places.stop)
-
-    def _append(self, channels: list[Channel], first: int, form: Form) -> list[int]:
-        """Add a channel that is a function of each, from `first` on. Returns what they read."""
-        read: list[int] = []
-        for channel in channels:
-            start = first + len(read)
-            past = range(start, start + len(channel.past))
-            ahead = range(past.stop, past.stop + len(channel.ahead))
-            self.channels.append(Channel(channel.role, tuple(past), tuple(ahead), form))
-            read += channel.positions
-        return read
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

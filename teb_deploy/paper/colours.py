@@ -14,9 +14,10 @@ from teb_deploy.nn.scaling import Scaling
 from teb_deploy.paper.needle import COLOURS, SIDE, balls
 from teb_deploy.schema import Schema, Signal
 from teb_deploy.train.feed import Batch, Feed
-from teb_deploy.train.loop import seeded, train
+from teb_deploy.train.loop import train
 from teb_deploy.train.objectives import Objective
 from teb_deploy.train.recipe import Budget
+from teb_deploy.train.resources import seeded
 
 _BUDGET = Budget(150, 32, 2e-3, checks=3)
 """Enough to name the colour of every true frame."""

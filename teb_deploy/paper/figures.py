@@ -1,8 +1,8 @@
 """The paper's figures, on held-out samples. Log-likelihoods are summed over a forecast's values."""
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import rankdata
 
 from teb_deploy.data.recording import Array
 from teb_deploy.data.task import Task
@@ -35,7 +35,9 @@ def likelihood_figures(
 def auroc(scores: Array, positive: Array) -> float:
     """The chance that a positive case outscores a negative one."""
     hits = int(positive.sum())
-    return float((rankdata(scores)[positive].mean() - (hits + 1) / 2) / (len(scores) - hits))
+    return float(
+        (scipy.stats.rankdata(scores)[positive].mean() - (hits + 1) / 2) / (len(scores) - hits)
+    )
 
 
 @torch.no_grad()

@@ -14,13 +14,12 @@ from teb_deploy.nn.architecture import HeadArchitecture, PriorArchitecture
 from teb_deploy.paper import parts as special
 from teb_deploy.paper.task import PaperTask
 from teb_deploy.schema import Schema, Signal
-from teb_deploy.train.recipe import Budget, HeadStage, PriorStage, Recipe
+from teb_deploy.train.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
 from teb_deploy.train.recipes import (
     FRAME_HEAD,
     FRAME_HEAD_STAGE,
     FRAME_PRIOR,
     FRAME_PRIOR_STAGE,
-    RandomStart,
 )
 
 
@@ -32,7 +31,7 @@ def task_recipe(task: PaperTask) -> Recipe:
 def _rotmnist(schema: Schema) -> Recipe:
     return Recipe(
         name="compact",
-        networks=RandomStart(schema, FRAME_PRIOR, FRAME_HEAD),
+        networks=Networks(schema, FRAME_PRIOR, FRAME_HEAD),
         prior=replace(FRAME_PRIOR_STAGE, budget=replace(FRAME_PRIOR_STAGE.budget, steps=12_000)),
         control=None,
         head=FRAME_HEAD_STAGE,
@@ -56,7 +55,7 @@ def _sinusoids(schema: Schema) -> Recipe:
     )
     return Recipe(
         name="compact",
-        networks=RandomStart(schema, prior, head),
+        networks=Networks(schema, prior, head),
         prior=PriorStage(Budget(2000, batch_size=256, learning_rate=8e-3), gamma=100),
         control=None,
         head=HeadStage(Budget(2000, batch_size=256, learning_rate=3e-3, checks=10), beta=100),
@@ -76,7 +75,7 @@ def _needle(schema: Schema) -> Recipe:
     head_budget = Budget(1500, batch_size=64, learning_rate=2e-3, checks=10)
     return Recipe(
         name="compact",
-        networks=RandomStart(schema, prior, rebuilt(FRAME_HEAD, embed=special.ContrastPart())),
+        networks=Networks(schema, prior, rebuilt(FRAME_HEAD, embed=special.ContrastPart())),
         prior=PriorStage(Budget(5000, batch_size=64, learning_rate=1.5e-3), gamma=10),
         control=None,
         head=HeadStage(head_budget, beta=1, end_to_end_start=1000),
@@ -95,7 +94,6 @@ _IMAGE_BATCH, _IMAGE_LEARNING_RATE, _IMAGE_VALIDATION = 32, 1e-3, 64
 def with_papers_networks(compact: Recipe) -> Recipe:
     """Appendix B.1: ResNet-18 on frames, LSTMs, and the spatial broadcast or ODE decoder."""
     networks = compact.networks
-    assert isinstance(networks, RandomStart)
     schema, prior, head = networks.schema, networks.prior_architecture, networks.head_architecture
     shape, decoder = schema.forecast_shape[1:], prior.decoder
     draws_images = len(shape) == 3

@@ -29,7 +29,15 @@ from teb_deploy.registry.foreign import Foreign
 from teb_deploy.registry.hub import SCHEME, Repository
 from teb_deploy.registry.lockfile import LOCK, Pin, read_pins, write_pin
 from teb_deploy.registry.moves import plan_moves
-from teb_deploy.registry.reference import Folder, Place, as_path, builtins, parse, parse_registry
+from teb_deploy.registry.reference import (
+    Folder,
+    Place,
+    as_path,
+    builtins,
+    earlier_builtin,
+    parse,
+    parse_registry,
+)
 from teb_deploy.registry.store import BUNDLED, suggestion
 
 __all__ = [
@@ -227,7 +235,7 @@ def _resolve(place: Place) -> Artifact:
 
 
 def _from_pin(place: Place, pin: Pin) -> Artifact:
-    """The pinned bytes: from the folder itself, the cache, or the version that the pin names."""
+    """The pinned bytes: from the folder itself, this machine, or the version that the pin names."""
     if isinstance(place, Folder) and not place.builtin and place.path.exists():
         # Whoever names a folder means what is in it, so older bytes must not stand in silently.
         if (artifact := _read_folder(place)).digest != pin.digest:
@@ -236,8 +244,8 @@ def _from_pin(place: Place, pin: Pin) -> Artifact:
                 f"To accept that, pull it again with {option('update', True)}."
             )
         return artifact
-    if cached := cache.get(pin.digest):
-        return replace(cached, reference=pin.source)
+    if kept := cache.get(pin.digest) or earlier_builtin(pin.digest):
+        return replace(kept, reference=pin.source)
     source = parse(pin.source)
     if isinstance(source, Folder):
         _read_folder(source)  # It explains a wrong path better than `fetch` would.
@@ -278,7 +286,7 @@ def _prior_on_this_machine(head: Artifact, link: PriorLink) -> Artifact | Foreig
     for folder in (head.path.absolute().parent / "prior", head.path / BUNDLED):
         if prior := matching(folder, link.digest):
             return prior
-    if prior := cache.get(link.digest):
+    if prior := cache.get(link.digest) or earlier_builtin(link.digest):
         return replace(prior, reference=link.reference)
     for name, builtin in builtins().items():
         if prior := matching(builtin.path, link.digest):

@@ -132,7 +132,13 @@ def _schema_sizes(schema: Schema) -> Iterator[_Size]:
                 yield _Size(what, len(column.classes), MAX_CLASSES)
     yield from _shape_sizes("outcome", schema.outcome or ())
     if schema.is_table:
-        yield _Size("the size of a window", schema.history * schema.width, MAX_WINDOW)
+        # From format 3 on, a table's model reads only some of its lags, and no more than its
+        # stored tensors have weights for.
+        lags = schema.history if schema.recent is None else 1
+        yield _Size("the size of a window", lags * schema.width, MAX_WINDOW)
+    if schema.recent is not None:
+        yield _Size("the number of recent rows", schema.recent, schema.history)
+        yield _Size("the memory of the running sums", schema.memory or 0, MAX_SIZE)
     if schema.known_series:
         yield _Size("the number of known series", len(schema.known_series), MAX_KNOWN_SERIES)
     if schema.calendar:

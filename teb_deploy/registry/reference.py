@@ -7,7 +7,7 @@ from pathlib import Path
 
 from teb_deploy.errors import TebError
 from teb_deploy.files import StrPath
-from teb_deploy.registry.artifact import CONFIG
+from teb_deploy.registry.artifact import CONFIG, Artifact, matching
 from teb_deploy.registry.directory import Entry, is_entry, path_reference
 from teb_deploy.registry.hub import SCHEME, Repository
 from teb_deploy.registry.store import MAIN, FolderVersion
@@ -31,9 +31,18 @@ Place = Folder | Entry | Repository
 
 
 def builtins() -> dict[str, Folder]:
+    return {folder.name: Folder(folder, builtin=True) for folder in _shipped("*")}
+
+
+def earlier_builtin(digest: str) -> Artifact | None:
+    """A built-in of an earlier release. A newer one has its name, so it is found by digest."""
+    found = (matching(folder, digest) for folder in _shipped("earlier/*"))
+    return next(filter(None, found), None)
+
+
+def _shipped(pattern: str) -> list[Path]:
     root = Path(str(files("teb_deploy.builtin")))
-    folders = sorted(config.parent for config in root.glob(f"*/{CONFIG}"))
-    return {folder.name: Folder(folder, builtin=True) for folder in folders}
+    return sorted(config.parent for config in root.glob(f"{pattern}/{CONFIG}"))
 
 
 def as_path(reference: StrPath) -> Path:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.evaluation import BAND, is_between
+from teb_deploy.evidence.outcomes import BAND
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.report.timeline import Timeline, Track
 from teb_deploy.runtime.distributions.distribution import Distribution
@@ -77,10 +77,10 @@ def build_charts(
     """`sources` are in order of importance. Without a link, the scores would only show noise."""
     per_lead = sum(map(_track_count, schema.target.columns)) or _TRACKS_PER_TARGET
     tracks = per_lead + min(len(sources), MOST_SOURCES) + _SCORES
-    timeline = Timeline.of(recording, trace, schema.history, _MOST_VALUES // tracks)
+    timeline = Timeline.of(recording, trace, schema.warm_up, _MOST_VALUES // tracks)
     affordable = _MOST_FORECASTS * _TRACKS_PER_TARGET // (per_lead * len(timeline.rows))
-    horizon = trace.future.shape[1]
-    leads = np.linspace(1, horizon, np.clip(affordable, 1, horizon)).round().astype(int).tolist()
+    chosen = np.linspace(0, len(trace.leads) - 1, np.clip(affordable, 1, len(trace.leads)))
+    leads = [trace.leads[at] for at in chosen.round().astype(int)]
     return Charts(
         timeline,
         leads,
@@ -117,7 +117,7 @@ def _band(timeline: Timeline, lead: int) -> Array:
     if forecast.parameters is None:
         sides = np.array([-1, 1])[:, None, None] * _FORMAT_1_DEVIATIONS
         return forecast.prediction[:, 0] + sides * forecast.scale[:, 0]
-    parameters = forecast.parameters[:, 0, lead - 1]
+    parameters = forecast.parameters[:, 0, timeline.place(lead)]
     return Distribution.of_table(forecast.info, parameters).quantile(BAND)
 
 
@@ -128,7 +128,7 @@ def _number_chart(
     observed = timeline.recording.values["target"][timeline.rows, at]
 
     def by_lead(means: Array) -> list[Track]:
-        return [timeline.scored(means[:, lead - 1, at], lead) for lead in leads]
+        return [timeline.scored(means[:, timeline.place(lead), at], lead) for lead in leads]
 
     masks = [timeline.forecasts(lead)[0] for lead in leads]
     low, high = (
@@ -147,10 +147,16 @@ def _number_chart(
         ],
         detail="an angle" if column.turn else "",
         band=Band(label, low, high),
-        coverage=float(is_between(observed[masks[0]], *bands[0]).mean()),
+        coverage=float(_is_between(observed[masks[0]], *bands[0]).mean()),
         is_discrete=column.kind == "count" or bool((bands[0] == 0).any()),
         turn=column.turn,
     )
+
+
+def _is_between(values: Array, low: Array, high: Array) -> Array:
+    """An angle's band may pass the end of its turn, and then ends below its start."""
+    above, below = values >= low, values <= high
+    return np.where(low <= high, above & below, above | below)
 
 
 def _class_charts(timeline: Timeline, schema: Schema, leads: list[int], at: int) -> Iterator[Chart]:
@@ -165,7 +171,7 @@ def _class_charts(timeline: Timeline, schema: Schema, leads: list[int], at: int)
     commonest = sorted(range(len(classes)), key=lambda index: -(observed == index).sum())
 
     def by_lead(chances: Array) -> list[Track]:
-        return [timeline.scored(chances[:, lead - 1].round(4), lead) for lead in leads]
+        return [timeline.scored(chances[:, timeline.place(lead)].round(4), lead) for lead in leads]
 
     for index in [1] if len(classes) == 2 else sorted(commonest[:MOST_CLASSES]):
         happened = np.where(np.isnan(observed), np.nan, observed == index)

@@ -5,7 +5,6 @@ import io
 import math
 
 import numpy as np
-from matplotlib.image import imsave
 
 from teb_deploy.data.recording import Array
 from teb_deploy.evidence.trace import Trace
@@ -35,6 +34,8 @@ def frame_pictures(trace: Trace, schema: Schema) -> dict[int, dict[str, str]]:
 
 def _png(channels: Array) -> str:
     """Three channels are colours, and any other number is averaged to grey."""
+    from matplotlib.image import imsave  # It is slow to import, and only frames need it.
+
     stride = math.ceil(max(channels.shape[1:]) / _MOST_PIXELS)
     pixels = np.moveaxis(channels[:, ::stride, ::stride], 0, -1).clip(0, 1)
     if len(channels) != 3:

@@ -15,7 +15,7 @@ from teb_deploy.schema import Schema
 class ScoredRows(Enum):
     """How the rows were kept from the model, in the report's words."""
 
-    LAST_FIFTH = "the 20% that were held out, unseen in training"
+    LAST_FIFTH = "the last fifth, unseen in training"
     CROSS_FITTED = "the whole file, each row by a model that had not seen it"
     WHOLE_FILE = "the whole file"
 

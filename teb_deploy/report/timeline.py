@@ -52,11 +52,15 @@ class Timeline:
         numbers = self.recording.series
         return np.zeros(len(self.rows), int) if numbers is None else numbers[self.rows]
 
+    def place(self, lead: int) -> int:
+        """Where the trace has its forecasts at this lead."""
+        return self.trace.leads.index(lead)
+
     def forecasts(self, lead: int = 1) -> tuple[Array, Array]:
         """A mask of the rows that were forecast at this lead, and the trace's rows that did so."""
         origin = self.rows - (lead - 1)
         at = np.searchsorted(self.trace.row, origin).clip(max=len(self.trace.row) - 1)
-        follows_on = np.isfinite(self.trace.future[:, lead - 1]).sum(1) > 0
+        follows_on = np.isfinite(self.trace.future[:, self.place(lead)]).sum(1) > 0
         is_forecast = (self.trace.row[at] == origin) & follows_on[at]
         return is_forecast, at[is_forecast]
 

@@ -12,7 +12,8 @@ _LONGEST_NAME = 48
 
 
 def nats(value: float) -> str:
-    return f"{value:z,.3f}".replace("-", "−")
+    decimals = 3 if abs(value) < 1000 else 0
+    return f"{value:z,.{decimals}f}".replace("-", "−")
 
 
 def amount(value: float) -> str:

@@ -2,13 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.engine import Engine, Engines
-from teb_deploy.runtime.offline import lane_count, score, widest_lanes
+from teb_deploy.runtime.offline import lane_count, overlap_of, score, score_in_parts, widest_lanes
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo
@@ -42,11 +43,21 @@ class Batches:
         self, rows: Recording, grouping: Grouping, states: Array | None = None
     ) -> tuple[Step, Array | None]:
         """Every row of each series, starting afresh or from its row of `states`."""
+        with self._lanes_for(rows, grouping) as lanes:
+            return score(lanes, rows, grouping, states)
+
+    def run_in_parts(self, rows: Recording, grouping: Grouping) -> Iterator[tuple[Array, Step]]:
+        """The same from fresh streams, as some rows' numbers and their steps at a time."""
+        with self._lanes_for(rows, grouping) as lanes:
+            yield from score_in_parts(lanes, rows, grouping)
+
+    @contextmanager
+    def _lanes_for(self, rows: Recording, grouping: Grouping) -> Iterator[Engine]:
         widths = self._engines.batch_widths
-        most = lane_count(len(rows), self._info.schema.history, self._widest_lanes)
+        most = lane_count(len(rows), overlap_of(rows, grouping, self._info), self._widest_lanes)
         lanes = self._borrow(widths[bisect_right(widths, most) - 1])
         try:
-            return score(lanes, rows, grouping, states)
+            yield lanes
         finally:
             self._idle[lanes.width].append(lanes)
 

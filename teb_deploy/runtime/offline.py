@@ -1,10 +1,12 @@
 """Scoring whole series as a batch.
 
-A step depends on its own row and the `history` rows before it. So the series are laid end to end
-and cut into lanes that overlap by that much, and the lanes advance together.
+A step depends on its own row and on so many before it: the history, and as far back as the running
+sums remember. So the series are laid end to end and cut into lanes that overlap by that much, and
+the lanes advance together.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,20 +20,62 @@ from teb_deploy.schema import ModelInfo
 _MAX_LANES = 512
 _MAX_BATCH_BYTES = 1 << 20
 """Of inputs, state and outputs. It bounds the graph's working memory too, which grows with it."""
+_PART_BYTES = 1 << 25
 
 
 def score(
     lanes: Engine, rows: Recording, grouping: Grouping, states: Array | None
 ) -> tuple[Step, Array | None]:
     """The step of each of `rows`, and each series' last state if `states` has their first."""
-    count, history = len(rows), lanes.info.schema.history
-    ticks = history + math.ceil((count - history) / lanes.width)
-    starts = np.minimum(np.arange(lanes.width) * (ticks - history), count - ticks)
     results = {
-        name: np.empty((count, *output.shape[1:]), output.dtype)
+        name: np.empty((len(rows), *output.shape[1:]), output.dtype)
         for name, output in lanes.outputs.items()
     }
     last_states = None if states is None else np.empty_like(states)
+    for now in _ticks(lanes, rows, grouping, states):
+        own_rows = grouping.order[now]
+        for name, output in lanes.outputs.items():
+            results[name][own_rows] = output[: len(now)]
+        if last_states is not None and len(ended := grouping.is_last[now].nonzero()[0]):
+            last_states[grouping.group[now[ended]]] = lanes.read_state(ended)
+    return Step.of(lanes.info, results, _kept_target(lanes.info, rows)), last_states
+
+
+def score_in_parts(
+    lanes: Engine, rows: Recording, grouping: Grouping
+) -> Iterator[tuple[Array, Step]]:
+    """The same for fresh streams, some rows at a time and in no order, in bounded memory."""
+    row_bytes = sum(output[0].nbytes for output in lanes.outputs.values())
+    is_done, held, count = np.zeros(len(rows), bool), [], 0
+    for now in _ticks(lanes, rows, grouping, None):
+        is_new = ~is_done[now]  # The last lanes may cover the same rows.
+        is_new[1:] &= now[1:] != now[:-1]
+        is_done[now] = True
+        outputs = {name: output[: len(now)][is_new] for name, output in lanes.outputs.items()}
+        held.append((grouping.order[now[is_new]], outputs))
+        count += len(now)
+        if count * row_bytes > _PART_BYTES:
+            yield _joined(lanes.info, held)
+            held, count = [], 0
+    if held:
+        yield _joined(lanes.info, held)
+
+
+def overlap_of(rows: Recording, grouping: Grouping, info: ModelInfo) -> int:
+    """The rows that a lane needs before its results hold. No stream remembers past its start."""
+    starts = np.flatnonzero(rows.breaks[grouping.order] | grouping.is_first)
+    return int(min(info.schema.reach, np.diff(starts, append=len(rows)).max(initial=1)))
+
+
+def _ticks(
+    lanes: Engine, rows: Recording, grouping: Grouping, states: Array | None
+) -> Iterator[Array]:
+    """Advance the lanes. After each tick, give the places in `grouping` of the first lanes' rows,
+    as far as those lanes' outputs hold.
+    """
+    count, overlap = len(rows), overlap_of(rows, grouping, lanes.info)
+    ticks = min(overlap + math.ceil((count - overlap) / lanes.width), count)
+    starts = np.minimum(np.arange(lanes.width) * (ticks - overlap), count - ticks)
     restarts = rows.breaks[grouping.order] | grouping.is_first
     resumes = grouping.is_first & ~rows.breaks[grouping.order]
     lanes.write_state(slice(None), 0)
@@ -45,13 +89,14 @@ def score(
             if states is not None and len(resumed := resumes[now].nonzero()[0]):
                 lanes.write_state(resumed, states[grouping.group[now[resumed]]])
         lanes.advance()
-        # The first lane starts with a series; the others must first fill their history.
-        settled = slice(None if tick >= history else 1)
-        for name, output in lanes.outputs.items():
-            results[name][own_rows[settled]] = output[settled]
-        if last_states is not None and len(ended := grouping.is_last[now[settled]].nonzero()[0]):
-            last_states[grouping.group[now[ended]]] = lanes.read_state(ended)
-    return Step.of(lanes.info, results, _kept_target(lanes.info, rows)), last_states
+        # The first lane starts with a series; the others must first fill their memory.
+        yield now if tick >= overlap else now[:1]
+
+
+def _joined(info: ModelInfo, held: list[tuple[Array, dict[str, Array]]]) -> tuple[Array, Step]:
+    rows, outputs = zip(*held, strict=True)
+    results = {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
+    return np.concatenate(rows), Step.of(info, results, None)
 
 
 def _kept_target(info: ModelInfo, rows: Recording) -> Array | None:
@@ -64,7 +109,7 @@ def widest_lanes(info: ModelInfo) -> int:
     return min(_MAX_LANES, _MAX_BATCH_BYTES // (values * np.dtype(info.schema.dtype).itemsize))
 
 
-def lane_count(rows: int, history: int, widest: int) -> int:
+def lane_count(rows: int, overlap: int, widest: int) -> int:
     """More lanes save calls but repeat more rows; the total is least near a square root."""
     rows_per_call = widest // 16  # roughly, how many rows cost as much as the call itself
-    return max(1, min(widest, rows - history, math.isqrt(rows * rows_per_call // history)))
+    return max(1, min(widest, rows - overlap, math.isqrt(rows * rows_per_call // overlap)))

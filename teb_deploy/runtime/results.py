@@ -43,7 +43,7 @@ class Step:
     gain: Any
     """How much better the previous forecast explained this target than its baseline, in nats."""
     ready: Any
-    """Whether `history` complete steps stand behind the forecast."""
+    """Whether the stream has had enough rows for a forecast."""
     _: KW_ONLY
     info: Any = field(default=None, repr=False)
     """The model's `ModelInfo`."""

@@ -1,7 +1,6 @@
 """A task's samples as batches of tensors, with the work of the frozen stages already done."""
 
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +9,10 @@ from torch import Tensor
 
 from teb_deploy.data.task import Split, Task
 from teb_deploy.data.windows import Samples
-from teb_deploy.nn.advice import Advice
 from teb_deploy.nn.belief import Belief
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.scaling import Scaling
 
-_CHUNK = 2048
 _MOST_HELD_BYTES = 150e6
 """Training samples are prepared once and held if they fit in this, and else for every batch."""
 
@@ -25,7 +22,7 @@ class Batch(NamedTuple):
 
     windows: Inputs
     future: Tensor
-    frozen: Advice | Belief | None = None
+    frozen: Belief | None = None
     """What the frozen stage below says about the windows."""
 
     @classmethod
@@ -34,11 +31,6 @@ class Batch(NamedTuple):
         standard, units = scaling(windows)
         future = torch.as_tensor(samples.future, device=device).flatten(1)
         return cls(standard, (future - units.centre) / units.spread if units else future)
-
-    def chunks(self) -> Iterator["Batch"]:
-        """Pieces that even a large prior can take at once."""
-        for first in range(0, len(self.future), _CHUNK):
-            yield _map_tensors(itemgetter(slice(first, first + _CHUNK)), self)
 
 
 class Feed:
@@ -50,7 +42,7 @@ class Feed:
         scaling: Scaling,
         validation_samples: int,
         device: torch.device,
-        frozen: Callable[[Inputs], Advice | Belief] | None = None,
+        frozen: Callable[[Inputs], Belief] | None = None,
     ) -> None:
         self.task, self.device = task, device
         self._scaling, self._frozen = scaling, frozen
@@ -66,7 +58,7 @@ class Feed:
             return self._prepare(self.task.sample("train", count, rng))
         chosen = torch.as_tensor(rng.integers(len(self._held.future), size=count))
         chosen = chosen.to(self.device)
-        return _map_tensors(lambda tensor: tensor.index_select(0, chosen), self._held)
+        return map_tensors(lambda tensor: tensor.index_select(0, chosen), self._held)
 
     def batches(self, split: Split, most: int) -> Iterator[Batch]:
         """The same samples, in order, on every call."""
@@ -79,22 +71,22 @@ class Feed:
 
 
 def _joined(batches: Iterable[Batch]) -> Batch:
-    return _map_tensors(lambda *tensors: torch.cat(tensors), *batches)
+    return map_tensors(lambda *tensors: torch.cat(tensors), *batches)
 
 
 def _bytes_per_sample(batch: Batch) -> int:
     sizes: list[int] = []
-    _map_tensors(lambda tensor: sizes.append(tensor[0].nbytes), batch)
+    map_tensors(lambda tensor: sizes.append(tensor[0].nbytes), batch)
     return sum(sizes)
 
 
-def _map_tensors(function: Callable[..., object], first: Any, *others: Any) -> Any:
+def map_tensors(function: Callable[..., object], first: Any, *others: Any) -> Any:
     """Apply `function` to the matching tensors in nested dicts and named tuples of one shape."""
     if isinstance(first, Tensor):
         return function(first, *others)
     if isinstance(first, dict):
-        return {k: _map_tensors(function, first[k], *(other[k] for other in others)) for k in first}
+        return {k: map_tensors(function, first[k], *(other[k] for other in others)) for k in first}
     if isinstance(first, tuple):
         fields = zip(first, *others, strict=True)
-        return type(first)(*(_map_tensors(function, *field) for field in fields))
+        return type(first)(*(map_tensors(function, *field) for field in fields))
     return first

@@ -1,9 +1,7 @@
-"""The one training loop: seeded, validated, and stopped early."""
+"""The training loop for frames and the paper's tasks: seeded, validated, and stopped early."""
 
 import copy
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.console import note, progress
-from teb_deploy.errors import TebError, option
-from teb_deploy.evidence.verdict import Mean
+from teb_deploy.errors import TebError
+from teb_deploy.evidence.means import beats
 from teb_deploy.train.checkpoint import Checkpoint
 from teb_deploy.train.feed import Feed
 from teb_deploy.train.objectives import Objective
 from teb_deploy.train.recipe import Budget
+from teb_deploy.train.resources import seeded
 
 _WARM_UP = 0.05
 """The share of the steps over which the learning rate rises, while Adam finds its scales."""
@@ -30,11 +29,11 @@ _SMALLEST_WEIGHT = 1e-12
 def train(objective: Objective, feed: Feed, budget: Budget, label: str) -> None:
     """Minimise `objective`, and leave it on the feed's device with its best validated weights.
 
-    Randomness comes from torch's generator; see `seeded`. A run that was killed carries on from
-    its last checkpoint, to the same result.
+    Randomness comes from torch's generator; see `teb_deploy.train.resources`. A run that was
+    killed carries on from its last checkpoint, to the same result.
     """
     run = _Run(objective.to(feed.device).train(), feed, budget)
-    start = run.measure() if budget.evidence is not None else None
+    start = run.measure() if budget.must_beat_start else None
     checkpoint = run.checkpoint()
     if saved := checkpoint.load():
         run.restore(saved)
@@ -52,17 +51,13 @@ def train(objective: Objective, feed: Feed, budget: Budget, label: str) -> None:
     checkpoint.discard()
 
     kept = run.best
-    if start and not (kept and _improves(kept, start, budget.evidence or 0)):
+    if start and not (kept and beats(-kept["losses"].numpy(), -start["losses"].numpy())):
         kept = start
     if not kept:
         raise TebError(f"Training the {label} gave no finite loss. Check the data for extremes.")
     objective.eval()
     for tensor, value in zip(run.changing, kept["weights"], strict=True):
         tensor.data.copy_(value)
-    if start and budget.departure < 1:
-        # The stored tensors begin with the parameters, and the buffers follow.
-        for parameter, at_start in zip(run.parameters, start["weights"], strict=False):
-            parameter.data.lerp_(at_start, 1 - budget.departure)
     for parameter in run.parameters:
         parameter.data[parameter.abs() < _SMALLEST_WEIGHT] = 0
 
@@ -71,11 +66,6 @@ class _Validated(TypedDict):
     weights: list[Tensor]
     losses: Tensor
     """Of each validation sample."""
-
-
-def _improves(trained: _Validated, start: _Validated, evidence: float) -> bool:
-    saving = start["losses"].double() - trained["losses"].double()
-    return Mean.of(saving.numpy()).exceeds(evidence)
 
 
 class _Run:
@@ -107,7 +97,7 @@ class _Run:
             group["lr"] = self.budget.learning_rate * _schedule(done)
         self.optimiser.zero_grad()
         losses = self.objective(self.feed.draw(self.budget.batch_size, self.rng), done)
-        (losses.mean() + self.objective.penalty()).backward()
+        losses.mean().backward()
         nn.utils.clip_grad_norm_(self.parameters, _LARGEST_GRADIENT, foreach=True)
         self.optimiser.step()
 
@@ -153,37 +143,3 @@ class _Run:
 def _schedule(done: float) -> float:
     """A short warm-up, then half a cosine."""
     return min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch, and give the caller's random state back afterwards."""
-    on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Small networks train faster on one thread. The caller's setting comes back afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def pick_device(name: str) -> torch.device:
-    """The device of that name, which must be there."""
-    present = ["cpu"]
-    if name != "cpu" and torch.cuda.is_available():
-        present += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
-    if name not in present:
-        choices = " or ".join(option("device", each) for each in present)
-        raise TebError(f"torch finds no device {name!r}. Use {choices}.")
-    return torch.device(name)

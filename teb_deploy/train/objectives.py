@@ -2,11 +2,10 @@
 
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.belief import Belief, Gaussian
-from teb_deploy.nn.control import Control
+from teb_deploy.nn.control import TunedControl
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import hidden_layers, zero_linear
 from teb_deploy.nn.prior import BlindModel
@@ -19,10 +18,6 @@ class Objective(nn.Module):
 
     Its `repr` shows its settings, by which a checkpoint is found again.
     """
-
-    def penalty(self) -> Tensor | float:
-        """What is added to the mean loss in training, but not in validation."""
-        return 0.0
 
     def train(self, mode: bool = True) -> Self:
         """A frozen part stays in evaluation mode, so its normalisation statistics do not move."""
@@ -48,9 +43,9 @@ class ForecastObjective(Objective):
     This trains controls, and the paper's deterministic baselines. The other losses extend it.
     """
 
-    def __init__(self, model: BlindModel | Forecaster, score: Score, sparsity: float) -> None:
+    def __init__(self, model: BlindModel | Forecaster, score: Score) -> None:
         super().__init__()
-        self.model, self.score, self.sparsity = model, score, sparsity
+        self.model, self.score = model, score
 
     def forward(self, batch: Batch, done: float) -> Tensor:
         if isinstance(self.model, Forecaster):
@@ -65,23 +60,14 @@ class ForecastObjective(Objective):
         forecast = likelihood.resolve(raw[None], belief.origin)
         score = likelihood.log_prob(forecast, batch.future)[0]
         if self.score.squared_error:
-            errors = likelihood.error(forecast, batch.future)[0]
+            errors = likelihood.moments(forecast)[0][0] - batch.future
             score = score - self.score.squared_error * errors.square()
         if self.score.output_weights:
             score = score * score.new_tensor(self.score.output_weights)
-        return self.score.weight * score.sum(-1)
-
-    def penalty(self) -> Tensor | float:
-        """A group lasso on the inputs, so that lags and columns of noise drop out."""
-        if not self.sparsity:
-            return 0.0
-        learner = self.model.head if isinstance(self.model, Forecaster) else self.model
-        weights = (layer.get_parameter("weight") for layer in learner.input_layers())
-        norms = [torch.linalg.vector_norm(weight, dim=0) for weight in weights]
-        return self.sparsity * torch.cat(norms).sum()
+        return score.sum(-1)
 
     def extra_repr(self) -> str:
-        return f"{self.score}, sparsity={self.sparsity}"
+        return str(self.score)
 
 
 class BackwardEncoder(nn.Module):
@@ -109,11 +95,10 @@ class PriorBottleneck(ForecastObjective):
         self,
         model: BlindModel,
         score: Score,
-        sparsity: float,
         gamma: float,
         backward: BackwardEncoder | None,
     ) -> None:
-        super().__init__(model, score, sparsity)
+        super().__init__(model, score)
         self.gamma, self.backward_encoder = gamma, backward
 
     def forward(self, batch: Batch, done: float) -> Tensor:
@@ -123,7 +108,7 @@ class PriorBottleneck(ForecastObjective):
         fit = self.fit(belief.decode(belief.latent.sample()), belief, batch)
         latent = belief.latent
         if self.backward_encoder:
-            future = self.model.likelihood.as_input(batch.future, belief.origin)
+            future = self.model.likelihood.as_input(batch.future)
             latent = latent.relative_to(self.backward_encoder(future))
         return latent.kl() / self.gamma - fit
 
@@ -139,10 +124,8 @@ class TransferBottleneck(ForecastObjective):
 
     model: Forecaster
 
-    def __init__(
-        self, model: Forecaster, score: Score, sparsity: float, beta: float, start: float
-    ) -> None:
-        super().__init__(model, score, sparsity)
+    def __init__(self, model: Forecaster, score: Score, beta: float, start: float) -> None:
+        super().__init__(model, score)
         self.beta, self.start = beta, start
 
     def beta_at(self, done: float) -> float:
@@ -159,7 +142,7 @@ class TransferBottleneck(ForecastObjective):
 
 def read_target(blind: BlindModel, batch: Batch) -> Belief:
     """The belief of a prior or control that is being trained."""
-    if isinstance(blind, Control):
+    if isinstance(blind, TunedControl) and batch.frozen:
         return blind.correct(batch.frozen)
     return blind.read(batch.windows)
 
@@ -167,5 +150,5 @@ def read_target(blind: BlindModel, batch: Batch) -> Belief:
 def read_source(model: Forecaster, batch: Batch) -> tuple[Belief, Gaussian]:
     """The belief without the source, and the head's shift of it."""
     # End to end, nothing is frozen, so the feed has no belief to offer.
-    belief = batch.frozen if isinstance(batch.frozen, Belief) else read_target(model.blind, batch)
+    belief = batch.frozen or model.blind.read(batch.windows)
     return belief, model.head(model.head.embed(batch.windows).flatten(1), belief)

@@ -4,19 +4,21 @@ The stages are the prior, the source-blind control over it, and the head over th
 the one below.
 """
 
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace as rebuilt
 
 from teb_deploy.nn.architecture import (
-    ControlPart,
     FrozenPrior,
     HeadArchitecture,
     PriorArchitecture,
+    TunedControlPart,
 )
-from teb_deploy.nn.control import Control
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.prior import BlindModel, Prior
 from teb_deploy.nn.scaling import StoredScaling
+from teb_deploy.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,14 @@ class Budget:
     """Validations over the whole run."""
     patience: int = 8
     """Validations without a new best, after which training stops."""
-    evidence: float | None = None
-    """The standard errors by which validation must improve, or else the starting weights are kept.
-    None is for a network that starts at random, whose start is not worth keeping."""
-    departure: float = 1.0
-    """The share of the way from the starting weights to the trained ones that is kept."""
+    must_beat_start: bool = False
+    """Whether the starting weights are kept unless training clearly improves on them."""
 
 
 @dataclass(frozen=True)
 class Score:
     """What every loss rewards in a forecast."""
 
-    weight: float = 1.0
-    """On the whole score, beside β or γ."""
     squared_error: float = 0.0
     """The weight of the mean's squared error, which is subtracted from the log-likelihood."""
     output_weights: tuple[float, ...] = ()
@@ -61,29 +58,13 @@ class PriorStage:
 
 
 @dataclass(frozen=True)
-class BetaLadder:
-    """Values of β through which one head is trained in turn, and how to choose among them."""
-
-    choices: tuple[float, ...]
-    """Falling. A head that starts low can collapse before it has found the source."""
-    further: tuple[float, ...]
-    """Lower stops on the way to a β that the user set."""
-    budget: Budget
-    """For each value after the first."""
-    kept_share: float
-    """The automatic choice is the smallest β that keeps this much of the best gain and RMSE."""
-    without_link: float
-    """The automatic choice where no β finds a link."""
-    collapsed_kl: float
-    """Below this mean `kl`, a head is taken to ignore the source."""
-
-
-@dataclass(frozen=True)
 class HeadStage:
     budget: Budget
-    beta: float | None
-    """None to choose it from the ladder."""
-    ladder: BetaLadder | None = None
+    beta: float
+    sensitive_beta: float | None = None
+    """Tried too where `beta` finds no link, to tell a collapse from a source that says nothing."""
+    is_beta_chosen: bool = False
+    """Whether the user set `beta`, which then stays even if the head collapses."""
     beta_start: float | None = None
     """Where β starts, from which it moves to `beta` over the first half of training."""
     loss: Literal["teb", "deterministic"] = "teb"
@@ -91,21 +72,34 @@ class HeadStage:
     """The lowest start end to end, or the head collapses before the decoder can use it."""
 
 
-class Networks(Protocol):
-    """Makes each stage's untrained network, with the architecture under which it is stored."""
+@dataclass(frozen=True)
+class Networks:
+    """Makes each stage's untrained network. The prior is random, and the rest start at it."""
+
+    schema: Schema
+    prior_architecture: PriorArchitecture
+    head_architecture: HeadArchitecture
+    units: StoredScaling = field(default_factory=dict)
 
     def scaling(self, prior: FrozenPrior | None) -> StoredScaling:
-        """The units of a model that stands on `prior`, or of a new prior."""
+        """A head's frames are in its prior's units, so only the source has units of its own."""
+        if prior is None:
+            return self.units
+        source = {role: units for role, units in self.units.items() if role == "source"}
+        return {**(prior.scaling or {}), **source}
 
-    def prior(self, scaling: StoredScaling) -> tuple[PriorArchitecture, Prior]: ...
+    def prior(self) -> Prior:
+        return self.prior_architecture.build(self.schema)
 
-    def control(
-        self, scaling: StoredScaling, prior: FrozenPrior
-    ) -> tuple[ControlPart, Control[Any]]: ...
+    def control(self) -> TunedControlPart:
+        head = self.head_architecture
+        return TunedControlPart(head.hidden, tunes_decoder=head.decoder == "tuned")
 
     def head(
         self, scaling: StoredScaling, blind: BlindModel
-    ) -> tuple[HeadArchitecture, Forecaster]: ...
+    ) -> tuple[HeadArchitecture, Forecaster]:
+        architecture = rebuilt(self.head_architecture, scaling=dict(scaling))
+        return architecture, architecture.over(self.schema, blind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,11 +111,7 @@ class Recipe:
     control: Budget | None
     """None trains the head directly on the prior, as the paper does."""
     head: HeadStage
+    linear_head: Networks | None = None
+    """Tried where the usual head finds no link, since a deep one learns no faint link in noise."""
     score: Score = Score()
-    sparsity: float = 0.0
-    """The strength of a group lasso on each network's inputs."""
     validation_samples: int
-    calibration_samples: int = 0
-    """Training samples that join the validation ones to show the usual range of `kl`."""
-    one_thread: bool = False
-    """Small networks train faster on one thread than on several."""

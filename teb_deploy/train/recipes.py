@@ -1,130 +1,22 @@
-"""The recipes for users' own data: one for tables, and one for frames and classes."""
+"""The recipes for users' own frames and classes, and for `series-prior`."""
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 from msgspec.structs import replace as rebuilt
+from scipy.special import ndtri
 
 from teb_deploy.data.outliers import is_wild
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.errors import TebError
-from teb_deploy.evidence.trace import rows_to_score
 from teb_deploy.nn import parts
-from teb_deploy.nn.architecture import (
-    ControlPart,
-    FrozenPrior,
-    HeadArchitecture,
-    PriorArchitecture,
-    TunedControlPart,
-)
-from teb_deploy.nn.control import Control
-from teb_deploy.nn.forecaster import Forecaster
-from teb_deploy.nn.prior import BlindModel, Prior
-from teb_deploy.nn.scaling import OUTCOME, StoredScaling, Units
-from teb_deploy.schema import Schema
-from teb_deploy.train.history import Lookback
-from teb_deploy.train.mixture_start import lay_random_walk
-from teb_deploy.train.recipe import BetaLadder, Budget, HeadStage, PriorStage, Recipe, Score
-from teb_deploy.train.start import LeastSquaresStart
-from teb_deploy.train.table_settings import TABLES
-
-_RAW_NUMBERS_PER_OUTPUT = 20
-"""About what a validation holds in memory for each value that is forecast."""
-
-
-def is_short(task: RecordedTask) -> bool:
-    return rows_to_score(task.recording, task.schema) < TABLES.short_record
-
-
-def table_recipe(task: RecordedTask, lookback: Lookback, ode: bool = False) -> Recipe:
-    """Small networks that start in closed form. `table_settings` gives each number's reason."""
-    rows, schema = task.training_rows, task.schema
-    size = float(np.clip(math.sqrt(rows / TABLES.reference_rows), *TABLES.step_factors))
-    inputs = sum(lookback.of(role) * signal.width for role, signal in schema.signals.items())
-    inputs += schema.horizon * len(schema.ahead_columns)
-
-    is_short_record = is_short(task)
-    caution = TABLES.short_record_evidence if is_short_record else 0.0
-    departure = TABLES.short_record_departure if is_short_record else 1.0
-
-    def budget(steps: int, learning_rate: float, evidence: float) -> Budget:
-        return Budget(
-            steps=round(steps * size),
-            batch_size=TABLES.batch_size if rows < TABLES.large_rows else TABLES.large_batch_size,
-            learning_rate=learning_rate * min(1, math.sqrt(TABLES.reference_inputs / inputs)),
-            weight_decay=TABLES.weight_decay,
-            checks=TABLES.checks,
-            patience=TABLES.patience,
-            evidence=evidence + caution,
-        )
-
-    ladder = BetaLadder(
-        choices=TABLES.betas,
-        further=TABLES.further_betas,
-        budget=budget(TABLES.steps_per_beta, TABLES.later_learning_rate, evidence=0),
-        kept_share=TABLES.kept_share,
-        without_link=TABLES.beta_without_link,
-        collapsed_kl=TABLES.collapsed_kl,
-    )
-    prior_budget = budget(TABLES.prior_steps, TABLES.learning_rate, TABLES.evidence)
-    control_budget = budget(TABLES.steps, TABLES.learning_rate, TABLES.evidence)
-    decoder = parts.OdePart(TABLES.ode_width) if ode else parts.DenseDecoderPart()
-    leads = np.arange(1, schema.horizon + 1).repeat(schema.target.size)
-    weights, outputs = leads**-TABLES.lead_decay, len(leads)
-    numbers = schema.history * schema.width + _RAW_NUMBERS_PER_OUTPUT * outputs
-    return Recipe(
-        name="table",
-        networks=LeastSquaresStart(task, lookback, decoder, caution),
-        prior=PriorStage(prior_budget, TABLES.gamma, backward_hidden=TABLES.backward_hidden),
-        control=replace(control_budget, departure=departure),
-        head=HeadStage(budget(TABLES.steps, TABLES.learning_rate, evidence=0), None, ladder),
-        score=Score(
-            TABLES.score_weight, TABLES.squared_error, tuple((weights / weights.mean()).tolist())
-        ),
-        sparsity=TABLES.sparsity / math.sqrt(rows),
-        validation_samples=min(
-            TABLES.most_validation_numbers // numbers, TABLES.most_validation_rows
-        ),
-        calibration_samples=TABLES.calibration_rows,
-        one_thread=True,
-    )
-
-
-@dataclass(frozen=True)
-class RandomStart:
-    """`Networks` of a fixed architecture. The prior starts at random, and the rest equal to it."""
-
-    schema: Schema
-    prior_architecture: PriorArchitecture
-    head_architecture: HeadArchitecture
-    units: StoredScaling = field(default_factory=dict)
-
-    def scaling(self, prior: FrozenPrior | None) -> StoredScaling:
-        """A head's frames are in its prior's units, so only the source has units of its own."""
-        if prior is None:
-            return self.units
-        source = {role: units for role, units in self.units.items() if role == "source"}
-        return {**(prior.scaling or {}), **source}
-
-    def prior(self, scaling: StoredScaling) -> tuple[PriorArchitecture, Prior]:
-        return self.prior_architecture, self.prior_architecture.build(self.schema)
-
-    def control(
-        self, scaling: StoredScaling, prior: FrozenPrior
-    ) -> tuple[ControlPart, Control[Any]]:
-        head = self.head_architecture
-        part = TunedControlPart(head.hidden, tunes_decoder=head.decoder == "tuned")
-        return part, part.build(self.schema, prior)
-
-    def head(
-        self, scaling: StoredScaling, blind: BlindModel
-    ) -> tuple[HeadArchitecture, Forecaster]:
-        architecture = rebuilt(self.head_architecture, scaling=dict(scaling))
-        return architecture, architecture.over(self.schema, blind)
-
+from teb_deploy.nn.architecture import HeadArchitecture, PriorArchitecture
+from teb_deploy.nn.decoders import DenseDecoder
+from teb_deploy.nn.kinds.real import FREEDOM
+from teb_deploy.nn.prior import Prior
+from teb_deploy.nn.scaling import OUTCOME, Units
+from teb_deploy.train.recipe import Budget, HeadStage, Networks, PriorStage, Recipe, Score
 
 # The networks and budgets for frames were tuned on rotating MNIST's validation digits, to train
 # in minutes on two cores.
@@ -150,7 +42,20 @@ _CLASS_PRIOR = PriorArchitecture(
 )
 # A likelihood of classes is calibrated, and so needs more weight than the paper's sharp Gaussian.
 _CLASS_GAMMA, _CLASS_BETA = 100, 30
+_SENSITIVE_BETA = 1000.0
+"""Noisy frames vary far less than the fixed variance says, so their likelihood counts for little.
+Where the noise has a ninth of the range, this weighs it as a table's β of 10 does."""
 _SOURCE_FRAMES = parts.FlatPart((64,))
+_LINEAR_HEAD = HeadArchitecture(
+    embed=parts.FlatPart(()),
+    encoder=parts.AmplifiedPart(10),
+    hidden=(),
+    decoder="correction",
+    gate=1,
+)
+"""It has a decoder of its own, since a prior of noisy frames has learned to ignore its latent."""
+_MOST_LINEAR_VALUES = 8192
+"""In a window of the source. With more, a faint link is lost among the weights."""
 _FRAME_SAMPLES = 512
 """The windows that are held at once, to validate on or to find a stream's range."""
 _MOST_RANGE_VALUES = 100_000
@@ -167,14 +72,19 @@ def frame_recipe(task: RecordedTask) -> Recipe:
         head_stage = replace(head_stage, beta=_CLASS_BETA)
     else:
         units[OUTCOME] = units["target"]
-    if "source" in units:
+    linear_head = None
+    if source := units.get("source"):
         head = rebuilt(head, embed=_SOURCE_FRAMES)
+        if schema.history * schema.signals["source"].size <= _MOST_LINEAR_VALUES:
+            centred = Units((source.centre[0] + source.spread[0] / 2,), source.spread)
+            linear_head = Networks(schema, prior, _LINEAR_HEAD, units | {"source": centred})
     return Recipe(
         name="compact",
-        networks=RandomStart(schema, prior, head, units),
+        networks=Networks(schema, prior, head, units),
         prior=prior_stage,
-        control=replace(head_stage.budget, evidence=0),
-        head=head_stage,
+        control=replace(head_stage.budget, must_beat_start=True),
+        head=replace(head_stage, sensitive_beta=_SENSITIVE_BETA),
+        linear_head=linear_head,
         validation_samples=_FRAME_SAMPLES,
     )
 
@@ -214,10 +124,17 @@ def series_recipe(task: Task) -> Recipe:
     )
 
 
-class _SeriesStart(RandomStart):
+class _SeriesStart(Networks):
     @torch.no_grad()
-    def prior(self, scaling: StoredScaling) -> tuple[PriorArchitecture, Prior]:
-        """It starts as a random walk of one usual step."""
-        architecture, prior = super().prior(scaling)
-        lay_random_walk(prior)
-        return architecture, prior
+    def prior(self) -> Prior:
+        """It starts as a random walk of one usual step, with components that differ a little."""
+        prior = super().prior()
+        offsets = np.quantile(ndtri(np.linspace(0.01, 0.99, 99)), (0.5, 0.15, 0.5, 0.85))
+        log_widths = np.log(np.sqrt(FREEDOM) * (0.8, 0.5, 0.5, 0.5))
+        by_lead = [
+            [0, *offsets, np.log(lead) / 2, *[0] * len(FREEDOM), *log_widths]
+            for lead in range(1, self.schema.horizon + 1)
+        ]
+        assert isinstance(prior.decoder, DenseDecoder)
+        prior.decoder.bias.copy_(torch.tensor(by_lead).flatten())
+        return prior

@@ -1,6 +1,5 @@
 """A network's scores on whole windows, as the runtime gives them step by step."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,13 +8,17 @@ import torch
 
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.splits import keep_rows
 from teb_deploy.data.windows import Windows
-from teb_deploy.nn.belief import Belief
+from teb_deploy.evidence import trace
 from teb_deploy.nn.forecaster import Forecaster, Forecasts
+from teb_deploy.nn.table.model import TableModel
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import ModelInfo, Schema
 from teb_deploy.train.feed import Batch
+from teb_deploy.train.table.scoring import TableScorer
+from teb_deploy.train.trained import TrainedHead
 
 
 class Scores(NamedTuple):
@@ -24,31 +27,40 @@ class Scores(NamedTuple):
     kl: Array
     gain: Array
     """At each lead: (samples, horizon)."""
-    error: Array
-    """Of the mean forecast of the next step, in lengths of about 1: (samples, values)."""
+
+
+def scorer_of_network(head: TrainedHead) -> trace.Scorer:
+    """It gives what the head's exported file would, and sooner where the prior is large."""
+    network, info = head.network, head.info
+    if isinstance(network, TableModel):
+        return TableScorer.of_the_file(network, info)
+
+    def score(recording: Recording, rows: Array, places: Array) -> list[trace.Forecasts]:
+        # The rows are needed with the history before them, and with the row that scores them.
+        needed = np.zeros(len(recording) + 1, bool)
+        needed[(rows[:, None] + np.arange(1 - info.schema.history, 2)).clip(min=0)] = True
+        steps = _score_recording(network, info, keep_rows(recording, needed[:-1]))
+        return [trace.Forecasts(np.flatnonzero(needed[:-1]), steps)]
+
+    return score
 
 
 @torch.no_grad()
 def forecast_batch(model: Forecaster, batch: Batch) -> Forecasts:
-    belief = batch.frozen if isinstance(batch.frozen, Belief) else model.blind.read(batch.windows)
+    belief = batch.frozen or model.blind.read(batch.windows)
     return model.inform(belief, model.head.embed(batch.windows).flatten(1))
 
 
 @torch.no_grad()
-def score_batches(model: Forecaster, schema: Schema, batches: Iterable[Batch]) -> Scores:
-    likelihood, parts = model.likelihood, []
-    for batch in batches:
-        both, kl = forecast_batch(model, batch)
-        informed, blind = likelihood.log_prob(both, batch.future)
-        gain = (informed - blind).unflatten(1, (schema.horizon, -1)).sum(2)
-        error = likelihood.error(both, batch.future)[0].unflatten(1, (schema.horizon, -1))[:, 0]
-        parts.append((kl, gain, error))
-    fields = zip(*parts, strict=True)
-    return Scores(*(torch.cat(field).double().numpy(force=True) for field in fields))
+def score_batch(model: Forecaster, schema: Schema, batch: Batch) -> Scores:
+    both, kl = forecast_batch(model, batch)
+    informed, blind = model.likelihood.log_prob(both, batch.future)
+    gain = (informed - blind).unflatten(1, (schema.horizon, -1)).sum(2)
+    return Scores(kl.double().numpy(force=True), gain.double().numpy(force=True))
 
 
 @torch.no_grad()
-def score_recording(model: Forecaster, info: ModelInfo, recording: Recording) -> Step:
+def _score_recording(model: Forecaster, info: ModelInfo, recording: Recording) -> Step:
     """What `Model.run` gives for the exported file, computed from windows instead of a state."""
     schema, rows = info.schema, len(recording)
     targets = recording.values["target"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from teb_deploy.data.recording import Array
 from teb_deploy.data.task import Split, Task
@@ -120,7 +120,7 @@ def _autoregression(rng: Random, length: int) -> Array:
         radius, angle = rng.uniform(0.4, 0.98), _log_uniform(rng, 0.1, 2.5)
         polynomial = np.convolve(polynomial, [1, -2 * radius * np.cos(angle), radius**2])
     moving_average = [1, rng.uniform(-0.7, 0.7) * (rng.random() < 0.3)]
-    return lfilter(moving_average, polynomial, _shocks(rng, length))
+    return scipy.signal.lfilter(moving_average, polynomial, _shocks(rng, length))
 
 
 def _shocks(rng: Random, length: int) -> Array:
@@ -147,7 +147,7 @@ def _season(rng: Random, length: int) -> Array:
 
     season = wave(sizes) * np.exp(rng.uniform(0, 0.4) * _slow(rng, length))
     if period == 24 and rng.random() < 0.4:
-        weekend = lfilter([0.4], [1, -0.6], cycles % 7 >= 5)
+        weekend = scipy.signal.lfilter([0.4], [1, -0.6], cycles % 7 >= 5)
         season = season + weekend * rng.uniform(0.2, 0.8) * (wave(sizes) - season - season.std())
     return season / _usual_step(season)
 
@@ -161,17 +161,17 @@ def _storms(rng: Random, length: int) -> Array:
 def _runoff(rng: Random, length: int) -> Array:
     """Storms through a quick and a slow store, of which more runs off when the ground is wet."""
     inflow = _storms(rng, length) * np.exp(rng.uniform(0, 1) * _slow(rng, length))
-    inflow = lfilter([1, rng.uniform(0, 1)], [1, -rng.uniform(0, 0.5)], inflow)
+    inflow = scipy.signal.lfilter([1, rng.uniform(0, 1)], [1, -rng.uniform(0, 0.5)], inflow)
     quick, slow = rng.uniform(0.2, 0.85), 1 - _log_uniform(rng, 0.01, 0.1)
-    flow = lfilter([1 - quick], [1, -quick], inflow)
-    flow = flow + _log_uniform(rng, 0.2, 4) * lfilter([1 - slow], [1, -slow], inflow)
+    flow = scipy.signal.lfilter([1 - quick], [1, -quick], inflow)
+    flow = flow + _log_uniform(rng, 0.2, 4) * scipy.signal.lfilter([1 - slow], [1, -slow], inflow)
     return flow * np.exp(_log_uniform(rng, 0.003, 0.06) * rng.normal(size=length))
 
 
 def _slow(rng: Random, length: int, memory: float | None = None) -> Array:
     """A first-order autoregression of variance 1."""
     memory = memory or 1 - _log_uniform(rng, 0.01, 0.15)
-    return lfilter([math.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=length))
+    return scipy.signal.lfilter([math.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=length))
 
 
 def _usual_step(series: Array) -> float:

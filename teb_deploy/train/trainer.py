@@ -1,37 +1,28 @@
-"""The one trainer. It takes a task through the stages of a recipe: prior, control and head."""
+"""The trainer for frames and the paper's tasks. It takes one through a recipe's three stages."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import replace as rebuilt
 from torch import nn
 
+from teb_deploy.console import note
 from teb_deploy.data.task import Task
-from teb_deploy.evidence.verdict import Mean
-from teb_deploy.nn.advice import Advice
-from teb_deploy.nn.architecture import (
-    ControlPart,
-    FrozenPrior,
-    HeadArchitecture,
-    PriorArchitecture,
-)
+from teb_deploy.evidence.means import beats
+from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, TunedControlPart
 from teb_deploy.nn.belief import Belief
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.prior import BlindModel, Prior
 from teb_deploy.nn.scaling import Scaling, StoredScaling
-from teb_deploy.schema import Calibration, ModelInfo, Schema
-from teb_deploy.train.beta import Candidate, Choice, choose, schedule
-from teb_deploy.train.calibration import calibrate_model
+from teb_deploy.train.calibration import calibrate_on_task
 from teb_deploy.train.feed import Feed
-from teb_deploy.train.finishing import finish_control, finish_head
-from teb_deploy.train.loop import one_thread, seeded, train
+from teb_deploy.train.loop import train
 from teb_deploy.train.objectives import (
     BackwardEncoder,
     ForecastObjective,
@@ -40,52 +31,32 @@ from teb_deploy.train.objectives import (
     TransferBottleneck,
 )
 from teb_deploy.train.recipe import Budget, HeadStage, Recipe
-from teb_deploy.train.scoring import score_batches
-
-
-@dataclass(frozen=True)
-class TrainedPrior:
-    network: Prior
-    architecture: PriorArchitecture
-    schema: Schema
-    notes: dict[str, Any]
-    """How it was trained, for its card."""
-
-    @property
-    def frozen(self) -> FrozenPrior:
-        return FrozenPrior(self.network, self.schema, self.architecture.scaling)
+from teb_deploy.train.resources import seeded
+from teb_deploy.train.scoring import Scores, score_batch
+from teb_deploy.train.trained import TrainedHead, TrainedPrior
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """What a head stands on and is measured against. Heads for several sources can share one."""
+    """What a head stands on and is measured against."""
 
     prior: FrozenPrior
     blind: BlindModel
     """The trained control, or the prior itself where the recipe has none."""
-    control: ControlPart | None = None
+    control: TunedControlPart | None = None
 
 
-@dataclass(frozen=True)
-class TrainedHead:
-    network: Forecaster
+class _Candidate(NamedTuple):
+    """A head that was trained at one β."""
+
     architecture: HeadArchitecture
-    schema: Schema
-    notes: dict[str, Any]
-    calibration: Calibration
-    prior: FrozenPrior
+    model: Forecaster
+    beta: float
+    validation: Scores
 
     @property
-    def info(self) -> ModelInfo:
-        """As much as is known before the head is stored and exported."""
-        return ModelInfo(
-            schema=self.schema,
-            freedom=self.network.likelihood.freedom,
-            state_size=0,
-            prior_digest="",
-            head_digest="",
-            **vars(self.calibration),
-        )
+    def finds_link(self) -> bool:
+        return beats(self.validation.gain.mean(1))
 
 
 @dataclass(frozen=True)
@@ -99,106 +70,115 @@ class Trainer:
 
     def prior(self) -> TrainedPrior:
         """A model of the target from its own past."""
-        stage = self.recipe.prior
-        with self._reproducibly():
-            trained = self._new_prior({"loss": stage.loss, "gamma": stage.gamma}, stage.budget)
-            with self._feeding(trained.network, self.recipe.networks.scaling(None)) as feed:
-                train(self._prior_objective(trained.network), feed, stage.budget, "prior")
-        freeze(trained.network)
-        return trained
+        stage, networks = self.recipe.prior, self.recipe.networks
+        with seeded(self.seed, self.device):
+            prior = networks.prior()
+            with self._feeding(prior, networks.scaling(None)) as feed:
+                train(self._prior_objective(prior), feed, stage.budget, "prior")
+        notes = {"loss": stage.loss, "gamma": stage.gamma} | self._notes(stage.budget)
+        return self._as_trained(freeze(prior), notes)
 
     def baseline(self, prior: FrozenPrior) -> Baseline:
         """A source-blind control over the prior, which stays frozen."""
+        assert isinstance(prior.network, Prior)
         if self.recipe.control is None:
-            assert isinstance(prior.network, BlindModel)
             return Baseline(prior, prior.network)
-        with self._reproducibly():
-            scaling = self.recipe.networks.scaling(prior)
-            part, control = self.recipe.networks.control(scaling, prior)
-            objective = ForecastObjective(control, self.recipe.score, self.recipe.sparsity)
-            budget = self.recipe.control
-            if not control.inherits:
-                # It has the whole distribution to learn. If it stopped short, the head would learn
-                # the rest, and the source would get the credit.
-                budget = replace(budget, departure=1.0)
-            with self._feeding(control, scaling, control.consult) as feed:
-                train(objective, feed, budget, "control")
-                finish_control(control, feed.validation)
+        with seeded(self.seed, self.device):
+            part, scaling = self.recipe.networks.control(), self.recipe.networks.scaling(prior)
+            control = part.build(self.task.schema, prior)
+            with self._feeding(control, scaling, prior.network.read) as feed:
+                objective = ForecastObjective(control, self.recipe.score)
+                train(objective, feed, self.recipe.control, "control")
         return Baseline(prior, freeze(control), part)
 
     def head(self, baseline: Baseline) -> TrainedHead:
         """TEBc, the paper's Theorem 2: a head over a baseline that stays frozen."""
-        with self._reproducibly():
-            return self._head(baseline, self.recipe.head, baseline.blind.read)
+        stage, better_beta = self.recipe.head, None
+        with seeded(self.seed, self.device):
+            kept = self._candidate(baseline, stage, baseline.blind.read)
+            others = () if kept.finds_link else self._more_sensitive(baseline)
+            found = [each for each in others if each.finds_link]
+        other = max(found, key=lambda each: each.validation.gain.mean(), default=None)
+        if other and other.beta == kept.beta:
+            kept = other
+        elif other and stage.is_beta_chosen:
+            better_beta = other.beta
+        elif other:
+            note(f"Using β = {other.beta:g}, since the head collapsed under {stage.beta:g}.")
+            kept = other
+        return self._finished(kept, baseline, stage, better_beta)
 
     def end_to_end(self) -> tuple[TrainedPrior, TrainedHead]:
         """TEB, the paper's Theorem 1: a prior and a head learn together."""
         stage = self.recipe.head
-        assert stage.beta is not None
-        start = stage.beta_start or max(stage.beta, stage.end_to_end_start)
-        with self._reproducibly():
-            prior = self._new_prior({}, stage.budget)
-            baseline = Baseline(prior.frozen, prior.network)
-            head = self._head(baseline, replace(stage, beta_start=start), None)
+        stage = replace(
+            stage, beta_start=stage.beta_start or max(stage.beta, stage.end_to_end_start)
+        )
+        with seeded(self.seed, self.device):
+            network = self.recipe.networks.prior()
+            prior = self._as_trained(network, {})
+            baseline = Baseline(prior.frozen, network)
+            head = self._finished(self._candidate(baseline, stage, None), baseline, stage, None)
         return replace(prior, notes=head.notes), head
 
-    def _new_prior(self, notes: dict[str, Any], budget: Budget) -> TrainedPrior:
-        scaling = self.recipe.networks.scaling(None)
-        architecture, network = self.recipe.networks.prior(scaling)
-        schema = self.task.schema
-        if not architecture.joined:
+    def _as_trained(self, network: Prior, notes: dict[str, Any]) -> TrainedPrior:
+        networks, schema = self.recipe.networks, self.task.schema
+        scaling = networks.scaling(None)
+        if not networks.prior_architecture.joined:
             schema = schema.without_source()
             scaling = {role: units for role, units in scaling.items() if role != "source"}
-        architecture = rebuilt(architecture, scaling=dict(scaling))
-        return TrainedPrior(network, architecture, schema, notes | self._notes(budget))
+        architecture = rebuilt(networks.prior_architecture, scaling=dict(scaling))
+        return TrainedPrior(network, architecture, schema, notes)
 
     def _prior_objective(self, prior: Prior) -> Objective:
         recipe, stage = self.recipe, self.recipe.prior
         if stage.loss == "deterministic":
-            return ForecastObjective(prior, recipe.score, recipe.sparsity)
+            return ForecastObjective(prior, recipe.score)
         backward = None
         if stage.loss == "ceb":
             outcomes = math.prod(self.task.schema.forecast_shape)
             backward = BackwardEncoder(outcomes, stage.backward_hidden, prior.latent_size)
-        return PriorBottleneck(prior, recipe.score, recipe.sparsity, stage.gamma, backward)
+        return PriorBottleneck(prior, recipe.score, stage.gamma, backward)
 
-    def _head(
+    def _more_sensitive(self, baseline: Baseline) -> Iterator[_Candidate]:
+        """The heads to try where the usual one finds no link."""
+        recipe, stage = self.recipe, self.recipe.head
+        if stage.loss != "teb" or stage.sensitive_beta is None:
+            return
+        sensitive = replace(stage, beta=max(stage.beta, stage.sensitive_beta))
+        if sensitive.beta > stage.beta:
+            yield self._candidate(baseline, sensitive, baseline.blind.read)
+        if recipe.linear_head:
+            linear = replace(self, recipe=replace(recipe, networks=recipe.linear_head))
+            yield linear._candidate(baseline, sensitive, baseline.blind.read)
+
+    def _candidate(
         self, baseline: Baseline, stage: HeadStage, believe: Callable[[Inputs], Belief] | None
-    ) -> TrainedHead:
-        scaling = self.recipe.networks.scaling(baseline.prior)
+    ) -> _Candidate:
+        score, scaling = self.recipe.score, self.recipe.networks.scaling(baseline.prior)
         architecture, model = self.recipe.networks.head(scaling, baseline.blind)
+        objective = ForecastObjective(model, score)
+        if stage.loss == "teb":
+            objective = TransferBottleneck(model, score, stage.beta, stage.beta_start or stage.beta)
         with self._feeding(model, scaling, believe) as feed:
-            choice = self._follow_schedule(model, stage, feed)
-            kept = choice.kept.model
-            training = feed.batches("train", self.recipe.calibration_samples)
-            finish_head(kept, training, feed.validation, choice.kept.linked)
-            calibration = calibrate_model(choice, feed, self.recipe)
-        notes = {"loss": stage.loss, "beta": calibration.beta, "beta_start": stage.beta_start}
+            train(objective, feed, stage.budget, f"head at β = {stage.beta:g}")
+            validation = score_batch(model, self.task.schema, feed.validation)
+        return _Candidate(architecture, model, stage.beta, validation)
+
+    def _finished(
+        self, kept: _Candidate, baseline: Baseline, stage: HeadStage, better_beta: float | None
+    ) -> TrainedHead:
+        samples = self.recipe.validation_samples
+        calibration = calibrate_on_task(self.task, kept.validation, kept.beta, samples)
+        notes = {"loss": stage.loss, "beta": kept.beta, "beta_start": stage.beta_start}
         return TrainedHead(
-            network=freeze(kept.cpu()),
-            architecture=rebuilt(architecture, control=baseline.control),
+            network=freeze(kept.model),
+            architecture=rebuilt(kept.architecture, control=baseline.control),
             schema=self.task.schema,
             notes={k: v for k, v in notes.items() if v is not None} | self._notes(stage.budget),
-            calibration=calibration,
+            calibration=replace(calibration, better_beta=better_beta),
             prior=baseline.prior,
         )
-
-    def _follow_schedule(self, model: Forecaster, stage: HeadStage, feed: Feed) -> Choice:
-        recipe, candidates = self.recipe, list[Candidate]()
-        for beta in schedule(stage):
-            objective = ForecastObjective(model, recipe.score, recipe.sparsity)
-            if stage.loss == "teb":
-                start = stage.beta_start or beta
-                objective = TransferBottleneck(model, recipe.score, recipe.sparsity, beta, start)
-            budget = stage.ladder.budget if stage.ladder and candidates else stage.budget
-            train(objective, feed, budget, f"head at β = {beta:g}")
-
-            kl, gain, error = score_batches(model, self.task.schema, [feed.validation])
-            snapshot = Forecaster(model.scaling, model.blind, copy.deepcopy(model.head))
-            mean_gain = Mean.of(gain.mean(1), self.task.training_rows)
-            rmse = (error**2).mean(0) ** 0.5
-            candidates.append(Candidate(snapshot, beta, float(kl.mean()), mean_gain, rmse))
-        return choose(candidates, stage)
 
     def _notes(self, budget: Budget) -> dict[str, Any]:
         task = self.task
@@ -207,17 +187,11 @@ class Trainer:
         return {name: value for name, value in notes.items() if value is not None}
 
     @contextmanager
-    def _reproducibly(self) -> Iterator[None]:
-        threads = one_thread() if self.recipe.one_thread else nullcontext()
-        with seeded(self.seed, self.device), threads:
-            yield
-
-    @contextmanager
     def _feeding(
         self,
         network: nn.Module,
         scaling: StoredScaling,
-        frozen: Callable[[Inputs], Advice | Belief] | None = None,
+        frozen: Callable[[Inputs], Belief] | None = None,
     ) -> Iterator[Feed]:
         """A feed on the training device. `network` is there too, until the feed is done with."""
         network.to(self.device)

@@ -16,7 +16,7 @@ from teb_deploy.data.table.options import listed
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
 from teb_deploy.schema import KINDS, MAX_HISTORY, MAX_HORIZON, Kind
-from teb_deploy.train.loop import pick_device
+from teb_deploy.train.resources import pick_device
 
 Data: TypeAlias = (
     StrPath | Sequence[StrPath] | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike | None

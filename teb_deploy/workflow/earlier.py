@@ -1,7 +1,6 @@
 """An earlier model that `fit` starts from: finding it, matching data to it, and comparing."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from teb_deploy.data.kinds import with_kinds
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.raw import listing
 from teb_deploy.errors import TebError, option
+from teb_deploy.evidence.evaluation import rmse_of
 from teb_deploy.evidence.provenance import rows_trained_on
 from teb_deploy.evidence.trace import Trace, observe
 from teb_deploy.files import StrPath
@@ -18,8 +18,8 @@ from teb_deploy.registry.artifact import CONFIG, Artifact, matching
 from teb_deploy.registry.reference import as_path, builtins
 from teb_deploy.runtime.model import load
 from teb_deploy.schema import Calibration, Column, Layout, Schema, Signal
-from teb_deploy.train.scoring import score_recording
-from teb_deploy.train.trainer import TrainedHead
+from teb_deploy.train.scoring import scorer_of_network
+from teb_deploy.train.trained import TrainedHead
 from teb_deploy.workflow.arguments import Selection, Settings
 from teb_deploy.workflow.priors import OpenPrior, PriorLike, check_step, prior_of
 from teb_deploy.workflow.storage import load_head
@@ -92,15 +92,10 @@ class Earlier:
         if wanted.sum() < 2:
             note("The earlier model has seen all the held-out rows, so there is no comparison.")
             return None
-        score = partial(score_recording, head.network, head.info)
-        old = observe(score, head.schema, head.calibration, recording, wanted)
+        old = observe(scorer_of_network(head), head.info, recording, wanted)
         new = trace.take(np.isin(trace.row, old.row))
         # Several targets are pooled as in the new model's own figures.
-        spread = calibration.spread["target"]
-        unit = np.array(spread) if len(spread) > 1 else 1
-        rmse, earlier_rmse = (
-            float(np.sqrt(np.mean((each.errors["model"] / unit) ** 2))) for each in (new, old)
-        )
+        rmse, earlier_rmse = (rmse_of(each, calibration)["model"] for each in (new, old))
         result = Comparison(
             rows=len(old.row),
             rmse=rmse,

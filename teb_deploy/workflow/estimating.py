@@ -16,14 +16,14 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.estimators.classifiers import GROUP
 from teb_deploy.estimators.features import with_steps_for_levels
 from teb_deploy.estimators.folds import REPEATS, Folds
+from teb_deploy.estimators.history import choose_history
 from teb_deploy.estimators.itene import itene
 from teb_deploy.estimators.result import Estimate
 from teb_deploy.estimators.tene import tene
 from teb_deploy.estimators.variables import Variables
 from teb_deploy.files import StrPath, claim, staged
 from teb_deploy.schema import MAX_HISTORY
-from teb_deploy.train.history import choose_lookback
-from teb_deploy.train.loop import one_thread, seeded
+from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.workflow.arguments import (
     Columns,
     ColumnsOrValues,
@@ -36,7 +36,6 @@ from teb_deploy.workflow.arguments import (
 )
 from teb_deploy.workflow.loading import read_table
 
-_LONGEST_CHOSEN = 8
 _MOST_NUMBERS = 256
 """In a window. Far fewer already blunt a classifier."""
 _FEWEST_WINDOWS, _WINDOWS_A_STEP = 200, 20
@@ -121,7 +120,7 @@ def _reversed(recording: Recording) -> Recording:
 def _memories(recording: Recording, source: int | None, target: int | None) -> tuple[int, int]:
     """The source's and the target's: chosen where None, and checked against the data."""
     if source is None or target is None:
-        chosen = choose_lookback(recording, _LONGEST_CHOSEN).target
+        chosen = choose_history(recording)
         source, target = source or chosen, target or chosen
     history = max(source, target)
     if (numbers := history * recording.layout.width) > _MOST_NUMBERS:

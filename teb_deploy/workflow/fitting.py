@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -19,19 +18,18 @@ from teb_deploy.data.table import TableKeywords, TableOptions, read_as
 from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.breaks import rows_with_link
 from teb_deploy.evidence.evaluation import Evaluation, summarise
+from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.provenance import share_trained_on
 from teb_deploy.evidence.relevance import measure_relevance
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.trace import Scorer, observe, rows_to_score
+from teb_deploy.evidence.trace import Scorer, observe, rows_to_score, scorer_of
 from teb_deploy.export.writing import write_model
 from teb_deploy.files import DiskFull, StrPath, claim, staged
 from teb_deploy.registry.artifact import PriorLink, claim_artifact
 from teb_deploy.report.origin import Origin, ScoredRows, paths_of
 from teb_deploy.report.page import render_report
 from teb_deploy.runtime.model import Model, load
-from teb_deploy.schema import Calibration, Schema
-from teb_deploy.train.scoring import score_recording
-from teb_deploy.train.trainer import Trainer
+from teb_deploy.schema import ModelInfo, Schema
 from teb_deploy.workflow.arguments import (
     ColumnKeywords,
     Columns,
@@ -44,10 +42,8 @@ from teb_deploy.workflow.arguments import (
     table_options,
 )
 from teb_deploy.workflow.earlier import Comparison, Earlier, with_built_in_head
-from teb_deploy.workflow.learning import choose_prior, learn
+from teb_deploy.workflow.learning import NewPrior, learn
 from teb_deploy.workflow.loading import load_data
-from teb_deploy.workflow.measuring import head_figures, prior_figures
-from teb_deploy.workflow.planning import note_plan, plan
 from teb_deploy.workflow.priors import NEW_PRIOR, OpenPrior, PriorLike, StoredPrior, open_prior
 from teb_deploy.workflow.storage import load_head, store
 from teb_deploy.workflow.variants import Variant
@@ -60,6 +56,7 @@ class Fit(Evaluation):
     """The figures on the held-out rows, and where the results are."""
 
     folder: Path
+    is_exported: bool
     comparison: Comparison | None = None
     """With `start_from`, how the earlier model compares."""
 
@@ -69,6 +66,11 @@ class Fit(Evaluation):
 
     @property
     def model(self) -> Path:
+        if not self.is_exported:
+            raise TebError(
+                f"There is no exported model, since the fit had {option('export', False)}. "
+                f"Write one with export_model({str(self.folder / HEAD)!r})."
+            )
         return self.folder / MODEL
 
     @property
@@ -112,44 +114,38 @@ def fit(
     selection = Selection.of(data, source, target, given, categorical, table)
     if output is not None:
         _claim_results(Path(output), force)
-    trainer, opened, earlier = _prepare(selection, settings, prior, start_from, decoder)
-    schema = trainer.task.schema
-    frozen = opened.frozen(schema, training=True) if opened else None
-    learned = learn(trainer, frozen, earlier.head if earlier else None)
-    trained, task, evaluation = learned.head, learned.task, learned.evaluation
-    comparison = None
+    recording, settings, opened, earlier = _prepare(selection, settings, prior, start_from, decoder)
+    learned = learn(
+        recording,
+        settings,
+        Variant(trained="prior", decoder=decoder),
+        opened,
+        earlier.head if earlier else None,
+        tries_pretrained=prior is None and decoder is None,
+    )
+    trained, evaluation, comparison = learned.head, learned.evaluation, None
     if earlier and start_from is not None:
-        comparison = earlier.compare(task.recording, evaluation.trace, trained.calibration)
+        comparison = earlier.compare(recording, evaluation.forward, trained.calibration)
 
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
-        if learned.new_prior:
-            figures = prior_figures(learned.new_prior, task)
-            opened = StoredPrior(store(learned.new_prior, figures, draft / PRIOR))
-            link = PriorLink(opened.artifact.digest)
-        else:
-            assert opened is not None
-            link = opened.link
-            if isinstance(opened, StoredPrior):
-                _copy_artifact(opened, draft / PRIOR)
-        head = store(trained, head_figures(trained, task, evaluation), draft / HEAD, link)
+        opened, link = _stored_prior(learned.prior, draft / PRIOR)
+        head = store(trained, learned.figures, draft / HEAD, link)
         if export:
-            write_model(load_head(head, opened.frozen(schema)).network, head, draft / MODEL)
-        # The network in memory is quicker than the file where the prior is large.
-        score = partial(score_recording, trained.network, trained.info)
+            write_model(load_head(head, opened.frozen(trained.schema)).network, head, draft / MODEL)
         folder = Path(tempfile.mkdtemp(prefix="teb-fit-") if output is None else output)
         origin = Origin(
-            scored=ScoredRows.CROSS_FITTED if learned.cross_fitted else ScoredRows.LAST_FIFTH,
+            scored=ScoredRows.CROSS_FITTED if trained.schema.is_table else ScoredRows.LAST_FIFTH,
             report=folder / REPORT,
             model=str(folder / MODEL),
             head=None if export else folder / HEAD,
             data=paths_of(data),
             table=selection.table,
         )
-        page = _report(score, schema, trained.calibration, evaluation, task.recording, origin)
+        page = _report(learned.score, trained.info, evaluation, recording, origin)
         (draft / REPORT).write_text(page, encoding="utf-8")
         _deliver(draft, folder, force)
-    return Fit(**vars(evaluation), folder=folder, comparison=comparison)
+    return Fit(**vars(evaluation), folder=folder, is_exported=export, comparison=comparison)
 
 
 def _prepare(
@@ -158,8 +154,8 @@ def _prepare(
     prior: PriorLike | None,
     start_from: StrPath | None,
     decoder: str | None,
-) -> tuple[Trainer, OpenPrior | None, Earlier | None]:
-    """The trainer, the prior unless a new one is to be trained, and any model to start from."""
+) -> tuple[Recording, Settings, OpenPrior | None, Earlier | None]:
+    """The rows and the settings, any prior that the user named, and any model to start from."""
     earlier, opened = None, None
     asks_for_new = isinstance(prior, str) and prior == NEW_PRIOR
     if start_from is None:
@@ -176,14 +172,22 @@ def _prepare(
     recording = load_data(selection, with_source=True, model=model)
     assert isinstance(recording, Recording)
     if earlier:
-        recording, settings = earlier.match(recording, settings, selection)
-    elif opened:
+        return *earlier.match(recording, settings, selection), opened, earlier
+    if opened:
         earlier, recording, settings = with_built_in_head(opened, recording, settings, selection)
-    trainer = plan(recording, settings, Variant(trained="prior", decoder=decoder), opened)
-    if prior is None and start_from is None and decoder is None:
-        trainer, opened = choose_prior(trainer, settings)
-    note_plan(trainer, settings, opened)
-    return trainer, opened, earlier
+    return recording, settings, opened, earlier
+
+
+def _stored_prior(prior: OpenPrior | NewPrior, path: Path) -> tuple[OpenPrior, PriorLink]:
+    """Put one of our priors at `path`. The link is how a head finds it again."""
+    if isinstance(prior, NewPrior):
+        stored = StoredPrior(store(prior.trained, prior.figures, path))
+        return stored, PriorLink(stored.artifact.digest)
+    if isinstance(prior, StoredPrior):
+        path.mkdir()
+        for name in prior.artifact.names:
+            shutil.copyfile(prior.artifact.path / name, path / name)
+    return prior, prior.link
 
 
 def evaluate(
@@ -203,10 +207,10 @@ def evaluate(
     loaded = model if isinstance(model, Model) else load(model, device)
     schema, info, options = loaded.schema, loaded.info, table_options(table)
     recording = read_for(schema, data, options)
-    trace = observe(loaded.run, schema, info, recording)
-    trained_on = share_trained_on(recording, info.provenance)
-    evaluation = summarise(trace, schema, info, rows_to_score(recording, schema), trained_on)
-    evaluation = replace(evaluation, alarms=alarm_figures(trace, info.thresholds, recording))
+    score = scorer_of(loaded)
+    evaluation = evaluation_of(score, info, recording)
+    alarms = alarm_figures(evaluation.trace, info.thresholds, recording)
+    evaluation = replace(evaluation, alarms=alarms)
     if output is not None:
         origin = Origin(
             scored=ScoredRows.WHOLE_FILE,
@@ -216,9 +220,19 @@ def evaluate(
             table=options,
         )
         with staged(Path(output), force=force) as draft:
-            page = _report(loaded.run, schema, info, evaluation, recording, origin)
+            page = _report(score, info, evaluation, recording, origin)
             draft.write_text(page, encoding="utf-8")
     return evaluation
+
+
+def evaluation_of(score: Scorer, info: ModelInfo, recording: Recording) -> Evaluation:
+    """On every row of the recording."""
+    links = Links.of(observe(score, info, recording), score, info, recording)
+    rows, trained_on = (
+        rows_to_score(recording, info.schema),
+        share_trained_on(recording, info.provenance),
+    )
+    return summarise(links, info.schema, rows, trained_on)
 
 
 def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
@@ -238,8 +252,7 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
 
 def _report(
     score: Scorer,
-    schema: Schema,
-    calibration: Calibration,
+    info: ModelInfo,
     evaluation: Evaluation,
     recording: Recording,
     origin: Origin,
@@ -247,8 +260,8 @@ def _report(
     relevance = None
     if evaluation.shows_link:
         rows = rows_with_link(evaluation.trace, evaluation.link_breaks)
-        relevance = measure_relevance(score, schema, recording, rows)
-    return render_report(evaluation, relevance, schema, calibration, recording, origin)
+        relevance = measure_relevance(score, info, recording, rows)
+    return render_report(evaluation, relevance, info.schema, info, recording, origin)
 
 
 def _claim_results(folder: Path, force: bool) -> None:
@@ -256,12 +269,6 @@ def _claim_results(folder: Path, force: bool) -> None:
         claim_artifact(folder / name, force=force)
     for name in (MODEL, REPORT):
         claim(folder / name, force=force)
-
-
-def _copy_artifact(prior: StoredPrior, path: Path) -> None:
-    path.mkdir()
-    for name in prior.artifact.names:
-        shutil.copyfile(prior.artifact.path / name, path / name)
 
 
 def _deliver(draft: Path, folder: Path, force: bool) -> None:

@@ -15,7 +15,6 @@ from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.kinds import with_kinds
 from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.splits import LAST_FIFTH
 from teb_deploy.data.table import from_arrays, read_recording
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import listed
@@ -123,7 +122,7 @@ def _described(recording: Recording, selection: Selection) -> Recording:
     """Less wild values, and with the kinds, the columns that are known ahead, and any calendar."""
     if selection.source is not None and recording.layout.source is None:
         require_source(None)
-    recording = without_wild_values(recording, ~LAST_FIFTH.rows(recording))
+    recording = without_wild_values(recording)
     signals = recording.layout.signals
     names = [name for signal in signals.values() for name in signal.names]
     kinds = {

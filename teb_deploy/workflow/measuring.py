@@ -1,22 +1,20 @@
 """The figures of a newly trained prior or head, on the rows that were held out from it."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from teb_deploy.data.recording import Array
-from teb_deploy.data.task import RecordedTask, Task
-from teb_deploy.data.windows import Samples
-from teb_deploy.evidence.evaluation import Evaluation, summarise
-from teb_deploy.evidence.trace import Rival, Trace, error, observe, rows_to_score
-from teb_deploy.nn.advice import Adviser
-from teb_deploy.nn.control import AdvisedControl
+from teb_deploy.data.task import Task
+from teb_deploy.evidence.outcomes import error
+from teb_deploy.nn.forecaster import Forecaster
+from teb_deploy.nn.prior import Prior
 from teb_deploy.nn.scaling import Scaling
 from teb_deploy.paper.figures import likelihood_figures
-from teb_deploy.train.scoring import score_recording
-from teb_deploy.train.trainer import TrainedHead, TrainedPrior
+from teb_deploy.train.table.learner import Learner
+from teb_deploy.train.table.priors import forward_forecasts
+from teb_deploy.train.trained import TrainedHead, TrainedPrior
 
 Figures = dict[str, Any]
 """As JSON holds them."""
@@ -25,54 +23,38 @@ _MOST_TEST_WINDOWS = 50_000
 
 
 def prior_figures(trained: TrainedPrior, task: Task) -> Figures:
-    schema = task.schema
-    scaling = Scaling(trained.architecture.scaling, schema)
-    if not schema.is_table:
+    """For frames, the paper's tasks and the synthetic series."""
+    assert isinstance(trained.network, Prior)
+    if not task.schema.is_table:
+        scaling = Scaling(trained.architecture.scaling, task.schema)
         return likelihood_figures(trained.network, scaling, task)
-    adviser = trained.frozen.adviser(schema, {})
-    errors: dict[str, list[Array]] = {"prior": [], "persistence": []}
+    adviser, parts = trained.frozen.adviser(task.schema, {}), []
     for samples in task.chunks("test", _MOST_TEST_WINDOWS):
-        forecast, last = _forecast(adviser, scaling, samples), samples.windows["target"][:, -1:]
-        errors["prior"].append(error(schema, forecast, samples.future))
-        errors["persistence"].append(error(schema, last, samples.future))
-    # Several targets are pooled in their own spreads, so that none rules by its unit.
-    unit = trained.architecture.scaling["target"].spread if schema.target.size > 1 else 1
-    squares = {
-        name: np.square(np.concatenate(each) / unit) for name, each in errors.items() if each
-    }
-    rmse = {name: float(np.sqrt(each.mean())) for name, each in squares.items()}
-    return ({"rmse": rmse} if rmse else {}) | {"history": schema.history}
+        window = samples.windows["target"]
+        forecast, _ = adviser.opinion({"target": torch.as_tensor(window)})
+        assert forecast is not None
+        parts.append((forecast.numpy()[..., None], window[:, -1:], samples.future))
+    return _table_figures(trained, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def head_figures(trained: TrainedHead, task: Task, evaluation: Evaluation | None) -> Figures:
-    """Frames and the paper's tasks have the paper's log-likelihoods too."""
-    figures = evaluation.figures() if evaluation else {}
-    if not trained.schema.is_table:
-        figures |= likelihood_figures(trained.network, trained.network.scaling, task)
+def table_prior_figures(trained: TrainedPrior, learner: Learner) -> Figures:
+    """On the last fifth, by the member that saw only earlier rows."""
+    return _table_figures(trained, *forward_forecasts(trained.frozen, learner.rows))
+
+
+def head_figures(trained: TrainedHead, task: Task) -> Figures:
+    """The paper's log-likelihoods, for its tasks and for frames."""
+    assert isinstance(trained.network, Forecaster)
+    figures = likelihood_figures(trained.network, trained.network.scaling, task)
     return figures | {"beta": trained.calibration.beta}
 
 
-def evaluate_head(trained: TrainedHead, task: RecordedTask) -> Evaluation:
-    rows = rows_to_score(task.recording, trained.schema, task.is_held_out)
-    return summarise(observe_head(trained, task), trained.schema, trained.calibration, rows)
-
-
-def observe_head(trained: TrainedHead, task: RecordedTask) -> Trace:
-    """On the task's held-out rows, with the prior alone as one more rival."""
-    model, rivals = trained.network, dict[str, Rival]()
-    if isinstance(model.blind, AdvisedControl) and (adviser := model.blind.prior).forecasts:
-        rivals["prior"] = lambda samples: _forecast(adviser, model.scaling, samples)[:, 0]
-    score = partial(score_recording, model, trained.info)
-    return observe(
-        score, trained.schema, trained.calibration, task.recording, task.is_held_out, rivals
-    )
-
-
-@torch.no_grad()
-def _forecast(adviser: Adviser, scaling: Scaling, samples: Samples) -> Array:
-    """A table prior's mean forecast, in the data's units: (samples, horizon, targets)."""
-    standard, units = scaling({name: torch.as_tensor(v) for name, v in samples.windows.items()})
-    mean = adviser.predict(standard)
-    if units:
-        mean = mean * units.spread + units.centre
-    return mean.numpy().reshape(len(samples), *scaling.schema.forecast_shape)
+def _table_figures(trained: TrainedPrior, forecast: Array, last: Array, future: Array) -> Figures:
+    """The RMSE over all the leads. Several targets are pooled, each in its own spread."""
+    schema = trained.schema
+    unit = trained.architecture.scaling["target"].spread if schema.target.size > 1 else 1
+    rmse = {
+        name: float(np.sqrt(np.nanmean(np.square(error(schema, each, future) / unit))))
+        for name, each in {"prior": forecast, "persistence": last}.items()
+    }
+    return {"rmse": rmse, "history": schema.history}

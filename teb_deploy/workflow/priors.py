@@ -18,10 +18,10 @@ from teb_deploy.nn import chronos
 from teb_deploy.nn.advice import given_positions
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.borrowed import Borrowed, Remembering, declared_history, weights_digest
-from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.registry.api import Foreign, find_prior, link_prior, pinned, resolve_prior
 from teb_deploy.registry.artifact import CONFIG, Artifact, PriorLink
 from teb_deploy.schema import MAX_HISTORY, Schema, Signal
+from teb_deploy.train.trained import Network
 from teb_deploy.workflow.arguments import whole_number
 from teb_deploy.workflow.storage import load_head, load_prior
 
@@ -128,7 +128,7 @@ def check_step(model: Schema | None, recording: Recording) -> None:
         check_rate(model, Clocks().pauses(recording), refuse=True)
 
 
-def load_model(head: Artifact, offered: PriorLike | None = None) -> Forecaster:
+def load_model(head: Artifact, offered: PriorLike | None = None) -> Network:
     """A stored head over its prior."""
     return load_head(head, prior_of(head, offered).frozen(head.config.schema)).network
 
@@ -187,7 +187,7 @@ def _check_scalar_targets(schema: Schema) -> None:
 
 
 def _as_seen_by(prior: Schema, schema: Schema) -> Schema:
-    """`schema`, less what a table's prior can do without: more given columns, or fewer leads."""
+    """`schema`, less how it may differ from a table's prior: in given columns, lags or leads."""
     if not (prior.is_table and schema.is_table):
         return schema
     available = schema.given.columns if schema.given else ()
@@ -198,6 +198,7 @@ def _as_seen_by(prior: Schema, schema: Schema) -> Schema:
         schema,
         given=Signal.of(*columns) if columns else None,
         calendar=schema.calendar if prior.calendar else (),
+        history=min(schema.history, prior.history),
         horizon=schema.horizon if prior.ahead_columns else max(schema.horizon, prior.horizon),
     )
 

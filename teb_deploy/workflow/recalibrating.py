@@ -1,7 +1,6 @@
 """`recalibrate`: new alarm thresholds from newer healthy rows, with the networks as they are."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -9,10 +8,9 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords
 from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.arming import rearm
-from teb_deploy.evidence.evaluation import Evaluation, summarise
-from teb_deploy.evidence.provenance import share_trained_on
+from teb_deploy.evidence.evaluation import Evaluation
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.trace import Scorer, observe, rows_to_score
+from teb_deploy.evidence.trace import Scorer, scorer_of
 from teb_deploy.export.onnx import with_info
 from teb_deploy.files import StrPath, claim, staged
 from teb_deploy.registry.api import resolve
@@ -21,14 +19,14 @@ from teb_deploy.registry.card import render_card
 from teb_deploy.registry.reference import as_path
 from teb_deploy.runtime.model import is_torchscript, load, locate
 from teb_deploy.schema import ModelInfo, Thresholds
-from teb_deploy.train.scoring import score_recording
+from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.workflow.arguments import Data, table_options
-from teb_deploy.workflow.fitting import read_for
+from teb_deploy.workflow.fitting import evaluation_of, read_for
 from teb_deploy.workflow.priors import PriorLike, prior_of
 from teb_deploy.workflow.storage import load_head
 
 _FEWEST_ROWS = 100
-"""With fewer, no verdict can rule a link out, and no range can be told."""
+"""With fewer, no range can be told."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def recalibrate(
     if head:
         claim_artifact(path, force=force)
         trained = load_head(head, prior_of(head, prior).frozen(head.config.schema))
-        info, score = trained.info, partial(score_recording, trained.network, trained.info)
+        info, score = trained.info, scorer_of_network(trained)
         result = _recalibrated(score, info, read_for(info.schema, data, table_options(table)), path)
         _write_head(head, result, force)
         return result
@@ -72,7 +70,7 @@ def recalibrate(
             "with `teb-deploy export`, which needs no training, and recalibrate that file."
         )
     result = _recalibrated(
-        loaded.run, info, read_for(info.schema, data, table_options(table)), path
+        scorer_of(loaded), info, read_for(info.schema, data, table_options(table)), path
     )
     with staged(path, force=force) as draft:
         draft.write_bytes(with_info(content, replace(info, thresholds=result.thresholds)))
@@ -96,15 +94,13 @@ def _as_head(model: StrPath) -> Artifact | None:
 def _recalibrated(
     score: Scorer, info: ModelInfo, recording: Recording, path: Path
 ) -> Recalibration:
-    schema = info.schema
-    trace = observe(score, schema, info, recording)
+    schema, evaluation = info.schema, evaluation_of(score, info, recording)
+    trace = evaluation.trace
     if len(trace.row) < _FEWEST_ROWS:
         raise TebError(
             f"Only {len(trace.row)} rows could be scored, and alarms need at least {_FEWEST_ROWS}. "
             "Give more healthy rows, enough to show every usual state."
         )
-    trained_on = share_trained_on(recording, info.provenance)
-    evaluation = summarise(trace, schema, info, rows_to_score(recording, schema), trained_on)
     is_linked = evaluation.verdict == "transfer"
     thresholds = rearm(info.thresholds, schema, recording, trace, is_linked=is_linked)
     evaluation = replace(evaluation, alarms=alarm_figures(trace, thresholds, recording))

@@ -16,14 +16,14 @@ import teb_deploy.paper.parts  # noqa: F401  The paper's parts must be defined b
 from teb_deploy.errors import TebError
 from teb_deploy.nn import format_1
 from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, PriorArchitecture
-from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.prior import Prior
+from teb_deploy.nn.table.architecture import TableHeadArchitecture, TablePriorArchitecture
 from teb_deploy.registry.artifact import CARD, WEIGHTS, Artifact, Config, PriorLink, write_artifact
 from teb_deploy.registry.card import render_card
-from teb_deploy.train.trainer import TrainedHead, TrainedPrior
+from teb_deploy.train.trained import TrainedHead, TrainedPrior
 
-Network = TypeVar("Network", Prior, Forecaster)
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def store(
@@ -60,7 +60,8 @@ def load_prior(artifact: Artifact) -> FrozenPrior:
         if artifact.config.format_version == 1:
             stored = format_1.prior_architecture(stored, schema)
             tensors = format_1.prior_tensors(tensors)
-        architecture = msgspec.convert(stored, PriorArchitecture, dec_hook=_read_part)
+        kinds = PriorArchitecture | TablePriorArchitecture
+        architecture = msgspec.convert(stored, kinds, dec_hook=_read_part)
     network = _restore(artifact, lambda: architecture.build(schema), tensors)
     return FrozenPrior(network, schema, architecture.scaling)
 
@@ -75,7 +76,8 @@ def load_head(artifact: Artifact, prior: FrozenPrior) -> TrainedHead:
             scaling = msgspec.to_builtins(prior.scaling or {})
             stored = format_1.head_architecture(stored, schema, scaling, ours)
             tensors = format_1.head_tensors(tensors, schema, ours)
-        architecture = msgspec.convert(stored, HeadArchitecture, dec_hook=_read_part)
+        kinds = HeadArchitecture | TableHeadArchitecture
+        architecture = msgspec.convert(stored, kinds, dec_hook=_read_part)
     network = _restore(artifact, lambda: architecture.build(schema, prior), tensors, prior.network)
     config = artifact.config
     assert config.calibration is not None
@@ -119,7 +121,8 @@ def _restore(
     tensors: dict[str, Tensor],
     prior: nn.Module | None = None,
 ) -> Network:
-    # Shapes come first, so that a configuration cannot ask for more memory than it ships.
+    # Shapes come first, so that a configuration cannot ask for more memory than it ships. Any
+    # arithmetic in a constructor would import torch's compiler here, which takes half a second.
     with torch.device("meta"):
         expected = _shapes(_own(build(), prior))
     found = _shapes(tensors)

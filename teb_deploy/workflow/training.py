@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.task import RecordedTask, Task
+from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
 from teb_deploy.registry.api import link_prior
 from teb_deploy.registry.artifact import Artifact, claim_artifact
-from teb_deploy.train.trainer import TrainedPrior
+from teb_deploy.train.trained import TrainedPrior
 from teb_deploy.workflow.arguments import (
     ColumnKeywords,
     Columns,
@@ -22,8 +22,8 @@ from teb_deploy.workflow.arguments import (
 from teb_deploy.workflow.earlier import with_built_in_head
 from teb_deploy.workflow.learning import learn
 from teb_deploy.workflow.loading import SYNTHETIC, load_data
-from teb_deploy.workflow.measuring import head_figures, prior_figures
-from teb_deploy.workflow.planning import note_plan, plan
+from teb_deploy.workflow.measuring import head_figures, prior_figures, table_prior_figures
+from teb_deploy.workflow.planning import note_plan, plan, plan_table
 from teb_deploy.workflow.priors import PriorLike, open_prior
 from teb_deploy.workflow.storage import store
 from teb_deploy.workflow.variants import Variant, VariantKeywords
@@ -66,13 +66,19 @@ def train_prior(
         )
     classes = variant.likelihood == "categorical"
     loaded = load_data(selection, with_source=bool(variant.joint), classes=classes)
-    trainer = plan(loaded, settings, variant)
-    note_plan(trainer, settings, None)
-    trained = trainer.prior()
-    if isinstance(loaded, Task):
-        trained = _with_command(trained, variant)
+    if isinstance(loaded, Recording) and loaded.layout.is_table:
+        learner = plan_table(loaded, settings, variant)
+        note_plan(learner, settings)
+        trained = learner.prior()
+        figures = table_prior_figures(trained, learner)
+    else:
+        trainer = plan(loaded, settings, variant)
+        trained = (
+            _with_command(trainer.prior(), variant) if isinstance(loaded, Task) else trainer.prior()
+        )
+        figures = prior_figures(trained, trainer.task)
     trained = replace(trained, notes=_credited(trained.notes, about, licence))
-    return store(trained, prior_figures(trained, trainer.task), Path(output), force=force)
+    return store(trained, figures, Path(output), force=force)
 
 
 def train_head(
@@ -106,21 +112,15 @@ def train_head(
     opened = open_prior(prior)
     if opened.columns and opened.columns.calendar:
         selection = replace(selection, calendar=True)
-    loaded, earlier = load_data(selection, with_source=True, model=opened.columns), None
+    loaded = load_data(selection, with_source=True, model=opened.columns)
     if isinstance(loaded, Recording):
-        earlier, loaded, settings = with_built_in_head(opened, loaded, settings, selection)
-    trainer = plan(loaded, settings, variant, opened)
-    note_plan(trainer, settings, opened)
-    frozen = opened.frozen(trainer.task.schema, training=True)
-    if isinstance(trainer.task, RecordedTask):
-        learned = learn(trainer, frozen, earlier.head if earlier else None)
-        trained, figures = (
-            learned.head,
-            head_figures(learned.head, learned.task, learned.evaluation),
-        )
+        earlier, recording, settings = with_built_in_head(opened, loaded, settings, selection)
+        learned = learn(recording, settings, variant, opened, earlier.head if earlier else None)
+        trained, figures = learned.head, learned.figures
     else:
-        trained = trainer.head(trainer.baseline(frozen))
-        figures = head_figures(trained, trainer.task, None)
+        trainer = plan(loaded, settings, variant, opened)
+        trained = trainer.head(trainer.baseline(opened.frozen(loaded.schema, training=True)))
+        figures = head_figures(trained, loaded)
     trained = replace(trained, notes=_credited(trained.notes, about, licence))
     return store(trained, figures, Path(output), opened.link, force=force)
 
@@ -155,7 +155,7 @@ def train_end_to_end(
         )
     trainer = plan(loaded, settings, variant)
     prior, head = trainer.end_to_end()
-    figures = head_figures(head, trainer.task, None)
+    figures = head_figures(head, trainer.task)
     stored = store(prior, {}, Path(output, "prior"), force=force)
     return store(head, figures, Path(output, "head"), link_prior(stored), force=force)
 

@@ -10,9 +10,9 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.nn import parts
 from teb_deploy.nn.scaling import OUTCOME
 from teb_deploy.paper.recipes import with_papers_networks
-from teb_deploy.schema import MAX_CLASSES, Schema
-from teb_deploy.train.recipe import Budget, Recipe
-from teb_deploy.train.recipes import FRAME_PRIOR, RandomStart
+from teb_deploy.schema import MAX_CLASSES
+from teb_deploy.train.recipe import Budget, Networks, Recipe
+from teb_deploy.train.recipes import FRAME_PRIOR
 from teb_deploy.workflow.arguments import refuse, weight, whole_number
 
 Trained = Literal["prior", "head", "pair"]
@@ -76,12 +76,12 @@ class Variant:
         values = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         return {name: value for name, value in values.items() if value is not None}
 
-    def asks_table_for_ode(self, schema: Schema) -> bool:
+    def asks_table_for_ode(self, horizon: int) -> bool:
         """Of the variants, a table takes only the decoder."""
         refuse("is for tasks and frames, not for tables.", {**self.given, "decoder": None})
         if self.decoder not in (None, "dense", "ode"):
             raise TebError(f"A table's {option('decoder')} is dense or ode, not {self.decoder!r}.")
-        if self.decoder == "ode" and not 2 <= schema.horizon <= _LONGEST_ODE:
+        if self.decoder == "ode" and not 2 <= horizon <= _LONGEST_ODE:
             raise TebError(
                 f"{option('decoder', 'ode')} takes a {option('horizon')} from 2 to {_LONGEST_ODE}."
             )
@@ -98,11 +98,9 @@ class Variant:
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe of a built-in task or of frames, with these departures."""
-        assert isinstance(recipe.networks, RandomStart)
         recipe = replace(recipe, networks=self._with_likelihood(recipe.networks))
         if self.arch == "paper":
             recipe = with_papers_networks(recipe)
-        assert isinstance(recipe.networks, RandomStart)
 
         prior = replace(recipe.prior, budget=self._budget(recipe.prior.budget))
         head_budget = recipe.head.budget
@@ -117,8 +115,9 @@ class Variant:
             recipe,
             networks=self._with_decoders(recipe.networks),
             prior=replace(prior, gamma=self.gamma or prior.gamma),
-            control=recipe.control and replace(head.budget, evidence=recipe.control.evidence),
+            control=recipe.control and replace(head.budget, must_beat_start=True),
             head=head,
+            linear_head=None if self.decoder in ("tuned", "frozen") else recipe.linear_head,
         )
 
     def _check(self) -> None:
@@ -140,7 +139,7 @@ class Variant:
     def _budget(self, budget: Budget) -> Budget:
         return replace(budget, steps=int(self.steps or budget.steps))
 
-    def _with_decoders(self, networks: RandomStart) -> RandomStart:
+    def _with_decoders(self, networks: Networks) -> Networks:
         prior, head = networks.prior_architecture, networks.head_architecture
         if self.trained == "head" and self.decoder == "ode":
             raise TebError(
@@ -158,7 +157,7 @@ class Variant:
             prior = rebuilt(prior, joined=head.embed)
         return replace(networks, prior_architecture=prior, head_architecture=head)
 
-    def _with_likelihood(self, networks: RandomStart) -> RandomStart:
+    def _with_likelihood(self, networks: Networks) -> Networks:
         outputs: dict[str, parts.OutputPart] = {
             "gaussian": parts.GaussianPart(bounded=True),
             "bernoulli": parts.BernoulliPart(),

@@ -118,6 +118,13 @@ def test_rows_have_times_and_values_a_pause_is_a_gap_and_a_wild_value_flattens_n
     assert len(trace(page, "target", "observed")[0]) == len(places) + 2
 
 
+def test_a_young_stream_says_how_many_rows_it_needs(page, server, table):
+    server.lines("gauge", as_rows(table[:1]))
+    page.goto(server.url)
+    expect(page.locator("#status")).to_contain_text("3 rows of every column")
+    expect(page.locator("#status")).to_contain_text("a blank of more than about 24 rows")
+
+
 def test_alarms_say_since_when_and_stay_findable_across_models_and_a_crash(
     page, tmp_path, table, table_model
 ):
@@ -129,6 +136,7 @@ def test_alarms_say_since_when_and_stay_findable_across_models_and_a_crash(
         start = table.time[[line["alarm"] for line in lines].index("no_data")]
         page.goto(f"{server.url}#stream=new")
         expect(page.locator("#status")).to_contain_text("Not scored")
+        expect(page.locator("#status")).to_contain_text("2 complete rows after a start")
         tone = "link => getComputedStyle(link, '::before').borderColor"
         assert len({link.evaluate(tone) for link in page.locator("#streams a").all()}) == 2
         expect(page.locator("#armed")).to_contain_text("Not armed: no data and unusual.")

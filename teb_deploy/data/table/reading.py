@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ def read_recording(
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
     rows = Holder()(_with_holds_measured(with_breaks(rows, pauses)))
+    rows = _without_constant_sources(rows)
     _check_varies(rows)
     check_one_rate(rows)
     return rows
@@ -201,6 +203,20 @@ def _with_holds_measured(rows: Recording) -> Recording:
             if column.hold == UNTIL_THE_NEXT:
                 layout = layout.with_column(replace(column, hold=rows_to_hold(values)))
     return replace(rows, layout=layout)
+
+
+def _without_constant_sources(rows: Recording) -> Recording:
+    """A source that never changes can tell nothing, and must not cost the others their model."""
+    if rows.layout.source is None:
+        return rows
+    columns, varies = rows.layout.source.columns, rows.varies("source")
+    if varies.all() or not varies.any():
+        return rows
+    names = listing([column.name for column in compress(columns, ~varies)])
+    note(f"Left out of the source, as constant or empty: {names}.")
+    layout = replace(rows.layout, source=Signal.of(*compress(columns, varies)))
+    values = rows.values | {"source": rows.values["source"][:, varies]}
+    return replace(rows, layout=layout, values=values)
 
 
 def _check_varies(recording: Recording) -> None:

@@ -53,6 +53,11 @@ class VonMisesMixture(Family):
         direction, concentration = _polar(x, y)
         return odds / odds.sum(0), direction / self.to_radians, concentration
 
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Parameters:
+        weight, direction, concentration = self.resolve(raw, origin, length)
+        least_variance = (floor * self.to_radians).square()
+        return weight, direction, concentration / (1 + concentration * least_variance)
+
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         weight, direction, concentration = parameters
         closeness = _cos((outcome - direction) * self.to_radians) - 1
@@ -68,9 +73,6 @@ class VonMisesMixture(Family):
         mean, resultant = _polar((length * _cos(radians)).sum(0), (length * radians.sin()).sum(0))
         deviation = (2 * (1 - resultant)).clamp(min=TINY).sqrt()
         return self._wrap(mean / self.to_radians, self.start), deviation / self.to_radians
-
-    def difference(self, first: Tensor, second: Tensor) -> Tensor:
-        return self._wrap(first - second, -self.turn / 2)
 
     def _wrap(self, angle: Tensor, start: float) -> Tensor:
         # ONNX Runtime has no floor in float64, and the number of turns is small.

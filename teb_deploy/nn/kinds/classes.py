@@ -1,5 +1,6 @@
 """Classes, such as 0 and 1, or a machine's named states."""
 
+import torch
 from torch import Tensor
 
 from teb_deploy.nn.kinds.family import Family, Parameters, by_component, log_mixture
@@ -24,6 +25,11 @@ class ClassChances(Family):
         odds = (logit + tilt).exp()
         return (odds / odds.sum(0),)
 
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Parameters:
+        """The origin is how far the index is expected to lie from its mean, which is a shift."""
+        shift, logit = raw.split([1, len(self.index)])
+        return self.resolve(torch.cat([shift + (origin / length).float(), logit]), origin, length)
+
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         index = (outcome > 0.5).double() if self.is_binary else outcome
         return log_mixture(parameters[0], (index == self.index).double())
@@ -34,10 +40,6 @@ class ClassChances(Family):
         best = chance.amax(0)
         likeliest = ((chance == best).double() * self.index).amax(0)
         return chance[1] if self.is_binary else likeliest, (best * (1 - best)).sqrt()
-
-    def mean(self, parameters: Parameters) -> Tensor:
-        """The mean index, which unlike the likeliest class can be trained on."""
-        return (parameters[0] * self.index).sum(0)
 
     def unpack(self, packed: Tensor) -> Parameters:
         return (packed,)

@@ -26,10 +26,19 @@ class NegativeBinomialMixture(Family):
     def resolve(self, raw: Tensor, origin: Tensor, unit: Tensor) -> Parameters:
         shift, logarithms = raw.double().split([1, 3 * _COUNT])
         factor, odds, dispersion = logarithms.exp().chunk(3)
-        linear = origin + unit * shift
-        positive = (linear + (linear * linear + (_BEND * unit) ** 2).sqrt()) / 2
+        positive = _above_zero(origin + unit * shift, unit)
         size = 1 / (dispersion + _LEAST_DISPERSION)
         return odds / odds.sum(0), (positive * factor).clamp(min=_LEAST_MEAN), size
+
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Parameters:
+        """For a large count, the factors and the dispersion are in lengths, and not in means."""
+        shift, logarithms = raw.double().split([1, 3 * _COUNT])
+        log_factor, logit, log_excess = logarithms.chunk(3)
+        mean = _above_zero(origin + length * shift, length)
+        relative_length = length / (mean + length)
+        factor, odds, excess = (log_factor * relative_length).exp(), logit.exp(), log_excess.exp()
+        size = 1 / (excess * relative_length.square() + _LEAST_DISPERSION)
+        return odds / odds.sum(0), (mean * factor).clamp(min=_LEAST_MEAN), size
 
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         weight, mean, size = parameters
@@ -43,6 +52,10 @@ class NegativeBinomialMixture(Family):
         overall = (weight * mean).sum(0)
         apart = mean - overall
         return overall, (weight * (apart * apart + mean + mean * mean / size)).sum(0).sqrt()
+
+
+def _above_zero(linear: Tensor, unit: Tensor) -> Tensor:
+    return (linear + (linear * linear + (_BEND * unit) ** 2).sqrt()) / 2
 
 
 def log_gamma(value: Tensor) -> Tensor:

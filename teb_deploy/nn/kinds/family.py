@@ -27,19 +27,25 @@ class Family(nn.Module, ABC):
         """
         super().__init__()
         self.parts = {"shift": 1, **parts}
-        self.raw_size = sum(self.parts.values())
-        limit = torch.tensor([UNBOUNDED] + [_LARGEST_EXPONENT] * (self.raw_size - 1))
-        self.low = nn.Buffer(-limit.reshape(-1, 1, 1, 1))
-        self.high = nn.Buffer(limit.reshape(-1, 1, 1, 1))
+        self.raw_parts = [part for part, size in self.parts.items() for _ in range(size)]
+        """The part that each raw output belongs to."""
+        self.raw_size = len(self.raw_parts)
+        limits = [UNBOUNDED] + [_LARGEST_EXPONENT] * (self.raw_size - 1)
+        self.low = nn.Buffer(torch.tensor([[[[-limit]]] for limit in limits]))
+        self.high = nn.Buffer(torch.tensor([[[[limit]]] for limit in limits]))
 
     def by_part(self, raw: Tensor) -> Tensor:
         """(variants, batch, outputs × `raw_size`) -> (`raw_size`, variants, batch, outputs)."""
-        raw = raw.unflatten(2, (-1, self.raw_size)).permute(3, 0, 1, 2)
+        raw = raw.unflatten(2, (-1, self.raw_size)).permute(3, 0, 1, 2).contiguous()
         return raw.maximum(self.low).minimum(self.high)
 
     @abstractmethod
     def resolve(self, raw: Tensor, origin: Tensor, unit: Tensor) -> Parameters:
         """From `by_part`'s result, in float32, whose lengths are in `unit`s from the `origin`."""
+
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Parameters:
+        """As `resolve`, where each forecast has a length of its own, and a least scale."""
+        return self.resolve(raw, origin, length)
 
     @abstractmethod
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
@@ -48,14 +54,6 @@ class Family(nn.Module, ABC):
     @abstractmethod
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         """The point forecast and its standard deviation: (variants, batch, outputs)."""
-
-    def mean(self, parameters: Parameters) -> Tensor:
-        """What training measures the squared error of."""
-        return self.moments(parameters)[0]
-
-    def difference(self, first: Tensor, second: Tensor) -> Tensor:
-        """How far apart two values of this kind are."""
-        return first - second
 
     def restore(self, parameters: Parameters, centre: Tensor, spread: Tensor) -> Parameters:
         """From standard units to the data's. Counts, classes and angles are never scaled."""

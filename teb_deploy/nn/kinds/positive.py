@@ -5,15 +5,13 @@ import math
 import numpy as np
 import torch
 from numpy.polynomial import Polynomial
-from torch import Tensor, nn
+from torch import Tensor
 
 from teb_deploy.data.recording import Array
 from teb_deploy.nn.kinds.family import TINY, Parameters, by_component, log_mixture
 from teb_deploy.nn.kinds.real import FREEDOM, StudentMixture, peak_density
 from teb_deploy.nn.layers import constant
 
-_LOGISTIC_WIDTH = 0.6
-"""The logistic whose positive part has about the mean of a standard component's."""
 _FARTHEST = 1e8
 """In scales. A component this far below zero is all zero, and its Mills ratio is still finite."""
 
@@ -43,12 +41,6 @@ class CensoredMixture(StudentMixture):
         density = self.standard_density(outcome.clamp(min=0) / scale - height)
         factor = torch.where(outcome > 0, scale.reciprocal(), self._mills_ratio(height))
         return log_mixture(weight, density * factor)
-
-    def mean(self, parameters: Parameters) -> Tensor:
-        """Quickly, as if each component were a logistic: exact but for those that reach zero."""
-        weight, location, scale = parameters
-        width = scale * _LOGISTIC_WIDTH
-        return (weight * width * nn.functional.softplus(location / width)).sum(0)
 
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         weight, location, scale = parameters

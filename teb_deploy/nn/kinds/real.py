@@ -38,6 +38,10 @@ class StudentMixture(Family):
         odds = odds.double()
         return odds / odds.sum(0), location, scale
 
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Parameters:
+        weight, location, scale = self.resolve(raw, origin, length)
+        return weight, location, scale + floor
+
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         weight, location, scale = parameters
         return log_mixture(weight, self.standard_density((outcome - location) / scale) / scale)
@@ -50,13 +54,9 @@ class StudentMixture(Family):
         """1 + t²/ν, of which the density is a power."""
         return 1 + distance * distance * self.inverse_freedom
 
-    def mean(self, parameters: Parameters) -> Tensor:
-        weight, location, _ = parameters
-        return (weight * location).sum(0)
-
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         weight, location, scale = parameters
-        mean = self.mean(parameters)
+        mean = (weight * location).sum(0)
         apart = location - mean
         return mean, (weight * (apart * apart + scale * scale * self.variance)).sum(0).sqrt()
 

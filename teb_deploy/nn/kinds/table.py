@@ -42,18 +42,17 @@ class TableLikelihood(Likelihood):
         return (family for family in self.families if isinstance(family, Family))
 
     @property
+    def family_of_each_target(self) -> list[Family]:
+        counted = zip(self, self.columns, strict=True)
+        return [family for family, columns in counted for _ in range(columns)]
+
+    @property
     def raw_layout(self) -> list[tuple[str, ...]]:
         """For each target, the parts of its raw output. Equal layouts can share a forecast."""
         return [
             tuple(f"{part} × {size}" for part, size in family.parts.items())
-            for family, columns in zip(self, self.columns, strict=True)
-            for _ in range(columns)
+            for family in self.family_of_each_target
         ]
-
-    def shift_positions(self) -> Tensor:
-        """Where each output's shift lies in a raw forecast."""
-        positions = self.split(torch.arange(self.size), self.raw_sizes)
-        return self.join(each[:: f.raw_size] for f, each in zip(self, positions, strict=True))
 
     def split(self, tensor: Tensor, sizes: list[int] | None = None) -> list[Tensor]:
         """Each family's share of a last axis that holds whole leads, by default of outputs."""
@@ -80,6 +79,14 @@ class TableLikelihood(Likelihood):
             for family, own_raw, own_origin, unit in zip(self, *shares, strict=True)
         )
 
+    def around(self, raw: Tensor, origin: Tensor, length: Tensor, floor: Tensor) -> Forecast:
+        """As `resolve`, with a length and a least scale for each forecast."""
+        shares = self.split(raw, self.raw_sizes), *map(self.split, (origin, length, floor))
+        return tuple(
+            family.around(family.by_part(own_raw), *others)
+            for family, own_raw, *others in zip(self, *shares, strict=True)
+        )
+
     def log_prob(self, forecast: Forecast, outcome: Tensor) -> Tensor:
         shares = zip(self, forecast, self.split(outcome), strict=True)
         return self.join(family.log_prob(parameters, own) for family, parameters, own in shares)
@@ -87,20 +94,6 @@ class TableLikelihood(Likelihood):
     def moments(self, forecast: Forecast) -> tuple[Tensor, Tensor]:
         both = [family.moments(each) for family, each in zip(self, forecast, strict=True)]
         return self.join(mean for mean, _ in both), self.join(deviation for _, deviation in both)
-
-    def mean(self, forecast: Forecast) -> Tensor:
-        return self.join(family.mean(each) for family, each in zip(self, forecast, strict=True))
-
-    def difference(self, first: Tensor, second: Tensor) -> Tensor:
-        shares = zip(self, self.split(first), self.split(second), strict=True)
-        return self.join(family.difference(one, other) for family, one, other in shares)
-
-    def error(self, forecast: Forecast, future: Tensor) -> Tensor:
-        return self.difference(self.mean(forecast), future) / self.unit
-
-    def as_input(self, future: Tensor, origin: Tensor | None) -> Tensor:
-        assert origin is not None
-        return (self.difference(future, origin) / self.unit).float().asinh()
 
     def report(self, forecast: Forecast, units: OutcomeUnits | None) -> Report:
         """The distribution is in the data's units too, since a series' scaling may change."""
@@ -112,13 +105,16 @@ class TableLikelihood(Likelihood):
         return Report(*self.moments(forecast), distribution)
 
     def gain(self, memory: Tensor, outcome: Tensor, units: OutcomeUnits | None) -> Tensor:
+        informed, blind = self.log_prob(self.recalled(memory), outcome).split(1)
+        return (informed - blind).sum((0, 2))
+
+    def recalled(self, memory: Tensor) -> Forecast:
+        """From one lead of a report's distribution, (batch, `memory_size`), in the data's units."""
         by_family = self.split(memory.unflatten(1, (2, -1)), self.packed_sizes)
-        recalled = tuple(
+        return tuple(
             family.unpack(packed.unflatten(2, (columns, -1)).permute(3, 1, 0, 2))
             for family, packed, columns in zip(self, by_family, self.columns, strict=True)
         )
-        informed, blind = self.log_prob(recalled, outcome).split(1)
-        return (informed - blind).sum((0, 2))
 
     def _pack(self, parameters: Parameters) -> Tensor:
         """(batch, variants, horizon, targets × parameters)."""

@@ -58,6 +58,15 @@ def save_for_one_stream(content: bytes, file: Path) -> None:
     runtime.InferenceSession(content, options, [CPU], enable_fallback=False)
 
 
+def run_unoptimised(content: bytes, inputs: dict[str, Array]) -> list[Array]:
+    """All of a graph's outputs, from each node as it stands."""
+    runtime, options = import_runtime("cpu"), _options(None, None)
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return runtime.InferenceSession(content, options, [CPU], enable_fallback=False).run(
+        None, inputs
+    )
+
+
 def _options(threads: int | None, width: int | None) -> Any:
     options = import_runtime("cpu").SessionOptions()
     # A step is too small to share out: more threads add latency and take the host's cores.

@@ -39,6 +39,7 @@ class Deployment:
         if can_step_alone(model.info):
             self._lone = LoneStepper(self._stepper, self.records, self.drawings.point)
         self._history_bytes = model.schema.history * self.records.row.itemsize
+        self._warm_up_bytes = model.schema.warm_up * self.records.row.itemsize
 
     def step(self, batch: Batch) -> Scores:
         """Take the next row of each job, and keep its record."""
@@ -96,20 +97,21 @@ class Deployment:
         """Take over `stream`, whose state and bytes are as `conversion.old` describes them."""
         if conversion.old != self.layout:
             recent, drawing = conversion.records(stream.recent), conversion.drawing(stream.drawing)
-            rows = max(stream.rows, self._rows_in(recent), key=len)[-self._history_bytes :]
+            rows = max(stream.rows, self._rows_in(recent), key=len)
             if conversion.old.digest != self.model.digest:
                 stream.monitored = stream.monitored.under(self.model, self._recording(rows))
-                stream.ready = stream.ready and len(rows) == self._history_bytes
-            stream.recent, stream.drawing, stream.rows = recent, drawing, rows
+                stream.ready = stream.ready and len(rows) >= self._warm_up_bytes
+            stream.recent, stream.drawing = recent, drawing
+            stream.rows = rows[-self._history_bytes :]
             stream.rewrite = True
         stream.deployment.streams.pop(stream_id, None)
         stream.deployment, self.streams[stream_id] = self, stream
         self.retries.admit(stream_id, stream)
 
     def _rows_in(self, recent: bytearray) -> bytearray:
-        last = split(
-            bytes(recent[-self.model.schema.history * self.records.size :]), self.records.size
-        )
+        """All that bear on a forecast: running sums reach further back than the history."""
+        size = self.records.size
+        last = split(bytes(recent[-self.model.schema.reach * size :]), size)
         return bytearray().join(record[: self.records.row.itemsize] for record in last)
 
     def _recording(self, packed: bytearray) -> Recording | None:

@@ -111,6 +111,8 @@ def _model(name: str, deployment: Deployment) -> Json:
     return {
         "name": name,
         "history": info.schema.history,
+        "warm_up": info.schema.warm_up,
+        "longest_blank": info.schema.longest_blank,
         "horizon": info.schema.horizon,
         "step_seconds": info.schema.step_seconds,
         "band": charts.band_name(info),

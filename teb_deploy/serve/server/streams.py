@@ -66,7 +66,7 @@ class ServedStream:
     episodes: dict[str, Episode] = field(default_factory=dict)
     """Those in force, by alarm."""
     ready: bool = False
-    """Whether its last row had a whole history behind it."""
+    """Whether its last row had a forecast."""
     silent: bool = False
     arrived: float | None = None
     """When its last row came, in seconds since 1970. Format 1 did not save this."""

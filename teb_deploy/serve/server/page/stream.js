@@ -6,6 +6,11 @@ import { $, offer, showEach, write } from "./dom.js";
 import { showFrames } from "./frames.js";
 import { STATES, ago, amount, capitalised, count, counted, leadText, listing, moment, timeWriter } from "./words.js";
 
+function warmUpText({ warm_up, longest_blank }) {
+  if (!longest_blank) return `The model needs ${counted(warm_up, "complete row")} after a start, a pause or a missing value.`;
+  return `The model needs ${counted(warm_up, "row")} of every column after a start, a pause, or a blank of more than about ${counted(longest_blank, "row")}.`;
+}
+
 // These hold nothing that ticks, since a screen reader says them aloud whenever they change.
 function notices(stream, model) {
   const found = stream.episodes.map(({ alarm, columns, start, start_step }) => {
@@ -14,8 +19,7 @@ function notices(stream, model) {
     return { state: alarm, title: `${capitalised(STATES[alarm].label)} since ${moment(start)}, step ${count(start_step)}.`, text };
   });
   if (!stream.scoring && !stream.silent) {
-    const text = `The model needs ${counted(model.history, "complete row")} after a start, a pause or a missing value.`;
-    found.push({ state: "unscored", title: "Not scored.", text });
+    found.push({ state: "unscored", title: "Not scored.", text: warmUpText(model) });
   }
   return found.length ? found : [{ state: "healthy", title: "No alarm.", text: "Rows are being scored." }];
 }

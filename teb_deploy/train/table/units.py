@@ -8,14 +8,15 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.nn.layers import UNBOUNDED
 from teb_deploy.nn.scaling import LEAST_SIZE, Sizing, StoredScaling, Units
+from teb_deploy.nn.table.standard import sizing_rows
 from teb_deploy.schema import Column, Schema
-from teb_deploy.train.table_settings import TABLES
+from teb_deploy.train.table.settings import TABLES
 
 
 def fit_scaling(training: Recording, schema: Schema) -> StoredScaling:
     """Units for the table as a whole, for each known series, and for series yet to be seen."""
     rows_of = dict(training.rows_by_series())
-    windows = Windows.of(training, schema.history, 0).at_most(TABLES.history_rows)
+    windows = Windows.of(training, sizing_rows(schema), 0).at_most(TABLES.search_rows)
     scaling = {}
     for role, signal in schema.signals.items():
         values = training.values[role]

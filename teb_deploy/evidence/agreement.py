@@ -1,0 +1,166 @@
+"""The statistic behind the verdict: does the source move the forecast toward what then happens?
+
+This is Clark and West's: the baseline's error times the forecast's move. Mean `gain` is about that
+less half the squared move, so a test of it throws most of the evidence away.
+
+A move that the target's own past explains is no news, though it will agree with the errors of a
+weak baseline. So both are first cleared of what that past, the given columns and the calendar say,
+and of the baseline itself, whose own faults a head can learn to undo.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from teb_deploy.data.extras import with_extras
+from teb_deploy.data.least_squares import residuals, spread
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.evidence.trace import Scorer, Trace, observe
+from teb_deploy.schema import ModelInfo, Schema
+
+_ROWS_PER_TERM = 8
+"""Each term that is cleared costs a row's worth of evidence."""
+_MOST_TERMS, _MOST_ROWS = 160, 25_000
+"""In one regression. A longer record is cleared a stretch at a time."""
+_LAGS, _OTHERS_LAGS, _BENT_LAGS = 16, 3, 3
+"""Of the target itself, of the other columns, and of the target for a response that bends."""
+_KNOTS = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
+"""The quantiles at which it may bend. They reach into the tails, where a baseline is weakest."""
+_LARGEST_MOVE = 3.0
+"""In deviations of the forecast. Past this, one row would outweigh dozens."""
+_NEGLIGIBLE_MOVE = 0.02
+"""In the same deviations. A member whose moves are this small has learned next to nothing."""
+_DELAYS = (5, 13, 23, 37)
+"""Short, so that slow drift survives them; unrelated to each other, for periodic sources."""
+
+
+def agreement(
+    trace: Trace, score: Scorer, info: ModelInfo, recording: Recording, member: Array | None
+) -> Array:
+    """(rows, leads, targets), whose mean is 0 without a link. Frames count as one target.
+
+    Where several members took turns, `member` says which one forecast each row of the trace.
+    """
+    if not info.schema.is_table:
+        return _of_frames(trace, score, info, recording)
+    outcomes, past = trace.outcomes, _Past(recording, info.schema)
+    move = outcomes.move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+    if member is not None:
+        move = _evened(move, member)
+    products = np.empty(move.shape, np.float32)
+    for rows in np.array_split(np.arange(len(trace.row)), 1 + len(trace.row) // _MOST_ROWS):
+        most = min(len(rows) // _ROWS_PER_TERM, _MOST_TERMS)
+        origins = trace.row[rows] - 1
+        for target in range(info.schema.target.size):
+            products[rows, :, target] = _cleared_products(
+                shortfall=outcomes.shortfall[rows, :, target],
+                move=move[rows, :, target],
+                baseline=outcomes.blind_change[rows, :, target] / past.unit[origins, target, None],
+                terms=past.terms(origins, target)[:, :most],
+            )
+    return products
+
+
+def _evened(move: Array, member: Array) -> Array:
+    """With each member's moves at about the same size.
+
+    The fold in which a weak link shows most is the one whose member saw least of it. That member's
+    moves are the smallest, so the best evidence would otherwise count for least.
+    """
+    evened, usual = np.empty_like(move), move.std(0) + _NEGLIGIBLE_MOVE
+    for number in np.unique(member):
+        own = move[member == number]
+        evened[member == number] = own * usual / (own.std(0) + _NEGLIGIBLE_MOVE)
+    return evened
+
+
+def _cleared_products(shortfall: Array, move: Array, baseline: Array, terms: Array) -> Array:
+    """Each is (rows, leads), but for the terms, which all the leads share."""
+    is_known = np.isfinite(shortfall)
+    together = np.nan_to_num(np.hstack([shortfall, move * is_known, baseline * is_known]))
+    shortfall, move, baseline = np.hsplit(residuals(terms, together), 3)
+    # Each lead has a baseline of its own, so that is cleared apart from the terms.
+    direction = baseline / np.linalg.norm(baseline, axis=0).clip(min=np.finfo(float).eps)
+    shortfall, move = (each - direction * (direction * each).sum(0) for each in (shortfall, move))
+    return np.where(is_known, shortfall * move, np.nan)
+
+
+class _Past:
+    """What is known without the source, as terms of a regression. The likeliest come first."""
+
+    def __init__(self, recording: Recording, schema: Schema) -> None:
+        self.schema = schema
+        self.extras = with_extras(recording, schema).values
+        self.blank_sources = np.isnan(recording.values["source"].sum(1, keepdims=True))
+        stretch = np.cumsum(recording.breaks)
+        self.first_row = np.searchsorted(stretch, stretch)
+        _, self.unit = _series_units(recording, "target")
+        self.values: dict[str, Array] = {}
+        """Each role in its series' units, with a blank at its mean."""
+        for role in schema.without_source().signals:
+            centre, unit = _series_units(recording, role)
+            self.values[role] = np.nan_to_num((recording.values[role] - centre) / unit)
+
+    def terms(self, rows: Array, target: int) -> Array:
+        own = self._lags(self.values["target"][:, target], rows, _LAGS)
+        others = np.delete(self.values["target"], target, 1)
+        given = self.values.get("given", others[:, :0])
+        parts = [own[:, :_BENT_LAGS], self.blank_sources[rows], *self._calendar(rows)]
+        parts += [self._lags(given, rows, _OTHERS_LAGS), *self._given_ahead(rows)]
+        parts += [_bends(own[:, lag]) for lag in range(_BENT_LAGS)]
+        parts += [_bends(column) for column in given[rows].T]
+        parts += [
+            own[:, _BENT_LAGS:],
+            own[:, :1] * own[:, 1:_BENT_LAGS],
+            _bends(own[:, 0] - own[:, 1]),
+        ]
+        return np.hstack([*parts, self._lags(others, rows, _OTHERS_LAGS)], dtype=float)
+
+    def _lags(self, values: Array, rows: Array, count: int) -> Array:
+        earlier = np.maximum(rows[:, None] - np.arange(count), self.first_row[rows, None])
+        return values[earlier].reshape(len(rows), -1)
+
+    def _calendar(self, rows: Array) -> list[Array]:
+        rates = [n / cycle.seconds for cycle in self.schema.calendar for n in cycle.harmonics]
+        turns = [2 * np.pi * rate * self.extras["time"][rows] for rate in rates]
+        return [wave(turn) for turn in turns for wave in (np.sin, np.cos)]
+
+    def _given_ahead(self, rows: Array) -> list[Array]:
+        is_given = [role == "given" for role, _ in self.schema.ahead_columns]
+        if not any(is_given):
+            return []
+        return [np.nan_to_num(self.extras["ahead"][rows][..., is_given]).reshape(len(rows), -1)]
+
+
+def _series_units(recording: Recording, role: str) -> tuple[Array, Array]:
+    """For each value, the mean and the spread of its column. A long series has its own."""
+    values = recording.values[role]
+    groups = [rows for _, rows in recording.rows_by_series()]
+    if min(map(len, groups)) < _ROWS_PER_TERM * _LAGS:
+        groups = [np.arange(len(recording))]
+    centre, unit = np.empty(values.shape), np.empty(values.shape)
+    for rows in groups:
+        own = np.ma.masked_invalid(values[rows])
+        centre[rows], unit[rows] = own.mean(0).filled(0), spread((own - own.mean(0)).filled(0))
+    return centre, unit
+
+
+def _bends(values: Array) -> Array:
+    """With the values themselves, these make any broken line that bends at the knots."""
+    return np.maximum(values[:, None] - np.quantile(values, _KNOTS), 0)
+
+
+def _of_frames(trace: Trace, score: Scorer, info: ModelInfo, recording: Recording) -> Array:
+    """A frame has too many values to regress on. So a move counts only as far as it differs from
+    the one that the source gives when it comes too late to be of use.
+    """
+    wanted = np.zeros(len(recording), bool)
+    wanted[trace.row] = True
+    delayed_moves = np.zeros_like(trace.outcomes.move)
+    for delay in _DELAYS:
+        source = np.roll(recording.values["source"], info.schema.history + delay, 0)
+        delayed = replace(recording, values=recording.values | {"source": source})
+        other = observe(score, info, delayed, wanted)
+        delayed_moves[np.searchsorted(trace.row, other.row)] += other.outcomes.move / len(_DELAYS)
+    news = trace.outcomes.move - delayed_moves
+    return (trace.outcomes.shortfall * news).sum(2, keepdims=True)

@@ -1,0 +1,87 @@
+"""The evidence of a link in any part of a trace: the whole, a lead, a target or a series."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.evidence.agreement import agreement
+from teb_deploy.evidence.leftover import largest_missed
+from teb_deploy.evidence.trace import Scorer, Trace
+from teb_deploy.evidence.verdict import Evidence
+from teb_deploy.schema import Calibration, ModelInfo
+
+_ALL = slice(None)
+_SHORTEST_BLOCK = 2
+"""In steps. A right forecast's errors are unrelated from one to the next, and this allows for one
+that is not quite right."""
+
+
+@dataclass(frozen=True)
+class Links:
+    trace: Trace
+    agreement: Array
+    """See `teb_deploy.evidence.agreement`."""
+    missed: Array
+    """See `teb_deploy.evidence.leftover`. Frames have no such bound, and are never "none"."""
+    calibration: Calibration
+    cross_fitted: bool
+    """Whether the model was trained on these same rows, though no member on those it scores."""
+
+    @classmethod
+    def of(
+        cls,
+        trace: Trace,
+        score: Scorer,
+        info: ModelInfo,
+        recording: Recording,
+        fold: Array | None = None,
+    ) -> "Links":
+        """`trace` is what `score` said about some of the recording's rows.
+
+        If those were cross-fitted, `fold` is the member that forecast from each of them.
+        """
+        member = None if fold is None else fold[trace.row - 1]
+        agreed = agreement(trace, score, info, recording, member)
+        missed = largest_missed(trace, recording) if info.schema.is_table else np.zeros(1)
+        return cls(trace, agreed, missed, info, cross_fitted=fold is not None)
+
+    def evidence(
+        self, leads: slice = slice(1), targets: slice = _ALL, rows: slice = _ALL
+    ) -> Evidence:
+        """For the mean over some leads, and the sum over some targets."""
+        gain, agreement = self.trace.outcomes.gain[rows, leads], self.agreement[rows, leads]
+        gain = gain[..., targets] if gain.shape[2] == agreement.shape[2] else gain
+        position = self.trace.position[rows]
+        # Sites that share their weather move together, so a block takes the same steps of each.
+        order = np.argsort(position, kind="stable")
+        abreast = 1 if self.trace.series is None else _abreast(self.trace.series[rows][order])
+        last_lead = range(1, self.agreement.shape[1] + 1)[leads][-1]
+        return Evidence.of(
+            _by_row(gain)[order],
+            _by_row(agreement[..., targets])[order],
+            self.calibration,
+            block=_SHORTEST_BLOCK * last_lead * abreast,
+            cross_fitted=self.cross_fitted,
+            missed=float(self.missed[targets].max()),
+        )
+
+    def by_lead(self, targets: slice = _ALL) -> list[Evidence]:
+        leads = range(self.agreement.shape[1])
+        return [self.evidence(slice(lead, lead + 1), targets) for lead in leads]
+
+
+def _abreast(series: Array) -> int:
+    """How many rows stand for one step, where the rows of these series lie in order of position.
+
+    Long series take turns in that order. A short one's rows lie together.
+    """
+    takes_turns = (series[1:] != series[:-1]).mean() > 0.5 if len(series) > 1 else False
+    return len(np.unique(series)) if takes_turns else 1
+
+
+def _by_row(values: Array) -> Array:
+    """The mean over the leads that are known of the sum over the targets, or NaN for none."""
+    by_lead = values.sum(2, dtype=float)
+    known = np.isfinite(by_lead).sum(1)
+    return np.where(known > 0, np.nansum(by_lead, 1) / known.clip(min=1), np.nan)

@@ -1,0 +1,103 @@
+"""Forecasts set beside what then happened, at every lead."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from teb_deploy.data.recording import Array
+from teb_deploy.runtime.distributions.distribution import Distribution
+from teb_deploy.runtime.results import Step, class_chances
+from teb_deploy.schema import Schema
+
+BAND = (0.05, 0.95)
+"""The quantiles whose band `coverage` is measured for."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each is (rows, leads, values), and NaN where the outcome is unknown."""
+
+    error: Array
+    baseline_error: Array
+    """The point forecast less the outcome."""
+    shortfall: Array
+    """How far the outcome lay above the baseline, in a form whose mean is 0 if that is right."""
+    move: Array
+    """How far the source raised the forecast, in its deviations."""
+    blind_change: Array
+    """How far the baseline lay above the target's last value. It is NaN where that was blank."""
+    gain: Array
+    """Of each target. A file that gives no distribution has only the whole, as its one value."""
+    is_covered: Array | None
+    """1 where the outcome lay in the band, and else 0."""
+
+    @classmethod
+    def of(cls, forecast: Step, last: Array, future: Array, whole_gain: Array) -> "Outcomes":
+        """`whole_gain` is the model's own, for where it gives no distribution."""
+        schema, shape = forecast.info.schema, future.shape
+        prediction, scale, baseline = (
+            values[:, : shape[1]].reshape(shape)
+            for values in (forecast.prediction, forecast.scale, forecast.baseline)
+        )
+        errors = error(schema, prediction, future), error(schema, baseline, future)
+        move = error(schema, prediction, baseline)
+        blind_change = error(schema, baseline, last)
+        if forecast.parameters is None:
+            gain = whole_gain[:, None, None]
+            return cls(
+                *errors, -errors[1] / scale, move / scale, blind_change, gain, is_covered=None
+            )
+
+        informed, blind = forecast.distribution, forecast.baseline_distribution
+        # The outcome's rank under the baseline has no tails, and owes nothing to the source.
+        shortfall = np.mean(_chances_around(blind, future, schema), 0) - 0.5
+        below, at_most = _chances_around(informed, future, schema)
+        is_covered = np.where(np.isnan(future), np.nan, (at_most >= BAND[0]) & (below < BAND[1]))
+        gain = informed.log_prob(future) - blind.log_prob(future)
+        move = _with_class_moves(move, forecast) / scale.clip(min=np.finfo(float).tiny)
+        # A long horizon has millions of each, so single precision matters.
+        parts = (*errors, shortfall, move.clip(-1e30, 1e30), blind_change, gain, is_covered)
+        dtype = float if shape[1] == 1 else np.float32
+        return cls(*(part.astype(dtype) for part in parts))
+
+
+def error(schema: Schema, forecast: Array, truth: Array) -> Array:
+    """An angle errs by the shorter way round, and one of several classes by 0 or 1."""
+    errors = forecast - truth
+    for at, column in enumerate(schema.target.columns if schema.is_table else ()):
+        if column.turn:
+            half_turn = np.ptp(column.turn) / 2
+            errors[..., at] = (errors[..., at] + half_turn) % (2 * half_turn) - half_turn
+        elif len(column.classes) > 2:
+            errors[..., at] = abs(errors[..., at]).round().clip(max=1)
+    return errors
+
+
+def as_forecast(schema: Schema, targets: Array, leading_axes: int) -> Array:
+    """Steps of the target as a forecast gives them, with all of a step's values on one axis."""
+    values = targets.reshape(*targets.shape[:leading_axes], -1)
+    if schema.outcome and schema.target.columns:  # Outside a table, a class is forecast as one-hot.
+        return np.where(np.isnan(values), np.nan, values == np.arange(*schema.outcome))
+    return values[..., : math.prod(schema.forecast_shape[1:])]
+
+
+def _chances_around(forecast: Distribution, future: Array, schema: Schema) -> tuple[Array, Array]:
+    """The chance of less than each outcome, and of at most that. They differ at a point mass."""
+    at_most = forecast.cdf(future)
+    kinds = np.array([column.kind for column in schema.target.columns])
+    has_mass = np.isin(kinds, ("count", "class")) | ((kinds == "positive") & (future <= 0))
+    if not has_mass.any():
+        return at_most, at_most
+    mass = np.exp(forecast.log_prob(np.where(has_mass, future, np.nan)))
+    return np.where(has_mass, at_most - mass, at_most), at_most
+
+
+def _with_class_moves(move: Array, forecast: Step) -> Array:
+    """The likeliest of several classes seldom changes, so such a target moves by its mean index."""
+    schema = forecast.info.schema
+    for at, column in enumerate(schema.target.columns):
+        if len(column.classes) > 2:
+            chances = np.stack(list(class_chances(schema, forecast.parameters, at).values()), -1)
+            move[..., at] = (chances[:, 0] - chances[:, 1]) @ np.arange(len(column.classes))
+    return move

@@ -1,0 +1,216 @@
+"""From a stream's past to what the stages read: terms for a regression, and a network's inputs."""
+
+from typing import NamedTuple
+
+import torch
+from msgspec import Struct
+from torch import Tensor, nn
+
+from teb_deploy.nn.layers import constant
+from teb_deploy.nn.table.consulting import Consultant
+from teb_deploy.nn.table.members import compressed, probe_leads
+from teb_deploy.nn.table.memory import SPANS
+from teb_deploy.nn.table.standard import Standard, View
+from teb_deploy.nn.table.terms import (
+    USUAL_WEIGHT,
+    CalendarTerms,
+    ColumnTerms,
+    SeasonTerms,
+    TargetTerms,
+)
+from teb_deploy.schema import Schema
+
+_LEAST_SIZE = 0.2
+"""In usual steps. A flat stretch says little about how large the next step will be."""
+_LOG_OFFSETS = {"positive": 0.05, "count": 1.0}
+"""What is added before a logarithm, so that zero has one. A positive column's mean is 1 by now."""
+_SHARED_LAGS = 3
+"""Of each target, the newest lags that the other targets' regressions may use too."""
+_MASKS = 2
+"""The numbers that `_blanks` gives for each column."""
+
+
+class Lags(Struct, frozen=True, forbid_unknown_fields=True):
+    """Which of the remembered rows are read. Lag 0 is the newest."""
+
+    target: tuple[int, ...]
+    """Of the given columns too. They include the source's, or a source that merely echoes the
+    target would seem to inform it."""
+    source: tuple[int, ...] = ()
+    seasons: tuple[int, ...] = ()
+    """The periods of the target."""
+
+
+class Anchor(NamedTuple):
+    """What ties a forecast to the data's units. Each is (batch, 1, targets)."""
+
+    last: Tensor
+    spread: Tensor
+    """The origin and the unit of every move."""
+    least_scale: Tensor
+
+
+class Blind(NamedTuple):
+    """What is read without the source. In training, a first axis of members comes before these."""
+
+    anchor: Anchor
+    log_sizes: Tensor
+    """(batch, spans, targets), in float32: of the recent sizes of a step, over the usual one."""
+    own: Tensor
+    """(batch, terms, targets): for each target's regression alone. Terms are in standard units."""
+    shared: Tensor | None
+    """(batch, terms): for every target's."""
+    seasonal: Tensor | None
+    """(batch, terms, horizon, targets): for each lead's and target's alone."""
+    inputs: Tensor
+    """(batch, inputs), in float32: for a network."""
+    series: Tensor | None
+    advice: Tensor | None
+    """(batch, horizon, targets): the move that a prior from elsewhere forecasts."""
+
+
+class Source(NamedTuple):
+    terms: Tensor
+    inputs: Tensor
+
+
+class Normaliser(nn.Module):
+    """Brings a network's inputs to about unit size, and tames those that lie far out."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.centre = nn.Buffer(torch.zeros(size, dtype=torch.float64))
+        self.factor = nn.Buffer(torch.ones(size, dtype=torch.float64))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return compressed(((inputs - self.centre) * self.factor).float())
+
+
+class BlindFeatures(nn.Module):
+    """Of the target, the given columns, the calendar, and any advice of a prior."""
+
+    def __init__(self, schema: Schema, lags: Lags, consultant: Consultant | None = None) -> None:
+        super().__init__()
+        columns, horizon = schema.target.columns, schema.horizon
+        self.consultant = consultant
+        self.target = TargetTerms(schema.target, lags.target)
+        self.seasons = nn.ModuleList(
+            SeasonTerms(schema.target, period, schema.history, horizon, range(horizon))
+            for period in lags.seasons
+        )
+        shared = {}
+        if len(columns) > 1 or columns[0].classes or columns[0].turn:
+            shared["target"] = ColumnTerms(schema.target, lags.target[:_SHARED_LAGS], horizon)
+        if schema.given:
+            shared["given"] = ColumnTerms(schema.given, lags.target, horizon)
+        self.columns = nn.ModuleDict(shared)
+        self.calendar = CalendarTerms(schema.calendar) if schema.calendar else None
+
+        self.probes = constant(probe_leads(horizon))
+        self.is_class = constant([column.kind == "class" for column in columns], torch.float64)
+        self.has_classes = any(column.kind == "class" for column in columns)
+        amounts = [at for at, column in enumerate(columns) if column.kind in _LOG_OFFSETS]
+        self.amounts = constant(amounts, torch.int64)
+        self.log_offsets = constant([_LOG_OFFSETS[columns[at].kind] for at in amounts]).double()
+
+        # These go by target, and are in standard units.
+        self.centre = nn.Buffer(torch.zeros(len(columns), dtype=torch.float64))
+        self.has_level = nn.Buffer(torch.ones(len(columns), dtype=torch.float64))
+        """0 for a target that drifts, or is an angle."""
+        self.usual_step = nn.Buffer(torch.ones(len(columns), dtype=torch.float64))
+        """Its mean absolute step. For a class, its deviation."""
+        self.resolution = nn.Buffer(torch.zeros(len(columns), dtype=torch.float64))
+        """The least scale of its forecast. A density on repeated values would be unbounded."""
+
+        # The own terms are the target's changes, the seasons' context, and the level.
+        self.own_weights = [*self.target.weights, *[USUAL_WEIGHT] * (4 * len(lags.seasons)), 1.0]
+        self.shared_weights = [each for terms in shared.values() for each in terms.weights]
+        self.shared_weights += self.calendar.weights if self.calendar else []
+        self.seasonal_terms = 2 * len(lags.seasons)
+
+        of_seasons = self.seasonal_terms * len(self.probes) + len(lags.seasons)
+        of_targets = (len(self.own_weights) + len(SPANS) + of_seasons) * len(columns) + len(amounts)
+        masks = _MASKS * (len(columns) + (schema.given.size if schema.given else 0))
+        self.size = of_targets + len(self.shared_weights) + masks
+        """Of a network's inputs."""
+        self.size += consultant.size if consultant else 0
+        self.normaliser = Normaliser(self.size)
+
+    def forward(self, view: View) -> Blind:
+        blind = self.unnormalised(view)
+        return blind._replace(inputs=self.normaliser(blind.inputs))
+
+    def unnormalised(self, view: View) -> Blind:
+        target = view.roles["target"]
+        newest, last = target.newest(), target.columns.newest()
+        log_sizes = self._log_step_sizes(view)
+        size = log_sizes.mean(1, keepdim=True).exp()
+        if self.has_classes:
+            # A class's chances are tilted by how far its index is expected to lie from its mean.
+            last = last - self.is_class * self.centre
+
+        seasons = [terms(target) for terms in self.seasons]
+        changes = torch.cat([self.target(target), *(season.context for season in seasons)], 1)
+        seasonal = _joined([season.moves for season in seasons])
+        level = (newest - self.centre) * self.has_level
+        shared = [terms(view.roles[role]) for role, terms in self.columns.items()]
+        if self.calendar:
+            shared.append(self.calendar(view.time))
+
+        # A network sees the target's changes in units of its recent steps.
+        inputs = [changes / size, level, log_sizes, _blanks(target), *shared]
+        if seasonal is not None:
+            inputs += [seasonal.index_select(2, self.probes) / size[:, None]]
+            inputs += [season.share for season in seasons]
+        if len(self.amounts):
+            amounts = newest.index_select(-1, self.amounts).clamp(min=0)
+            inputs.append((amounts + self.log_offsets).log())
+        if "given" in self.columns:
+            inputs.append(_blanks(view.roles["given"]))
+        advice = None
+        if self.consultant:
+            advice, opinions = self.consultant(view)
+            inputs += [] if opinions is None else [opinions]
+        return Blind(
+            anchor=Anchor(last, target.spread, self.resolution * target.spread),
+            log_sizes=log_sizes.float(),
+            own=torch.cat([changes, level], 1),
+            shared=_joined(shared),
+            seasonal=seasonal,
+            inputs=torch.cat([part.flatten(1) for part in inputs], 1),
+            series=None if view.series is None else view.series.float(),
+            advice=advice,
+        )
+
+    def _log_step_sizes(self, view: View) -> Tensor:
+        """Over each span. Rows that were blank, or before the start, count as a usual step."""
+        target = view.roles["target"]
+        unseen = 1 - target.columns.shares
+        sizes = (view.step_sizes / target.spread).minimum(self.target.farthest)
+        return (sizes / self.usual_step + unseen + _LEAST_SIZE).log()
+
+
+class SourceFeatures(nn.Module):
+    def __init__(self, schema: Schema, lags: Lags) -> None:
+        super().__init__()
+        source = schema.signals["source"]
+        self.terms = ColumnTerms(source, lags.source, schema.horizon)
+        self.size = len(self.terms.weights) + _MASKS * source.size
+        self.normaliser = Normaliser(self.size)
+
+    def forward(self, view: View) -> Source:
+        source = self.unnormalised(view)
+        return source._replace(inputs=self.normaliser(source.inputs))
+
+    def unnormalised(self, view: View) -> Source:
+        terms = self.terms(view.roles["source"])
+        return Source(terms, torch.cat([terms, _blanks(view.roles["source"])], 1))
+
+
+def _blanks(role: Standard) -> Tensor:
+    """The mask: whether each column has a value now, and how many it has had of late."""
+    return torch.cat([role.columns.is_present, role.columns.shares[:, 0]], 1)
+
+
+def _joined(parts: list[Tensor]) -> Tensor | None:
+    return torch.cat(parts, 1) if parts else None

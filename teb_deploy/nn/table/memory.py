@@ -1,0 +1,198 @@
+"""What a stream remembers: its latest rows with the blanks filled in, and a few running sums."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.encoders import Inputs
+from teb_deploy.nn.layers import UNBOUNDED, constant
+from teb_deploy.nn.table.recall import Recall, Window
+from teb_deploy.schema import LONGEST_BLANK, Schema, Signal
+
+SPANS = (4, 16, 64)
+"""The time constants of the running sums, in rows."""
+FORGOTTEN_AFTER = 14 * SPANS[-1]
+"""Rows. By then a value weighs under a millionth of what it did in the slowest sum."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What is remembered of one role's columns. They lie along the last axis of each tensor."""
+
+    window: Window
+    means: Tensor
+    """(batch, spans, columns): the running means of the values that were present."""
+    shares: Tensor
+    """(batch, spans, columns): for each mean, the share of its rows that had a value."""
+    is_present: Tensor
+    """(batch, columns): 1 where the newest row has a value, and 0 where it is blank."""
+    rows: Tensor
+    """(batch, columns): how many rows of the window have come since the column started."""
+
+    def newest(self) -> Tensor:
+        """(batch, 1, columns)."""
+        return self.window.at(self.rows.new_zeros(1, dtype=torch.int64))
+
+    def is_known(self, lags: Tensor) -> Tensor:
+        """(batch, lags, columns): whether the column had started by then."""
+        return self.rows[:, None] > lags[:, None].double()
+
+    def select(self, positions: Tensor) -> Self:
+        """Some of the columns."""
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        window = self.window._replace(values=self.window.values.index_select(-1, positions))
+        chosen = {name: each.index_select(-1, positions) for name, each in tensors.items()}
+        return replace(self, window=window, **chosen)
+
+
+class Doubts(NamedTuple):
+    """How unsure the recent values of all the columns are."""
+
+    window: Window
+    """The variance of each one's error, over that of a single blank. A measurement has 0."""
+    rows: Tensor
+    """As in `Columns`."""
+
+
+class Past(NamedTuple):
+    """All that a forecast may rest on, in the data's units."""
+
+    roles: dict[str, Columns]
+    step_sizes: Tensor
+    """(batch, spans, targets): running sums of the target's absolute steps, over their spans."""
+    doubts: Doubts
+    extras: Inputs
+    """Those of `Schema.extras`, with zeros for what is unknown."""
+    is_ready: Tensor
+    """(batch,): whether there is enough for a forecast."""
+
+    def take(self, rows: Tensor) -> "Past":
+        """Some of a recording's rows."""
+        roles = {}
+        for role, own in self.roles.items():
+            tensors = own.means, own.shares, own.is_present, own.rows
+            roles[role] = Columns(own.window.take(rows), *(each[rows] for each in tensors))
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        doubts = Doubts(self.doubts.window.take(rows), self.doubts.rows[rows])
+        return Past(roles, self.step_sizes[rows], doubts, extras, self.is_ready[rows])
+
+
+class Presence(nn.Module):
+    """Which values are measurements: finite, not absurd, no code, and of a known class."""
+
+    def __init__(self, signal: Signal) -> None:
+        super().__init__()
+        columns = signal.columns
+        self.has_classes = any(column.classes for column in columns)
+        self.classes = constant([len(column.classes) for column in columns], torch.float64)
+        # A column with fewer codes than the others is padded with one that no value can have.
+        most = max(len(column.missing) for column in columns)
+        codes = [[*c.missing, *[UNBOUNDED] * (most - len(c.missing))] for c in columns]
+        self.codes = constant(np.transpose(codes), torch.float64)
+        self.limit = nn.Buffer(torch.full((len(columns),), UNBOUNDED, dtype=torch.float64))
+        """The size past which a number is a fault's code, and no measurement."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        is_present = values.abs() < self.limit  # This is false for NaN.
+        for code in self.codes:
+            is_present = is_present & (values != code)
+        if self.has_classes:
+            # ONNX Runtime has no floor in float64.
+            is_whole = values.float().floor().double() == values
+            is_class = is_whole & (values >= 0) & (values < self.classes)
+            is_present = is_present & (is_class | (self.classes == 0))
+        return is_present
+
+
+class Turns(nn.Module):
+    """Takes each difference between two angles the shorter way round. Other columns pass."""
+
+    def __init__(self, signal: Signal) -> None:
+        super().__init__()
+        self.has_angles = any(column.turn for column in signal.columns)
+        turns = [c.turn[1] - c.turn[0] if c.turn else UNBOUNDED for c in signal.columns]
+        self.turn = constant(turns, torch.float64)
+
+    def forward(self, differences: Tensor) -> Tensor:
+        if not self.has_angles:
+            return differences
+        return differences - self.turn * (differences / self.turn + 0.5).float().floor().double()
+
+
+class Memory(nn.Module):
+    """From rows to their `Past`."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        assert schema.recent is not None
+        self.schema = schema
+        self.sizes = [signal.size for signal in schema.signals.values()]
+        columns = [column for signal in schema.signals.values() for column in signal.columns]
+        self.presence, self.turns = Presence(Signal.of(*columns)), Turns(schema.target)
+        self.presence_ahead = Presence(schema.extras["ahead"]) if schema.ahead_columns else None
+        self.lengths = {"source": schema.recent, "target": max(schema.history, 2)}
+        self.lengths["given"] = schema.history
+
+        self.rates = constant([[1 / span] for span in SPANS], torch.float64)
+        self.lag_one = constant([1])
+        self.carry = nn.Buffer(torch.ones(len(columns), dtype=torch.float64))
+        """The share of its last value that a blank keeps. The rest comes from the slowest mean."""
+
+    @property
+    def state_sizes(self) -> list[int]:
+        """Of what `forward` asks a `Recall` for, in that order."""
+        columns, signals = sum(self.sizes), self.schema.signals
+        windows = [(self.lengths[role] - 1) * signal.size for role, signal in signals.items()]
+        sums = [len(SPANS) * columns, len(SPANS) * columns, columns, columns]
+        step_sizes = len(SPANS) * self.schema.target.size
+        doubts = [columns, (self.lengths["source"] - 1) * columns]
+        return [size for size in (*sums, *windows, step_sizes, *doubts) if size]
+
+    def forward(self, inputs: Inputs, recall: Recall) -> Past:
+        """`inputs` has one row of each role, and any extras."""
+        values = torch.cat([inputs[role] for role in self.schema.signals], 1)
+        has_value = self.presence(values)
+        values, is_present = torch.where(has_value, values, 0), has_value.double()
+
+        weight = is_present[:, None] * self.rates
+        shares = recall.running(1 - self.rates, weight)
+        # The newest value weighs its part of all that were present, so the first one is the mean.
+        part = weight / shares.clamp(min=1 / UNBOUNDED)
+        means = recall.running(1 - part, part * values[:, None])
+
+        is_blank = 1 - is_present
+        guess = is_blank * (1 - self.carry) * means[:, -1]
+        filled = recall.running(is_blank * self.carry, values + guess)
+        is_alive = (shares[:, 0] > (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)).double()
+        rows = recall.running(is_alive, is_alive, most=max(self.lengths.values()))
+
+        by_role = (each.split(self.sizes, -1) for each in (filled, means, shares, is_present, rows))
+        roles = {
+            role: Columns(recall.window(newest, self.lengths[role]), *others)
+            for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
+        }
+        step_sizes = self._step_sizes(roles["target"], recall)
+        doubt = recall.running(is_blank * self.carry**2, is_blank)
+        doubts = Doubts(recall.window(doubt, self.lengths["source"]), rows)
+        extras, is_ready = self._extras(inputs, rows.amin(1) >= self.schema.warm_up)
+        return Past(roles, step_sizes, doubts, extras, is_ready)
+
+    def _step_sizes(self, target: Columns, recall: Recall) -> Tensor:
+        step = self.turns(target.newest() - target.window.at(self.lag_one))
+        size = step.abs() * target.is_known(self.lag_one).double()
+        return recall.running(1 - self.rates, size * self.rates)
+
+    def _extras(self, inputs: Inputs, is_ready: Tensor) -> tuple[Inputs, Tensor]:
+        """An extra that is unknown spoils only this forecast."""
+        extras = {}
+        for name in self.schema.extras:
+            values = inputs[name]
+            is_known = values.abs() < UNBOUNDED
+            if name == "ahead" and self.presence_ahead:
+                is_known = self.presence_ahead(values)
+            extras[name] = torch.where(is_known, values, 0)
+            is_ready = is_ready & (is_known.double().flatten(1).amin(1) > 0)
+        return extras, is_ready

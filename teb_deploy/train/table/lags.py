@@ -1,0 +1,226 @@
+"""Which lags a model reads: the newest few, and those further back that the rows point to.
+
+All the members share this choice, so a lag must both stand out and then help on held-out folds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from teb_deploy.data.dynamics import autocovariance
+from teb_deploy.data.least_squares import held_out_errors
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.splits import typical_length
+from teb_deploy.data.windows import later_values
+from teb_deploy.evidence.leftover import FARTHEST_LAG
+from teb_deploy.evidence.means import beats, nats_saved
+from teb_deploy.nn.scaling import StoredScaling
+from teb_deploy.nn.table.features import BlindFeatures, Lags
+from teb_deploy.nn.table.members import compressed, probe_leads
+from teb_deploy.nn.table.memory import Memory
+from teb_deploy.nn.table.standard import Standardiser
+from teb_deploy.nn.table.terms import ColumnTerms, SeasonTerms, season_lags
+from teb_deploy.schema import Schema
+from teb_deploy.train.table.examples import recall
+from teb_deploy.train.table.folds import Folds
+from teb_deploy.train.table.settings import TABLES
+from teb_deploy.train.table.start import (
+    Survey,
+    start_blind_features,
+    start_column_terms,
+    start_memory,
+)
+
+_FEWEST_ROWS = 100
+_SHORTEST_PERIOD = 4
+_TIMES_SEEN = 2.5
+"""A series must be this many times as long as any lag that is read from it."""
+_CLOCK_SECONDS = (86_400, 7 * 86_400, 365.25 * 86_400)
+_RIDGE = 1e-4
+_MOST_RECENT_TERMS = 128
+
+
+@torch.no_grad()
+def choose_lags(recording: Recording, schema: Schema, scaling: StoredScaling, newest: int) -> Lags:
+    """The `newest` lags, and any others within `schema.history`."""
+    recent = tuple(range(newest))
+    lags = Lags(target=recent, source=recent if schema.source else ())
+    if schema.history <= newest:
+        return lags
+    search = _Search(recording[-TABLES.search_rows :], schema, scaling, lags)
+    if len(search.rows) < _FEWEST_ROWS:
+        return lags
+    seasons, fit = search.seasons()
+    if schema.source is None:
+        return Lags(target=recent, seasons=seasons)
+    both = tuple(sorted({*recent, *search.source_lags(fit, newest)}))
+    return Lags(target=both, source=both, seasons=seasons)
+
+
+def history_for(lags: Lags, recording: Recording, horizon: int, longest: int) -> int:
+    """The rows that these lags need, with as many past seasons as the series can teach."""
+    needs, affordable = [max(lags.target) + 1], typical_length(recording) / _TIMES_SEEN
+    for period in lags.seasons:
+        first, *others = season_lags(period, longest, horizon)
+        needs.append(2 + max([first, *(lag for lag in others if lag <= affordable)]))
+    return max(needs)
+
+
+class _Fit(NamedTuple):
+    """Plain regressions of the first few targets at a few leads, in recent sizes of a step."""
+
+    terms: Array
+    """(targets, leads, rows, terms)."""
+    errors: Array
+    """(targets, leads, rows): of each row's forecast from the other folds."""
+
+    def gains_over(self, holder: "_Fit") -> Array:
+        """By row, less what is not worth a longer history."""
+        errors = (each.errors.reshape(-1, each.errors.shape[2]).T for each in (self, holder))
+        return nats_saved(*errors) - TABLES.negligible_gain
+
+
+class _Search:
+    def __init__(
+        self, recording: Recording, schema: Schema, scaling: StoredScaling, lags: Lags
+    ) -> None:
+        self.schema, self.lags, self.survey = schema, lags, Survey(recording, schema, scaling)
+        self.longest_lag = min(schema.history - 1, int(typical_length(recording) / _TIMES_SEEN))
+        self.leads, self.targets = probe_leads(schema.horizon), slice(TABLES.search_targets)
+        memory = Memory(schema)
+        start_memory(memory, self.survey)
+        past, self.turns = recall(memory, recording), memory.turns
+
+        future = later_values(recording, np.arange(len(recording)), schema.horizon, self.leads)
+        is_known = np.isfinite(future[..., self.targets]).all((1, 2))
+        self.rows = np.flatnonzero(past.is_ready.numpy() & is_known)
+        self.future, self.fold = future[self.rows], Folds.of(recording, 1).fold[self.rows]
+        self.view = Standardiser(scaling, schema)(past.take(torch.as_tensor(self.rows)))
+
+    def seasons(self) -> tuple[tuple[int, ...], _Fit]:
+        """The best of the candidate periods in turn, for as long as one clearly helps."""
+        found, fit = list[int](), self._first_fit()
+        while len(found) < TABLES.most_seasons:
+            periods = sorted(self._candidate_periods(fit) - {*found})
+            tried = {period: self._with(fit, self._season_terms(period)) for period in periods}
+            gains = {period: each.gains_over(fit) for period, each in tried.items()}
+            best = max(gains, key=lambda period: gains[period].mean(), default=None)
+            if best is None or not beats(gains[best]):
+                break
+            found.append(best)
+            fit = tried[best]
+        return tuple(found), fit
+
+    def source_lags(self, fit: _Fit, newest: int) -> list[int]:
+        """The older lags at which a source, or its size, correlates with what is unexplained."""
+        schema = self.schema
+        lags = np.arange(newest, min(FARTHEST_LAG, self.longest_lag) + 1)
+        room = min(TABLES.most_lags, TABLES.most_terms // schema.width) - newest
+        if not len(lags) or room < 1:
+            return []
+        terms = ColumnTerms(schema.signals["source"], self.lags.source, schema.horizon)
+        start_column_terms(terms, "source", self.survey)
+        # The recent lags are fitted first, or a smooth source's would echo at every older one.
+        recent = terms(self.view.roles["source"])[:, :_MOST_RECENT_TERMS].numpy()
+        fit = self._with(_Fit(fit.terms[:, :1], fit.errors[:, :1]), recent)
+
+        news = self._news(terms)
+        standing = np.max([abs(_standing(each, news, lags)) for each in self._by_row(fit).T], 0)
+        # Nearer lags are likelier, and so get more of the chance of a false find.
+        shares = 1 / (lags + 1) / (1 / (lags + 1)).sum() / (2 * news.shape[1] * len(fit.errors))
+        excess = standing.max(1) + ndtri(TABLES.false_lag_chance * shares)
+        found = np.argsort(-excess)[: min((excess > 0).sum(), room)]
+        older = news[(self.rows[:, None] - lags[found]).clip(min=0), standing.argmax(1)[found]]
+        # They have passed a test already, so it is enough that they are worth the longer history.
+        if not len(found) or self._with(fit, older).gains_over(fit).mean() <= 0:
+            return []
+
+        # A value that acts on the next row from some lag acts on later rows from nearer ones. A
+        # smooth source is read by its steps, which take one more.
+        around = (range(lag + 1, lag - schema.horizon, -1) for lag in lags[found].tolist())
+        wanted = (lag for each in around for lag in each if newest <= lag <= lags[-1])
+        return list(dict.fromkeys(wanted))[:room]
+
+    def _first_fit(self) -> _Fit:
+        """From the target's newest lags, its running means, and any calendar."""
+        features = BlindFeatures(self.schema, self.lags)
+        start_blind_features(features, self.survey)
+        blind = features.unnormalised(self.view)
+        last = self.view.roles["target"].columns.newest()
+        moves = self.turns(torch.as_tensor(self.future) - last) / blind.anchor.spread
+        self.size = blind.log_sizes.double().mean(1).exp().numpy().T[self.targets, None]
+        self.outcomes = moves.numpy().T[self.targets] / self.size
+
+        shared = np.ones((len(self.rows), 1))
+        if features.calendar:
+            shared = np.hstack([shared, features.calendar(self.view.time).numpy()])
+        nothing = _Fit(np.empty((*self.outcomes.shape, 0)), self.outcomes)
+        return self._with(nothing, blind.own.numpy().transpose(2, 0, 1)[self.targets, None], shared)
+
+    def _with(self, fit: _Fit, *more_terms: Array) -> _Fit:
+        """Each of `more_terms` broadcasts to (targets, leads, rows, terms)."""
+        shape, size = fit.errors.shape, self.size[..., None]
+        parts = (np.broadcast_to(each / size, (*shape, each.shape[-1])) for each in more_terms)
+        terms = np.concatenate([fit.terms, *parts], 3)
+        outcomes = self.outcomes[:, : shape[1], :, None]
+        return _Fit(terms, held_out_errors(terms, outcomes, self.fold, _RIDGE)[..., 0])
+
+    def _candidate_periods(self, fit: _Fit) -> set[int]:
+        """Where the errors repeat, where the levels do, and the clock's own cycles."""
+        schema, periods = self.schema, np.arange(_SHORTEST_PERIOD, self.longest_lag + 1)
+        if not len(periods):
+            return set()
+        of_errors = sum(autocovariance(each) for each in self._by_row(fit).T)
+        of_errors = np.pad(of_errors, (0, 3 * self.longest_lag))
+        # A season shows at the multiples of its period too, which tells it from a stray peak.
+        repeats = of_errors[periods] + of_errors[2 * periods] + of_errors[3 * periods]
+        candidates = {periods[of_errors[periods].argmax()], periods[repeats.argmax()]}
+
+        of_levels = autocovariance(np.nan_to_num(self.survey.standard["target"][:, 0]))
+        first_trough = int(np.argmax(np.diff(of_levels[: self.longest_lag + 1]) > 0))
+        candidates.add(first_trough + of_levels[first_trough : self.longest_lag + 1].argmax())
+        if schema.step_seconds:
+            candidates |= {round(seconds / schema.step_seconds) for seconds in _CLOCK_SECONDS}
+        usable = map(int, candidates.intersection(periods))
+        return {period for period in usable if season_lags(period, schema.history, schema.horizon)}
+
+    def _season_terms(self, period: int) -> Array:
+        schema = self.schema
+        terms = SeasonTerms(schema.target, period, schema.history, schema.horizon, self.leads)
+        moves, context, _ = terms(self.view.roles["target"])
+        context = context[:, :, None].expand(-1, -1, len(self.leads), -1)
+        return torch.cat([moves, context], 1).permute(3, 2, 0, 1)[self.targets].numpy()
+
+    def _news(self, terms: ColumnTerms) -> Array:
+        """For every row, what each channel of the source newly says, and then the size of that."""
+        levels = terms.channels(torch.as_tensor(self.survey.standard["source"])) - terms.centre
+        news = np.where(terms.is_smooth > 0, self.survey.steps(levels.numpy()), levels)
+        news = _tamed(np.nan_to_num(news))
+        return np.hstack([news, _tamed(abs(news))])
+
+    def _by_row(self, fit: _Fit) -> Array:
+        """The first lead's errors: (the recording's rows, targets), with 0 where there is none."""
+        by_row = np.zeros((len(self.survey.recording), len(fit.errors)))
+        by_row[self.rows] = _tamed(fit.errors[:, 0].T)
+        return by_row
+
+
+def _tamed(values: Array) -> Array:
+    """Each column with a mean of 0 and a size of about 1, and with its outliers drawn in."""
+    values = values - values.mean(0)
+    values = compressed(torch.as_tensor(values / abs(values).mean(0).clip(min=1e-12))).numpy()
+    return values - values.mean(0)
+
+
+def _standing(errors: Array, columns: Array, lags: Array) -> Array:
+    """(lags, columns): the correlation of `errors` with earlier values, in standard errors."""
+    length = 1 << int(len(errors) + lags[-1]).bit_length()
+
+    def products(first: Array, second: Array) -> Array:
+        spectrum = np.fft.rfft(first, length)[:, None] * np.fft.rfft(second, length, 0).conj()
+        return np.fft.irfft(spectrum, length, 0)[lags]
+
+    variance = products(np.square(errors), np.square(columns))
+    return products(errors, columns) / np.sqrt(variance.clip(min=1e-6))

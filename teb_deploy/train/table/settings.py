@@ -1,0 +1,131 @@
+"""The tuned numbers of table training, each with its reason.
+
+They were chosen on simulated processes, and on the first four fifths of thirty real series.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings:
+    # The lags.
+    recent_lags: int = 8
+    """These are always read. More forecast no better, since the running means cover the rest."""
+    most_lags: int = 32
+    most_terms: int = 512
+    """Lags, and lags times columns, past which the networks overfit and the regression is slow."""
+    false_lag_chance: float = 0.005
+    """Half the verdict's level, since a lag that is found by luck can pass for a link."""
+    most_seasons: int = 2
+    """A day and a week."""
+    negligible_gain: float = 0.003
+    """Nats a step that are not worth a longer history."""
+    search_rows: int = 20_000
+    search_targets: int = 4
+    """More do not change what the search finds, and only slow it."""
+
+    # The prior.
+    new_prior_allowance: float = 0.02
+    """Nats a step by which a new prior may trail `series-prior`. It needs fewer rows and steps
+    faster, and its control makes up so small a difference."""
+
+    # The examples.
+    most_numbers: int = 25_000_000
+    """Rows times features. It bounds the memory, and still gives every step fresh rows."""
+    blank_share: float = 0.03
+    restart_share: float = 0.02
+    damaged_share: float = 0.08
+    """One copy of the rows has blanks, and one has restarts. This much of each is enough for the
+    networks to learn the mask, and too little to cost a clean record anything."""
+    unnamed_share: float = 0.33
+    """The general forecast has more to learn than any named one, and must not starve those."""
+
+    # How columns are read.
+    smooth_correlation: float = 0.75
+    """Lags that correlate more than this are read as steps, which are less alike."""
+    series_for_drift: int = 15
+    rows_for_drift: int = 100
+    """Drift is judged by a vote of the longest series that have enough rows to show any."""
+    least_sizing_slope: float = 0.15
+    """Below this, a window says too little about its series' size to be worth the noise it adds."""
+    usual_sizes: tuple[float, float] = (0.01, 0.95)
+    """The quantiles of window sizes within which the networks have seen enough to interpolate."""
+    least_feature_spread: float = 0.02
+    """A prior's float32 feature must vary by this share of its size, or scaling it would magnify
+    its rounding past what the export check allows."""
+
+    # The narrowest forecast.
+    floor_per_resolution: float = 0.25
+    """About the deviation of a rounding error, 1/√12 of the data's resolution."""
+    floor: float = 0.001
+    """In usual steps. It bounds what rounding in the exported file can do to `gain`."""
+    repeated_share: float = 0.05
+    repeated_floor: float = 0.05
+    """The floor where more than `repeated_share` of the values repeat exactly. Two networks would
+    otherwise differ by how sharp each has made that one peak."""
+
+    # The regression, and the length of its error.
+    regression_rows: tuple[int, int] = (2000, 10_000)
+    regression_work: float = 2e9
+    """Rows times targets times terms squared: about a second. Past the most, it has converged."""
+    terms_kept: int = 48
+    """For each lead and target. Keeping all forecast no better."""
+    caution: float = 4.0
+    """A term must show two standard errors to count. Real rows are less independent than the
+    evidence assumes, and without this a short record's forecasts were 8% worse."""
+    pooling: float = 0.2
+    """How far a term's penalty leans toward that of all, which spares many small true effects."""
+    term_margin: float = 0.5
+    """In its own ranges, how far past its training values a term is followed. A record flood stays
+    on the line, and a counter that hardly moved in training does not run away."""
+    power_rows: float = 10.0
+    """The rows' worth of evidence behind the belief that errors grow in proportion to steps."""
+    least_length: float = 1e-4
+    """In usual steps. A perfect linear forecast must not leave a length of zero."""
+
+    # The networks. Twice these sizes forecast no better, and a step would pay for them.
+    width: int = 32
+    most_width: int = 96
+    latent: int = 8
+    most_latent: int = 64
+    beta: float = 30.0
+    """It keeps 98% of a link of 0.01 nats. A larger one only inflates `kl`."""
+    least_sure_beta: float = 1.0
+    """The paper's own value. A smaller one would hide even a sizeable link."""
+
+    # Their training.
+    steps: int = 300
+    reference_rows: int = 3000
+    step_factors: tuple[float, float] = (0.35, 4.0)
+    """Steps grow with √rows, within these bounds. More overfit a short record."""
+    prior_share: float = 0.5
+    """A new prior takes this share of the steps, since its control goes on from it."""
+    batch_size: int = 128
+    leads_per_step: int = 4
+    forecasts_per_step: int = 2048
+    """Below these, a step on a CPU is hardly cheaper. Many targets share out the last."""
+    batches: tuple[int, int] = (40, 400)
+    """How many are prepared, and then used in turn: enough to vary the leads, and to fit memory."""
+    weight_power: float = 0.7
+    """A forecast weighs as its deviation to this power. At 0, a river's RMSE was 7% larger, and
+    past 1 the quantiles suffer."""
+    learning_rate: float = 0.012
+    weight_decay: float = 0.05
+    decay_rows: float = 200.0
+    """This, over the number of rows, is added to the decay."""
+
+    # What each member settles by the others' scores on its training rows.
+    prune_at: tuple[float, ...] = (0.3, 0.55)
+    prunings: tuple[float, ...] = (0.0, 0.1, 0.17, 0.25, 0.35, 0.5)
+    """At those shares of the steps, inputs may be dropped whose weights are under one of these
+    shares of the largest. Without that, ten columns of noise cost a link a quarter of its gain."""
+    departures: tuple[float, ...] = (0.0, 0.3, 0.5, 0.7, 0.85, 1.0)
+    """The share of the way to its trained weights that a network keeps. This takes the place of
+    stopping early, and does as well."""
+    widenings: tuple[float, ...] = (-0.3, -0.15, -0.07, 0.0, 0.07, 0.15, 0.25, 0.4, 0.7)
+    """Of the spread's logarithm. They reach further up, since training errs on the sure side."""
+    judged_forecasts: int = 3000
+    """Of each fold, for these choices."""
+
+
+TABLES = TableSettings()
