@@ -1,27 +1,19 @@
-"""Scores against known answers, false verdicts and alarms, all with default settings.
+"""Scores against known answers, and alarms, all with default settings.
 
 Usage: python benchmarks/accuracy.py [SECTION ...]
 """
 
 import tempfile
-from collections import Counter
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import processes
 from markdown_table import main, table
+from verdicts import measure
 
 import teb_deploy as teb
 from teb_deploy.paper.figures import auroc
 
 SEEDS = range(3)
-
-
-def measure(pair, seed=0, **options):
-    with tempfile.TemporaryDirectory() as scratch:
-        streams = {"source": pair.source, "target": pair.target, "given": pair.given}
-        return teb.fit(**streams, seed=seed, export=False, output=scratch, **options)
 
 
 def exact(pair, run):
@@ -56,28 +48,6 @@ def known():
         yield name, truth, found, found - truth, f"{hits} of 3", np.mean(areas) if areas else ""
 
 
-def null():
-    """Verdicts where the source carries nothing, in 200 runs."""
-    with tempfile.TemporaryDirectory() as scratch:
-        noise = np.random.default_rng(99).standard_normal(3000)
-        weak = teb.train_prior(target=noise, history=2, output=Path(scratch, "prior"))
-        cases = {
-            "independent noise": (processes.independent_noise, 30, None),
-            "independent random walks": (processes.random_walks, 40, None),
-            "reverse-only coupling": (processes.reverse_only, 35, None),
-            "heavy tails": (processes.heavy_tails, 35, None),
-            "mostly-zero target": (processes.mostly_zero, 30, None),
-            "weak prior": (processes.nonlinear_alone, 30, weak),
-        }
-        table("null case", "runs", "`transfer`", "`inconclusive`", "largest gain")
-        for name, (make, count, prior) in cases.items():
-            sizes = (850, 1000, 1500, 900, 1200)
-            runs = [measure(make(sizes[s % 5], s), s, prior=prior) for s in range(count)]
-            verdicts = Counter(run.verdict for run in runs)
-            largest = max(run.transfer_entropy for run in runs)
-            yield name, count, verdicts["transfer"], verdicts["inconclusive"], largest
-
-
 def coverage():
     """How often the 95% interval holds the process's exact transfer entropy, in 100 runs."""
     cases = {
@@ -91,24 +61,6 @@ def coverage():
         runs = [measure(make((850, 1200, 2000)[seed % 3], seed), seed) for seed in range(25)]
         held = sum(run.interval[0] <= truth <= run.interval[1] for run in runs)
         yield name, truth, len(runs), held, np.mean([run.transfer_entropy - truth for run in runs])
-
-
-def training_error():
-    """How far mean gain lies from the exact ratio of the same rows, which only training causes.
-
-    The last column is what `TRAINING_ERROR` in `evidence/verdict.py` stands for.
-    """
-    cases = {
-        "no link": lambda rows, seed: processes.linear(rows, seed, 0),
-        "linear, 0.2 nats": lambda rows, seed: processes.linear(rows, seed, 0.2),
-        "gated": processes.gated,
-    }
-    table("process", "rows", "root-mean-square error", "times √(training windows)")
-    for (name, make), rows in product(cases.items(), (900, 3000)):
-        pairs = {seed: make(rows, seed) for seed in range(500, 506)}
-        runs = [(pair, measure(pair, seed)) for seed, pair in pairs.items()]
-        error = np.sqrt(np.mean([(run.transfer_entropy - exact(p, run)) ** 2 for p, run in runs]))
-        yield name, rows, error, error * np.sqrt(0.64 * rows)
 
 
 def units():
@@ -147,4 +99,4 @@ def alarms():
 
 
 if __name__ == "__main__":
-    main(known, null, coverage, training_error, units, alarms)
+    main(known, coverage, units, alarms)

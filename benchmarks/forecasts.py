@@ -61,9 +61,10 @@ def odet():
         run = figures(
             path_of("river_odet.csv"), source="Ptot", target="Qmmd", horizon=7, ahead=ahead
         )
-        quantiles = np.stack([run.trace.forecast.quantile(level)[..., 0] for level in LEVELS], -1)
+        later = run.forward
+        quantiles = np.stack([later.forecast.quantile(level)[..., 0] for level in LEVELS], -1)
         for day in (1, 7):
-            excess = run.trace.future[:, day - 1] - quantiles[:, day - 1]
+            excess = later.future[:, day - 1] - quantiles[:, day - 1]
             excess = excess[np.isfinite(excess[:, 0])]
             pinball = np.maximum(LEVELS * excess, (LEVELS - 1) * excess).mean()
             shares = (f"{share:.1%}" for share in (excess <= 0).mean(0))

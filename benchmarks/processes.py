@@ -17,6 +17,7 @@ class Pair(NamedTuple):
     coupled: np.ndarray | None = None
     """Whether the source drives the next target value."""
     given: np.ndarray | None = None
+    time: pd.DatetimeIndex | None = None
 
 
 def gated(rows, seed, threshold=0.0, noise_columns=0, cut=slice(0, 0)):
@@ -55,6 +56,17 @@ def linear(rows, seed, nats, lag=1):
     shock = strength * np.roll(source, lag) + noise
     ratio = stats.norm.logpdf(noise) - stats.norm.logpdf(shock, scale=np.hypot(1, strength))
     return Pair(source, autoregression(shock, 0.6), ratio)
+
+
+def by_size(rows, seed, nats):
+    """As `linear`, but driven by the source's absolute value, which no linear test can see.
+
+    A weak link leaves the target nearly normal, so `nats` is about its transfer entropy.
+    """
+    source, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    drive = (abs(source) - np.sqrt(2 / np.pi)) / np.sqrt(1 - 2 / np.pi)
+    shock = np.sqrt(np.expm1(2 * nats)) * np.roll(drive, 1) + noise
+    return Pair(source, autoregression(shock, 0.6))
 
 
 def seasonal_strength(rows, seed, cycles=2):
@@ -119,9 +131,26 @@ def reverse_only(rows, seed):
     return Pair(autoregression(0.8 * np.roll(target, 1) + 0.5 * noise, 0.4), target)
 
 
-def heavy_tails(rows, seed):
-    shocks = np.random.default_rng(seed).standard_t(2.5, (2, rows))
-    return Pair(*autoregression(shocks, 0.5))
+def reverse_nonlinear(rows, seed):
+    """The source is a bent echo of the target, and just the term that a linear forecast lacks."""
+    target = nonlinear_alone(rows, seed).target
+    noise = np.random.default_rng([seed, 1]).standard_normal(rows)
+    return Pair(np.cos(1.5 * target) + np.roll(target, 1) ** 2 / 4 + 0.2 * noise, target)
+
+
+def changing_spread(rows, seed):
+    """Heavy tails, whose size wanders by a factor of about ten, in each stream by itself."""
+    rng = np.random.default_rng(seed)
+    spread = np.exp(autoregression(0.12 * rng.standard_normal((2, rows)), 0.98))
+    return Pair(*autoregression(spread * rng.standard_t(3, (2, rows)), 0.5))
+
+
+def shared_cycle(rows, seed):
+    """Hourly streams that follow the same day, the source two hours ahead of the target."""
+    noise = autoregression(np.random.default_rng(seed).standard_normal((2, rows)), 0.5)
+    turns = 2 * np.pi * (np.arange(rows) + np.array([[2], [0]])) / 24
+    source, target = 2 * np.sin(turns) + np.cos(2 * turns) + noise
+    return Pair(source, target, time=pd.date_range("2024-01-01", periods=rows, freq="h"))
 
 
 def mostly_zero(rows, seed):

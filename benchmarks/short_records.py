@@ -1,20 +1,16 @@
 """What a pretrained prior does for a short record: train on 365 rows, and score the later ones.
 
 Usage: TEB_DATA=FOLDER python benchmarks/short_records.py [SECTION ...]
-
-The section `real` runs on the release of format 1 too, so it can measure that as well.
 """
 
 import os
 import tempfile
 import time
-from collections import Counter
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import processes
 from markdown_table import main, table
 
 import teb_deploy as teb
@@ -122,28 +118,5 @@ def new_rivers():
         yield "median", "", *np.median(ratios, axis=0), "", ""
 
 
-def null():
-    """Verdicts on 200 to 500 rows where the source carries nothing, in 100 runs."""
-    cases = (
-        processes.independent_noise,
-        processes.random_walks,
-        processes.reverse_only,
-        processes.heavy_tails,
-        processes.mostly_zero,
-    )
-    table("null case", "runs", "`transfer`", "`inconclusive`", "largest gain")
-    for make in cases:
-        runs = []
-        for seed in range(20):
-            pair = make(200 + 100 * (seed % 4), 1000 + seed)
-            with tempfile.TemporaryDirectory() as scratch:
-                streams = {"source": pair.source, "target": pair.target}
-                runs.append(teb.fit(**streams, seed=seed, export=False, output=scratch))
-        verdicts = Counter(run.verdict for run in runs)
-        largest = max(run.transfer_entropy for run in runs)
-        name = make.__name__.replace("_", " ")
-        yield name, len(runs), verdicts["transfer"], verdicts["inconclusive"], largest
-
-
 if __name__ == "__main__":
-    main(real, chronos, weak, new_rivers, null)
+    main(real, chronos, weak, new_rivers)

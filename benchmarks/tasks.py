@@ -67,7 +67,7 @@ def rotmnist():
             baseline.mean(),
             float(kl.mean()),
             area,
-            cost.seconds,
+            round(cost.seconds),
             cost.megabytes,
         )
 

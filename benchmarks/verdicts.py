@@ -1,0 +1,111 @@
+"""How often the verdict is right, on simulated streams and with default settings.
+
+Usage: python benchmarks/verdicts.py [SECTION ...]
+"""
+
+import io
+import tempfile
+from collections import Counter
+from contextlib import redirect_stderr
+
+import numpy as np
+import pandas as pd
+import processes
+from markdown_table import main, table
+from scipy import stats
+
+import teb_deploy as teb
+from teb_deploy.evidence.verdict import LEVEL, RULED_OUT
+
+RUNS = 100
+NULL_ROWS = (200, 365, 700, 1200, 2000)
+
+
+def measure(pair, seed, **options):
+    """A pair that has times is fitted with the calendar."""
+    streams = {"source": pair.source, "target": pair.target, "given": pair.given}
+    if pair.time is not None:
+        frame = pd.DataFrame({"time": pair.time, "x": pair.source, "y": pair.target})
+        streams = {"data": frame, "source": "x", "target": "y", "calendar": True}
+    with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
+        return teb.fit(**streams, seed=seed, export=False, output=scratch, **options)
+
+
+def granger(pair, lags=2):
+    """The p-value of the linear F-test."""
+    outcome, rows = pair.target[lags:], len(pair.target) - lags
+    own, other = (
+        [values[lags - lag : -lag] for lag in range(1, lags + 1)]
+        for values in (pair.target, pair.source)
+    )
+    blind, informed = (
+        np.linalg.lstsq(np.column_stack([np.ones(rows), *terms]), outcome)[1][0]
+        for terms in (own, own + other)
+    )
+    freedom = rows - 2 * lags - 1
+    return stats.f.sf((blind / informed - 1) * freedom / lags, lags, freedom)
+
+
+def power():
+    """Weak linear links, beside Granger's test at the same level, which is told the lags."""
+    table("nats", "rows", "runs", "`transfer`", "`none`", "Granger", "mean `gain`")
+    for nats, rows in ((0.04, 365), (0.008, 2000)):
+        pairs = [processes.linear(rows, seed, nats) for seed in range(RUNS)]
+        runs = [measure(pair, seed) for seed, pair in enumerate(pairs)]
+        verdicts = Counter(run.verdict for run in runs)
+        by_granger = sum(granger(pair) < LEVEL for pair in pairs)
+        gain = np.mean([run.transfer_entropy for run in runs])
+        yield nats, rows, RUNS, verdicts["transfer"], verdicts["none"], by_granger, gain
+
+
+def nulls():
+    """Streams in which the source carries nothing."""
+    cases = {
+        "independent streams": processes.independent_noise,
+        "a target that drives the source nonlinearly": processes.reverse_nonlinear,
+        "two random walks": processes.random_walks,
+        "heavy tails with a changing spread": processes.changing_spread,
+        "a shared cycle, with `--calendar`": processes.shared_cycle,
+        "a target that drives the source linearly": processes.reverse_only,
+        "rain at two unrelated places": processes.mostly_zero,
+    }
+    table("null case", "runs", "`transfer`", "`inconclusive`", "`none`", "mean `gain`")
+    for name, make in cases.items():
+        yield name, *_null_figures(make)
+
+
+def weak_prior():
+    """A nonlinear target, over a prior that has seen only white noise."""
+    noise = np.random.default_rng(RUNS).standard_normal(3000)
+    table("null case", "runs", "`transfer`", "`inconclusive`", "`none`", "mean `gain`")
+    with tempfile.TemporaryDirectory() as scratch:
+        prior = teb.train_prior(target=noise, history=2, output=f"{scratch}/prior")
+        yield "a weak prior", *_null_figures(processes.nonlinear_alone, prior=prior)
+
+
+def _null_figures(make, **options):
+    sizes = np.resize(NULL_ROWS, RUNS)
+    runs = [measure(make(rows, seed), seed, **options) for seed, rows in enumerate(sizes)]
+    verdicts = Counter(run.verdict for run in runs)
+    counts = (verdicts[each] for each in ("transfer", "inconclusive", "none"))
+    return RUNS, *counts, np.mean([run.transfer_entropy for run in runs])
+
+
+def missed():
+    """Links of just the size that `none` rules out, on rows that may be too few to find them."""
+    cases = {
+        "linear": lambda rows, seed: processes.linear(rows, seed, RULED_OUT),
+        "linear, 20 rows back": lambda rows, seed: processes.linear(rows, seed, RULED_OUT, lag=20),
+        "by the source's size": lambda rows, seed: processes.by_size(rows, seed, RULED_OUT),
+    }
+    sizes = (365, 700, 1200, 2000)
+    table("`transfer` / `none`, of 25", *(f"{rows:,} rows" for rows in sizes))
+    for name, make in cases.items():
+        by_size = [
+            Counter(measure(make(rows, seed), seed).verdict for seed in range(25)) for rows in sizes
+        ]
+        yield name, *(f"{each['transfer']} / {each['none']}" for each in by_size)
+
+
+if __name__ == "__main__":
+    main(power, nulls, weak_prior, missed)
