@@ -153,6 +153,26 @@ def shared_cycle(rows, seed):
     return Pair(source, target, time=pd.date_range("2024-01-01", periods=rows, freq="h"))
 
 
+def held_values(rows, seed):
+    """Two unrelated instruments that are both read on every tenth row, and repeat in between."""
+    readings = np.random.default_rng(seed).standard_normal((2, rows // 10))
+    return Pair(*readings.repeat(10, 1))
+
+
+def echo_of_given(rows, seed):
+    """A given column drives the target twelve rows later, and the source after six."""
+    given, noise, shocks = np.random.default_rng(seed).standard_normal((3, rows))
+    target = autoregression(np.roll(given, 12) + shocks, 0.6)
+    return Pair(np.roll(given, 6) + 0.3 * noise, target, given=given)
+
+
+def echo_of_other_target(rows, seed):
+    """One target drives the other five rows later, and the source after three."""
+    first, noise, shocks = np.random.default_rng(seed).standard_normal((3, rows))
+    targets = np.column_stack([first, np.roll(first, 5) + shocks])
+    return Pair(np.roll(first, 3) + 0.3 * noise, targets)
+
+
 def mostly_zero(rows, seed):
     """Rain at two unrelated places: dry on most days, and wet in spells."""
     weather = autoregression(np.random.default_rng(seed).standard_normal((2, rows)), 0.6)

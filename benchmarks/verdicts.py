@@ -68,6 +68,9 @@ def nulls():
         "a shared cycle, with `--calendar`": processes.shared_cycle,
         "a target that drives the source linearly": processes.reverse_only,
         "rain at two unrelated places": processes.mostly_zero,
+        "values that are held for ten rows": processes.held_values,
+        "an echo of a given column": processes.echo_of_given,
+        "an echo of another target": processes.echo_of_other_target,
     }
     table("null case", "runs", "`transfer`", "`inconclusive`", "`none`", "mean `gain`")
     for name, make in cases.items():

@@ -397,6 +397,8 @@ class Provenance:
     run: int
     fingerprints: tuple[int, ...]
     """Hashes of evenly spread runs of `run` rows. They recognise the rows, and do not hold them."""
+    earlier: tuple["Provenance", ...] = ()
+    """Those of the models that it started from, newest first."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,6 +91,50 @@ def test_a_confounder_is_no_source_once_it_is_given(trained):
     assert trained(echo, target, given=cause).verdict == "none"
 
 
+def test_an_echo_of_a_given_columns_distant_past_is_no_source(trained):
+    given, first, second = noise(1500, 3)
+    echo, target = np.roll(given, 6) + 0.3 * first, np.roll(given, 12) + second
+    result = trained(echo, target, given=given, history=None)
+    assert result.verdict != "transfer" and result.rmse["baseline"] < 1.1
+
+
+def test_an_echo_of_another_target_is_no_source(trained):
+    leader, first, second = noise(1500, 3)
+    targets = np.column_stack([leader, 3 * np.roll(leader, 5) + second])
+    assert trained(np.roll(leader, 3) + 0.3 * first, targets, history=None).verdict != "transfer"
+
+
+def test_a_head_that_only_mends_the_baseline_of_a_held_target_shows_no_link(trained):
+    source, readings = noise(1500)
+    result = trained(source, readings[:150].repeat(10), history=None)
+    assert result.verdict != "transfer" and abs(result.transfer_entropy) < 0.05
+
+
+def test_a_few_clear_events_show_a_link_and_a_single_one_rules_out_none(trained):
+    (shocks,), source = noise(1500, 1), np.zeros(1500)
+    source[700] = 0.7
+    assert trained(source, 20 * np.roll(source, 1) + shocks).verdict == "inconclusive"
+    source[50::170] = np.linspace(0.5, 1.5, 9)
+    assert trained(source, 20 * np.roll(source, 1) + shocks).verdict == "transfer"
+
+
+def test_a_link_that_the_model_cannot_see_is_not_ruled_out(trained):
+    source, shocks = noise(2000)
+    result = trained(source, 0.3 * np.roll(source, 20) + shocks, history=2)
+    assert result.verdict == "inconclusive" and result.interval[1] > np.log(1.09) / 2
+
+
+def test_kl_falls_where_the_source_has_no_say(trained):
+    source, target = noise(4000)
+    for row in range(1, len(target)):
+        if target[row - 1] > 0:
+            target[row] = 0.9 * source[row - 1] + np.sqrt(1 - 0.9**2) * target[row]
+    result = trained(source, target, beta=1)
+    kl, is_coupled = result.trace.kl, target[result.trace.row - 1] > 0
+    assert kl[~is_coupled].mean() < kl[is_coupled].mean() / 5
+    assert result.transfer_entropy == pytest.approx(-np.log(1 - 0.9**2) / 4, abs=0.07)
+
+
 def test_units_change_no_more_than_a_seed_does(trained):
     source, shocks = noise(850)
     target = np.roll(source, 1) + shocks

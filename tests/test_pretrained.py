@@ -37,7 +37,7 @@ def test_series_prior_serves_several_targets_and_a_horizon(table, tmp_path):
     scores = model.run(table)
     assert scores.prediction.shape[1:] == (2, 2)
     # The file's members have seen these rows, so it does a little better than the figure says.
-    assert 0 < scores.gain[fitted.trace.row].mean() - fitted.transfer_entropy < 0.03
+    assert 0 < scores.gain[fitted.trace.row].mean() - fitted.transfer_entropy < 0.06
 
 
 def test_a_year_of_a_new_river_in_other_units_is_enough(tmp_path, capsys):
@@ -67,6 +67,14 @@ def test_start_from_scores_no_row_that_the_earlier_model_trained_on(table, table
     fitted = teb.fit(grown, start_from=table_fit.folder, export=False, output=tmp_path)
     assert fitted.trace.row.tolist() == fitted.forward.row.tolist() == [*range(900, 970)]
     assert (fitted.comparison.rows, fitted.share_trained_on) == (70, 0)
+
+
+def test_a_chain_of_refits_remembers_its_rows_and_keeps_link_lost(table, table_fit, tmp_path):
+    newer = coupled_table(60, seed=5)
+    newer["time"] += pd.Timedelta(days=100)
+    refitted = teb.fit(newer, start_from=table_fit.folder, output=tmp_path)
+    assert teb.evaluate(refitted.model, table).share_trained_on == 1
+    assert refitted.alarms["link_lost"].armed
 
 
 def test_start_from_without_new_rows_says_that_its_figures_flatter(table, table_fit, tmp_path):

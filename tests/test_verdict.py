@@ -57,7 +57,7 @@ def test_a_challenger_must_lead_clearly_on_the_same_rows():
         (evidence(0.015, 0), "none", "no evidence"),
         (evidence(0.016, 0), "inconclusive", "rule out one of 0.02 nats"),
         (evidence(0, 0, unlearned=0.017), "inconclusive", "Too few rows"),
-        (evidence(0, 0, missed=0.05), "inconclusive", "errors follow the source"),
+        (evidence(0, 0, missed=0.05), "inconclusive", "leave room for one"),
         (evidence(0, 0, error=0.1), "inconclusive", "Too few rows"),
         (evidence(0, 0, error=0.1, rows=5000), "inconclusive", "varies too much"),
         (evidence(0.5, 50, rows=20), "inconclusive", "Too few rows"),

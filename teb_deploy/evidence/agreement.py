@@ -3,19 +3,20 @@
 This is Clark and West's: the baseline's error times the forecast's move. Mean `gain` is about that
 less half the squared move, so a test of it throws most of the evidence away.
 
-A move that the target's own past explains is no news, though it will agree with the errors of a
-weak baseline. So both are first cleared of what that past, the given columns and the calendar say,
-and of the baseline itself, whose own faults a head can learn to undo.
+A head can also mend a weak baseline, and such a move agrees with its errors though it is no news.
+So a move counts only as far as it differs from the one that an idle source gives. A source may in
+turn echo the target, so both factors are then cleared of what the target's past, the given columns,
+the calendar and the baseline itself say.
 """
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.trace import Scorer, Trace, observe
+from teb_deploy.evidence.trace import Scorer, Trace, moves_with
 from teb_deploy.schema import ModelInfo, Schema
 
 _ROWS_PER_TERM = 8
@@ -30,35 +31,60 @@ _LARGEST_MOVE = 3.0
 """In deviations of the forecast. Past this, one row would outweigh dozens."""
 _NEGLIGIBLE_MOVE = 0.02
 """In the same deviations. A member whose moves are this small has learned next to nothing."""
+_VARIANCE_OF_A_RANK = 1 / 12
+"""That of the uniform distribution. Ties only lessen it."""
 _DELAYS = (5, 13, 23, 37)
 """Short, so that slow drift survives them; unrelated to each other, for periodic sources."""
 
 
+class Agreement(NamedTuple):
+    """Frames count as one target."""
+
+    products: Array
+    """(rows, leads, targets), whose mean is 0 without a link."""
+    error_share: Array
+    """(leads, targets): the most of the products' scatter that luck alone could give.
+
+    Where a source acts on a few rows only, its own effect is most of that scatter, and would hide
+    the link. Without one, the outcome's rank is uniform however far the forecast has moved.
+    """
+
+
 def agreement(
     trace: Trace, score: Scorer, info: ModelInfo, recording: Recording, member: Array | None
-) -> Array:
-    """(rows, leads, targets), whose mean is 0 without a link. Frames count as one target.
-
-    Where several members took turns, `member` says which one forecast each row of the trace.
-    """
+) -> Agreement:
+    """Where several members took turns, `member` says which one forecast each row of the trace."""
     if not info.schema.is_table:
-        return _of_frames(trace, score, info, recording)
+        return Agreement(_of_frames(trace, score, info, recording), np.ones((1, 1)))
     outcomes, past = trace.outcomes, _Past(recording, info.schema)
-    move = outcomes.move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+    move = outcomes.move - moves_with(_idle(recording.values["source"]), trace, score, recording)
+    move = move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
     if member is not None:
         move = _evened(move, member)
     products = np.empty(move.shape, np.float32)
+    by_luck = np.zeros(move.shape[1:])
     for rows in np.array_split(np.arange(len(trace.row)), 1 + len(trace.row) // _MOST_ROWS):
         most = min(len(rows) // _ROWS_PER_TERM, _MOST_TERMS)
         origins = trace.row[rows] - 1
         for target in range(info.schema.target.size):
-            products[rows, :, target] = _cleared_products(
+            shortfalls, moves = _cleared(
                 shortfall=outcomes.shortfall[rows, :, target],
                 move=move[rows, :, target],
                 baseline=outcomes.blind_change[rows, :, target] / past.unit[origins, target, None],
                 terms=past.terms(origins, target)[:, :most],
             )
-    return products
+            products[rows, :, target] = shortfalls * moves
+            variance = np.maximum(np.nan_to_num(shortfalls).var(0), _VARIANCE_OF_A_RANK)
+            by_luck[:, target] += variance * np.nansum(moves**2, 0)
+    scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
+    return Agreement(products, np.sqrt(np.minimum(by_luck, scatter) / scatter))
+
+
+def _idle(source: Array) -> Array:
+    """A source that stays at a middling one of its values, and is blank where this one is."""
+    in_order, present = np.sort(source, axis=0), np.isfinite(source).sum(0)
+    middle = in_order[present // 2, np.arange(source.shape[1])]
+    return np.where(np.isnan(source), np.nan, middle)
 
 
 def _evened(move: Array, member: Array) -> Array:
@@ -74,15 +100,15 @@ def _evened(move: Array, member: Array) -> Array:
     return evened
 
 
-def _cleared_products(shortfall: Array, move: Array, baseline: Array, terms: Array) -> Array:
-    """Each is (rows, leads), but for the terms, which all the leads share."""
+def _cleared(shortfall: Array, move: Array, baseline: Array, terms: Array) -> Array:
+    """The first two, or NaN where the outcome is unknown. All but the terms are (rows, leads)."""
     is_known = np.isfinite(shortfall)
     together = np.nan_to_num(np.hstack([shortfall, move * is_known, baseline * is_known]))
     shortfall, move, baseline = np.hsplit(residuals(terms, together), 3)
     # Each lead has a baseline of its own, so that is cleared apart from the terms.
     direction = baseline / np.linalg.norm(baseline, axis=0).clip(min=np.finfo(float).eps)
     shortfall, move = (each - direction * (direction * each).sum(0) for each in (shortfall, move))
-    return np.where(is_known, shortfall * move, np.nan)
+    return np.where(is_known, [shortfall, move], np.nan)
 
 
 class _Past:
@@ -151,16 +177,11 @@ def _bends(values: Array) -> Array:
 
 
 def _of_frames(trace: Trace, score: Scorer, info: ModelInfo, recording: Recording) -> Array:
-    """A frame has too many values to regress on. So a move counts only as far as it differs from
-    the one that the source gives when it comes too late to be of use.
+    """A frame has too many values to regress on, and no middling one. So a move counts only as far
+    as it differs from the one that the source gives when it comes too late to be of use.
     """
-    wanted = np.zeros(len(recording), bool)
-    wanted[trace.row] = True
-    delayed_moves = np.zeros_like(trace.outcomes.move)
+    source, news = recording.values["source"], trace.outcomes.move
     for delay in _DELAYS:
-        source = np.roll(recording.values["source"], info.schema.history + delay, 0)
-        delayed = replace(recording, values=recording.values | {"source": source})
-        other = observe(score, info, delayed, wanted)
-        delayed_moves[np.searchsorted(trace.row, other.row)] += other.outcomes.move / len(_DELAYS)
-    news = trace.outcomes.move - delayed_moves
-    return (trace.outcomes.shortfall * news).sum(2, keepdims=True)
+        delayed = np.roll(source, info.schema.history + delay, 0)
+        news = news - moves_with(delayed, trace, score, recording) / len(_DELAYS)
+    return np.asarray((trace.outcomes.shortfall * news).sum(2, keepdims=True))

@@ -63,6 +63,15 @@ def rearm(
     return replace(thresholds, frozen_rows=longest)
 
 
+def with_link_levels_of(earlier: Thresholds, thresholds: Thresholds) -> Thresholds:
+    return replace(
+        thresholds,
+        link_lost=earlier.link_lost,
+        gain_clip=earlier.gain_clip,
+        gain_allowance=earlier.gain_allowance,
+    )
+
+
 def _eased(thresholds: Thresholds, noisy: set[str], trace: Trace) -> Thresholds:
     """The ranges and the limits of `no_data` are left alone, since these very rows set them."""
     eased = thresholds.with_sensitivity(1 / _EASING)

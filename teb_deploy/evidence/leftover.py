@@ -9,6 +9,7 @@ import numpy as np
 from teb_deploy.data.least_squares import spread
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.trace import Trace
+from teb_deploy.evidence.verdict import FEWEST_TO_FIND, RULED_OUT
 
 FARTHEST_LAG = 168
 """The furthest back that a source is searched for: a week of hourly rows."""
@@ -27,13 +28,16 @@ def largest_missed(trace: Trace, recording: Recording) -> Array:
     The source may act by its value, its step, or the size of either. It may move the target, widen
     it, or move it by an amount that depends on where the target stands.
     """
+    source = recording.values["source"]
+    if (abs(np.diff(source, axis=0)) > 0).sum(0).min() < FEWEST_TO_FIND:
+        # A source that has hardly ever changed has not shown what it can do.
+        return np.full(recording.layout.target.size, RULED_OUT)
     chosen = np.random.default_rng(0).permutation(len(trace.row))[:_MOST_ROWS]
     origins = trace.row[chosen] - 1
     errors = _tamed(trace.outcomes.shortfall[chosen, 0])
     state = _tamed(recording.values["target"][origins])
     effects = _tamed(np.hstack([errors, abs(errors), errors * state])).astype(np.float32)
 
-    source = recording.values["source"]
     causes = _tamed(np.hstack([source, np.diff(source, axis=0, prepend=np.nan)]))
     causes = np.hstack([causes, _tamed(abs(causes))], dtype=np.float32)
 

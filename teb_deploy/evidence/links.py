@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.agreement import agreement
+from teb_deploy.evidence.agreement import Agreement, agreement
 from teb_deploy.evidence.leftover import largest_missed
 from teb_deploy.evidence.trace import Scorer, Trace
 from teb_deploy.evidence.verdict import Evidence
@@ -20,8 +20,7 @@ that is not quite right."""
 @dataclass(frozen=True)
 class Links:
     trace: Trace
-    agreement: Array
-    """See `teb_deploy.evidence.agreement`."""
+    agreement: Agreement
     missed: Array
     """See `teb_deploy.evidence.leftover`. Frames have no such bound, and are never "none"."""
     calibration: Calibration
@@ -50,13 +49,16 @@ class Links:
         self, leads: slice = slice(1), targets: slice = _ALL, rows: slice = _ALL
     ) -> Evidence:
         """For the mean over some leads, and the sum over some targets."""
-        gain, agreement = self.trace.outcomes.gain[rows, leads], self.agreement[rows, leads]
+        gain, agreement = (
+            self.trace.outcomes.gain[rows, leads],
+            self.agreement.products[rows, leads],
+        )
         gain = gain[..., targets] if gain.shape[2] == agreement.shape[2] else gain
         position = self.trace.position[rows]
         # Sites that share their weather move together, so a block takes the same steps of each.
         order = np.argsort(position, kind="stable")
         abreast = 1 if self.trace.series is None else _abreast(self.trace.series[rows][order])
-        last_lead = range(1, self.agreement.shape[1] + 1)[leads][-1]
+        last_lead = range(1, self.agreement.products.shape[1] + 1)[leads][-1]
         return Evidence.of(
             _by_row(gain)[order],
             _by_row(agreement[..., targets])[order],
@@ -64,10 +66,11 @@ class Links:
             block=_SHORTEST_BLOCK * last_lead * abreast,
             cross_fitted=self.cross_fitted,
             missed=float(self.missed[targets].max()),
+            error_share=float(self.agreement.error_share[leads, targets].max()),
         )
 
     def by_lead(self, targets: slice = _ALL) -> list[Evidence]:
-        leads = range(self.agreement.shape[1])
+        leads = range(self.agreement.products.shape[1])
         return [self.evidence(slice(lead, lead + 1), targets) for lead in leads]
 
 

@@ -24,7 +24,7 @@ class Outcomes:
     shortfall: Array
     """How far the outcome lay above the baseline, in a form whose mean is 0 if that is right."""
     move: Array
-    """How far the source raised the forecast, in its deviations."""
+    """See `move_of`."""
     blind_change: Array
     """How far the baseline lay above the target's last value. It is NaN where that was blank."""
     gain: Array
@@ -41,13 +41,11 @@ class Outcomes:
             for values in (forecast.prediction, forecast.scale, forecast.baseline)
         )
         errors = error(schema, prediction, future), error(schema, baseline, future)
-        move = error(schema, prediction, baseline)
         blind_change = error(schema, baseline, last)
+        move = move_of(forecast, shape[1]).clip(-1e30, 1e30)
         if forecast.parameters is None:
             gain = whole_gain[:, None, None]
-            return cls(
-                *errors, -errors[1] / scale, move / scale, blind_change, gain, is_covered=None
-            )
+            return cls(*errors, -errors[1] / scale, move, blind_change, gain, is_covered=None)
 
         informed, blind = forecast.distribution, forecast.baseline_distribution
         # The outcome's rank under the baseline has no tails, and owes nothing to the source.
@@ -55,9 +53,8 @@ class Outcomes:
         below, at_most = _chances_around(informed, future, schema)
         is_covered = np.where(np.isnan(future), np.nan, (at_most >= BAND[0]) & (below < BAND[1]))
         gain = informed.log_prob(future) - blind.log_prob(future)
-        move = _with_class_moves(move, forecast) / scale.clip(min=np.finfo(float).tiny)
         # A long horizon has millions of each, so single precision matters.
-        parts = (*errors, shortfall, move.clip(-1e30, 1e30), blind_change, gain, is_covered)
+        parts = (*errors, shortfall, move, blind_change, gain, is_covered)
         dtype = float if shape[1] == 1 else np.float32
         return cls(*(part.astype(dtype) for part in parts))
 
@@ -93,11 +90,17 @@ def _chances_around(forecast: Distribution, future: Array, schema: Schema) -> tu
     return np.where(has_mass, at_most - mass, at_most), at_most
 
 
-def _with_class_moves(move: Array, forecast: Step) -> Array:
-    """The likeliest of several classes seldom changes, so such a target moves by its mean index."""
-    schema = forecast.info.schema
-    for at, column in enumerate(schema.target.columns):
+def move_of(forecast: Step, leads: int) -> Array:
+    """How far each forecast lies above its baseline, in its deviations: (rows, leads, values)."""
+    schema, shape = forecast.info.schema, (len(forecast.kl), leads, -1)
+    prediction, scale, baseline = (
+        values[:, :leads].reshape(shape)
+        for values in (forecast.prediction, forecast.scale, forecast.baseline)
+    )
+    move = error(schema, prediction, baseline)
+    for at, column in enumerate(() if forecast.parameters is None else schema.target.columns):
+        # The likeliest of several classes seldom changes, so such a target moves by its mean index.
         if len(column.classes) > 2:
             chances = np.stack(list(class_chances(schema, forecast.parameters, at).values()), -1)
             move[..., at] = (chances[:, 0] - chances[:, 1]) @ np.arange(len(column.classes))
-    return move
+    return np.asarray(move / scale.clip(min=np.finfo(scale.dtype).tiny))

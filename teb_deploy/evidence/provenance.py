@@ -4,6 +4,8 @@ Training stores the hashes of a few evenly spread runs of rows. New data is hash
 each stored hash that turns up stands for its share of the training rows.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -22,12 +24,14 @@ _MOST_VALUES = 64
 """Of a frame, only this many are hashed."""
 _LEAST_SHARE = 0.02
 """A smaller overlap, such as a few rows kept as history, flatters no figure."""
+_MOST_EARLIER = 50
+"""A model that is refitted every day must not grow without end."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 """2⁶⁴ over the golden ratio: the usual odd constant for mixing a hash."""
 
 
-def provenance_of(training: Recording) -> Provenance:
-    """`training` has a break wherever rows were held out."""
+def provenance_of(training: Recording, start: Provenance | None = None) -> Provenance:
+    """`training` has a break wherever rows were held out. `start` is an earlier model's."""
     stretch = _stretches(training)
     # A run must fit into the stretch in which a typical row lies, such as a short trial.
     run = int(min(np.median(np.bincount(stretch)[stretch]), _LONGEST_RUN))
@@ -38,12 +42,31 @@ def provenance_of(training: Recording) -> Provenance:
     candidates = hashes[is_telling & ~pd.Index(hashes).duplicated(keep=False)]
     evenly = np.linspace(0, len(candidates) - 1, min(_FINGERPRINTS, len(candidates))).astype(int)
     fingerprints = tuple(sorted(candidates[evenly].tolist()))
-    return Provenance(len(training), period_of(training.time), run, fingerprints)
+    earlier = _each_of(start)[:_MOST_EARLIER]
+    return Provenance(len(training), period_of(training.time), run, fingerprints, earlier)
 
 
 def share_trained_on(recording: Recording, provenance: Provenance | None) -> float:
     """About what share of the rows was used in training. It is 0 if the model cannot tell."""
-    if provenance is None or not provenance.fingerprints:
+    return max((_share_of(recording, each) for each in _each_of(provenance)), default=0.0)
+
+
+def rows_trained_on(recording: Recording, provenance: Provenance | None) -> Array:
+    """A mask. Where some of the rows are recognised, all of the same period count."""
+    is_seen = np.zeros(len(recording), bool)
+    for each in _each_of(provenance):
+        if _share_of(recording, each):
+            is_seen |= _rows_of(recording, each)
+    return is_seen
+
+
+def _each_of(provenance: Provenance | None) -> tuple[Provenance, ...]:
+    """One for each recording that has trained the model."""
+    return (replace(provenance, earlier=()), *provenance.earlier) if provenance else ()
+
+
+def _share_of(recording: Recording, provenance: Provenance) -> float:
+    if not provenance.fingerprints:
         return 0.0
     hashes, _ = _run_hashes(_values(recording), _stretches(recording), provenance.run)
     found = np.isin(np.array(provenance.fingerprints, np.uint64), hashes).mean()
@@ -51,10 +74,7 @@ def share_trained_on(recording: Recording, provenance: Provenance | None) -> flo
     return round(share, 2) if share >= _LEAST_SHARE else 0.0
 
 
-def rows_trained_on(recording: Recording, provenance: Provenance | None) -> Array:
-    """A mask. Where some of the rows are recognised, all of the same period count."""
-    if not (provenance and share_trained_on(recording, provenance)):
-        return np.zeros(len(recording), bool)
+def _rows_of(recording: Recording, provenance: Provenance) -> Array:
     if provenance.period and recording.time is not None:
         first, last = (np.datetime64(end) for end in provenance.period)
         return (first <= recording.time) & (recording.time <= last)

@@ -10,7 +10,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import positions
 from teb_deploy.data.windows import later_values
 from teb_deploy.errors import TebError
-from teb_deploy.evidence.outcomes import Outcomes, as_forecast, error
+from teb_deploy.evidence.outcomes import Outcomes, as_forecast, error, move_of
 from teb_deploy.evidence.rivals import rival_forecasts
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Step, surprise_of
@@ -143,6 +143,15 @@ def next_gains(score: Scorer, recording: Recording, origins: Array, places: Arra
             gain = np.subtract(*(each.log_prob(outcome) for each in both)).sum((1, 2))
         gains[np.searchsorted(origins, rows)] = gain
     return gains
+
+
+def moves_with(source: Array, trace: Trace, score: Scorer, recording: Recording) -> Array:
+    """The moves of a trace's forecasts, had the recording had this source."""
+    other = replace(recording, values=recording.values | {"source": source})
+    moves, origins = np.zeros_like(trace.outcomes.move), trace.row - 1
+    for rows, steps, _ in _ready_forecasts(score, other, origins, origins):
+        moves[np.searchsorted(origins, rows)] = move_of(steps, moves.shape[1])
+    return moves
 
 
 def rows_to_score(recording: Recording, schema: Schema, wanted: Array | None = None) -> int:

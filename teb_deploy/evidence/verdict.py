@@ -20,14 +20,14 @@ FEWEST_TO_FIND = 30
 """Rows. With fewer, there are too few blocks to trust a test."""
 
 _UNLEARNED = 10.0
-"""Over the rows, the nats that a model may leave unlearned: a link that gives fewer in all is lost
-in the noise. `benchmarks/verdicts.py missed` checks this."""
+"""A link that gives fewer nats than this in total is lost in the noise. Divided by the rows, it is
+added to the interval's upper end. `benchmarks/verdicts.py missed` checks this."""
 _CROSS_FITTED_ERROR = 1.1
-"""When rows both train and test, any two of them meet twice, and luck counts for more than its
-error says. That is a factor of √2 at most. `benchmarks/verdicts.py nulls` checks this one."""
+"""One row trains the member that scores another, and the reverse, so the standard error is too
+small, by a factor of √2 at most. `benchmarks/verdicts.py nulls` checks this one."""
 _PLENTY_OF_ROWS = 2000
 """With more, a wide interval comes from a gain that swings, and not from a lack of rows."""
-_WORSE_WITH_SOURCE = 1.05
+WORSE_WITH_SOURCE = 1.05
 """An RMSE this many times the baseline's is beyond what a useless source costs."""
 
 
@@ -55,12 +55,16 @@ class Evidence:
         block: int,
         cross_fitted: bool,
         missed: float = 0.0,
+        error_share: float = 1.0,
     ) -> "Evidence":
-        """From each row's values, in order. Those of rows `block` apart are unrelated."""
+        """From each row's values, in order. Those of rows `block` apart are unrelated.
+
+        `error_share` is that of `teb_deploy.evidence.agreement.Agreement`.
+        """
         gain, agreement = gain[np.isfinite(gain)], agreement[np.isfinite(agreement)]
         agreed = Mean.of(agreement, block)
-        if cross_fitted:
-            agreed = replace(agreed, error=agreed.error * _CROSS_FITTED_ERROR)
+        factor = error_share * (_CROSS_FITTED_ERROR if cross_fitted else 1)
+        agreed = replace(agreed, error=agreed.error * factor)
         unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
         return cls(Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed)
 
@@ -95,7 +99,7 @@ def judge(
     `error_ratio` is the RMSE with the source over that without.
     """
     verdict, reason = _decide(evidence, calibration, level)
-    if evidence.interval[1] < 0 or error_ratio > _WORSE_WITH_SOURCE:
+    if evidence.interval[1] < 0 or error_ratio > WORSE_WITH_SOURCE:
         reason += (
             " On these rows the source makes the forecast worse: "
             "its relation to the target may have changed since the training rows."
@@ -170,7 +174,7 @@ def _decide(evidence: Evidence, calibration: Calibration, level: float) -> tuple
         )
     if evidence.missed >= max(RULED_OUT, 2 * evidence.unlearned):
         return "inconclusive", (
-            f"The baseline's errors follow the source, but the model gives only {measured}."
+            f"The model found no link, but these rows leave room for one: {measured}."
         )
     if max(evidence.interval[1], evidence.missed) >= RULED_OUT:
         cause = "The gain varies too much" if rows > _PLENTY_OF_ROWS else "Too few rows"

@@ -8,12 +8,13 @@ from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.task import RecordedTask
 from teb_deploy.errors import TebError
-from teb_deploy.evidence.arming import arm
+from teb_deploy.evidence.arming import arm, with_link_levels_of
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.means import beats
 from teb_deploy.evidence.replay import alarm_figures
 from teb_deploy.evidence.trace import Scorer, observe, rows_to_score
+from teb_deploy.evidence.verdict import WORSE_WITH_SOURCE
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.outputs import Categorical
 from teb_deploy.nn.prior import Prior
@@ -21,7 +22,7 @@ from teb_deploy.nn.scaling import OUTCOME, Units
 from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.train.table.heads import Tested, forward_trace, train_head
 from teb_deploy.train.table.learner import Learner
-from teb_deploy.train.table.priors import rivals_pretrained
+from teb_deploy.train.table.priors import is_as_good_as_pretrained
 from teb_deploy.train.trained import TrainedHead, TrainedPrior
 from teb_deploy.workflow.arguments import Settings
 from teb_deploy.workflow.measuring import Figures, head_figures, prior_figures, table_prior_figures
@@ -31,8 +32,6 @@ from teb_deploy.workflow.variants import Variant
 
 SERIES_PRIOR = "series-prior"
 
-_CLEARLY_WORSE = 1.05
-"""An RMSE this many times the baseline's is reported, if it is also more than luck."""
 _MOST_OUTSIDE = 0.01
 """The share of a frame's values that may lie more than a whole range outside its prior's range."""
 _NARROWEST = 0.01
@@ -83,7 +82,7 @@ def learn(
 
     tested = train_head(learner, frozen, settings.beta, earlier)
     evaluation = _table_evaluation(tested, learner)
-    head, evaluation = _with_alarms(tested.head, evaluation, recording)
+    head, evaluation = _with_alarms(tested.head, evaluation, recording, earlier)
     return Learned(head, chosen, evaluation, evaluation.figures(), tested.score)
 
 
@@ -93,7 +92,9 @@ def _new_or_pretrained(
     """The burden of proof is on the new prior, which has seen nothing but these rows."""
     pretrained = open_prior(SERIES_PRIOR)
     other = plan_table(learner.recording, settings, variant, pretrained, lags=learner.lags)
-    if rivals_pretrained(new.trained.frozen, learner, pretrained.frozen(other.schema), other):
+    if is_as_good_as_pretrained(
+        new.trained.frozen, learner, pretrained.frozen(other.schema), other
+    ):
         return learner, new
     note(f"Using the pretrained {SERIES_PRIOR}: these rows do not show a new one to be as good.")
     return other, pretrained
@@ -105,7 +106,7 @@ def _table_evaluation(tested: Tested, learner: Learner) -> Evaluation:
     forward = forward_trace(head, learner, tested.is_scored)
     evaluation = summarise(links, head.schema, rows, tested.share_seen_before, forward)
     # The verdict pools all the rows, so a link that changed late can still be "transfer".
-    if evaluation.error_ratio > _CLEARLY_WORSE and beats(-forward.gain):
+    if evaluation.error_ratio > WORSE_WITH_SOURCE and beats(-forward.gain):
         caution = "On the last fifth the source makes the forecast worse: a link may have changed."
         return replace(evaluation, reason=f"{evaluation.reason} {caution}")
     return evaluation
@@ -134,11 +135,17 @@ def _learn_frames(
 
 
 def _with_alarms(
-    head: TrainedHead, evaluation: Evaluation, recording: Recording
+    head: TrainedHead,
+    evaluation: Evaluation,
+    recording: Recording,
+    earlier: TrainedHead | None = None,
 ) -> tuple[TrainedHead, Evaluation]:
     """The head with its final thresholds, and the figures with their replay."""
     trace = evaluation.trace
     thresholds = arm(head.schema, recording, trace, is_linked=evaluation.verdict == "transfer")
+    # A few new rows cannot arm `link_lost` by themselves, but can show that the link still holds.
+    if earlier and thresholds.link_lost is None and evaluation.transfer_entropy > 0:
+        thresholds = with_link_levels_of(earlier.calibration.thresholds, thresholds)
     return (
         replace(head, calibration=replace(head.calibration, thresholds=thresholds)),
         replace(evaluation, alarms=alarm_figures(trace, thresholds, recording)),

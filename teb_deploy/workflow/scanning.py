@@ -72,7 +72,13 @@ def scan(
     selection = Selection.of(data, None, target, given, categorical, table)
     found = read_possible_sources(selection)
     _check_any_left(found)
-    plan = Plan(1, settings.seed, settings.device, settings.history, settings.history is not None)
+    plan = Plan(
+        horizon=1,
+        seed=settings.seed,
+        device=settings.device,
+        history=settings.history,
+        is_history_chosen=settings.history is not None,
+    )
     source_lags = _source_lags(found, plan)
     # The target is read at every lag that any source is, so that no echo of it seems to inform it.
     own = plan.lags_for(found.alone)

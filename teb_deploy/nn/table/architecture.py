@@ -5,9 +5,9 @@ from msgspec import field
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.parts import Stored
 from teb_deploy.nn.scaling import StoredScaling, Units
+from teb_deploy.nn.table.blanks import BlankWidening
 from teb_deploy.nn.table.consulting import Consultant, Translator
 from teb_deploy.nn.table.features import BlindFeatures, Lags, SourceFeatures
-from teb_deploy.nn.table.guesswork import Guesswork
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.model import Control, TableModel, TablePrior
 from teb_deploy.nn.table.output import Output
@@ -53,8 +53,8 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
         source = SourceFeatures(schema, self.lags)
         head = HeadStage(schema, self.sizes, control.features, source, control.output.size)
         memory, standardiser = Memory(schema), Standardiser(self.scaling, schema)
-        guesswork = Guesswork(schema, self.lags.target)
-        return TableModel(memory, standardiser, control, source, head, guesswork)
+        for_blanks = BlankWidening(schema, self.lags.target)
+        return TableModel(memory, standardiser, control, source, head, for_blanks)
 
 
 def consultant_of(

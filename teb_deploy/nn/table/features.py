@@ -24,8 +24,6 @@ _LEAST_SIZE = 0.2
 """In usual steps. A flat stretch says little about how large the next step will be."""
 _LOG_OFFSETS = {"positive": 0.05, "count": 1.0}
 """What is added before a logarithm, so that zero has one. A positive column's mean is 1 by now."""
-_SHARED_LAGS = 3
-"""Of each target, the newest lags that the other targets' regressions may use too."""
 _MASKS = 2
 """The numbers that `_blanks` gives for each column."""
 
@@ -100,7 +98,7 @@ class BlindFeatures(nn.Module):
         )
         shared = {}
         if len(columns) > 1 or columns[0].classes or columns[0].turn:
-            shared["target"] = ColumnTerms(schema.target, lags.target[:_SHARED_LAGS], horizon)
+            shared["target"] = ColumnTerms(schema.target, lags.target, horizon)
         if schema.given:
             shared["given"] = ColumnTerms(schema.given, lags.target, horizon)
         self.columns = nn.ModuleDict(shared)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.likelihoods import Report
+from teb_deploy.nn.table.blanks import BlankWidening
 from teb_deploy.nn.table.consulting import Translator
 from teb_deploy.nn.table.features import Blind, BlindFeatures, Source, SourceFeatures
-from teb_deploy.nn.table.guesswork import Guesswork
 from teb_deploy.nn.table.memory import Memory, Past
 from teb_deploy.nn.table.output import Output, averaged
 from teb_deploy.nn.table.stages import BlindStage, Draft, HeadStage, Start
@@ -112,11 +112,11 @@ class TableModel(nn.Module):
         control: Control,
         source: SourceFeatures,
         head: HeadStage,
-        guesswork: Guesswork,
+        for_blanks: BlankWidening,
     ) -> None:
         super().__init__()
         self.memory, self.standardiser, self.control = memory, standardiser, control
-        self.source, self.head, self.guesswork = source, head, guesswork
+        self.source, self.head, self.for_blanks = source, head, for_blanks
         self.likelihood = control.output.likelihood
 
     def read(self, view: View) -> Features:
@@ -130,7 +130,7 @@ class TableModel(nn.Module):
         baseline = averaged(output.widened(baseline, self.control.stage.widening))
 
         both = Draft(*(torch.cat(pair) for pair in zip(informed, baseline, strict=True)))
-        forecast = output(output.widened(both, self.guesswork(past.doubts)), features.blind.anchor)
+        forecast = output(output.widened(both, self.for_blanks(past.doubts)), features.blind.anchor)
         mean, deviation, distribution = self.likelihood.report(forecast, None)
 
         # To the likelihood, each lead was a row of its own.
@@ -146,5 +146,5 @@ class TableModel(nn.Module):
     def with_members(self, members: slice) -> Self:
         """The same model with only some of its members."""
         control, head = self.control.with_members(members), self.head.with_members(members)
-        parts = self.memory, self.standardiser, control, self.source, head, self.guesswork
+        parts = self.memory, self.standardiser, control, self.source, head, self.for_blanks
         return type(self)(*parts).eval()

@@ -79,6 +79,9 @@ class PreparedHead(NamedTuple):
     """The source's linear effect at those leads, in lengths."""
     narrowing: Tensor
     """The logarithm of the length with the source, over that without."""
+    blind_inputs: Tensor
+    blind_moves: Tensor
+    """Like those of `common`, but of the baseline."""
 
 
 class Stage(nn.Module):
@@ -117,9 +120,11 @@ class Stage(nn.Module):
         self, draft: Draft, inputs: Tensor, move: Tensor, blind: Blind, leads: Tensor | None
     ) -> Prepared:
         """`move` is in lengths. It has all the leads, as has the draft but for its raw part."""
-        moves = compressed(move.index_select(2, self.probes).flatten(2))
         draft = Draft(at_leads(draft.move, leads), at_leads(draft.length, leads), draft.raw)
-        return Prepared(draft, inputs, moves, blind.series, leads)
+        return Prepared(draft, inputs, self._at_probes(move), blind.series, leads)
+
+    def _at_probes(self, move: Tensor) -> Tensor:
+        return compressed(move.index_select(2, self.probes).flatten(2))
 
 
 class BlindStage(Stage):
@@ -153,9 +158,12 @@ class BlindStage(Stage):
 class HeadStage(Stage):
     """The bottleneck. It gives q(z|x, c) in the coordinates in which q_y(z|y) is standard normal.
 
-    The source reaches the forecast only through z, so `kl` counts all that it tells, and z = 0
-    decodes to the baseline. For each lead and target, one dimension of z moves the forecast by
-    the source's linear effect, and one narrows it. The network has a few more of its own.
+    The source reaches the forecast only through z, so `kl` counts all that it tells. For each lead
+    and target, one dimension of z moves the forecast by the source's linear effect, and one narrows
+    it. The network has a few more of its own.
+
+    The decoder d(y'|z, c) also reads the source-blind context c, and opens or shuts those first two
+    dimensions by it. Where the source has no say, q can then rest at q_y, and `kl` falls toward 0.
     """
 
     def __init__(
@@ -168,14 +176,17 @@ class HeadStage(Stage):
     ) -> None:
         super().__init__(schema, sizes, blind, source)
         members, (horizon, targets) = sizes.members, schema.forecast_shape
-        self.gates = ByLead(members, sizes.width, horizon, 2 * targets)
+        self.gates = ByLead(members, sizes.width, horizon, 3 * targets)
         self.posterior = Dense(members, sizes.width, 2 * sizes.latent, _INITIAL_LATENT_GAIN)
         self.decoder = ByLead(members, sizes.latent, horizon, raw_size, bias=False)
+        moves, series = len(self.probes) * targets, len(schema.known_series)
+        self.context = Trunk(members, blind.size, moves, series, sizes.width // 2)
+        self.by_context = ByLead(members, sizes.width // 2, horizon, 2 * targets)
         first = len(blind.shared_weights)
         self.lagged = len(source.terms.lags) * source.terms.channels.size
         """The source's first terms are its lags. A wild value would linger in the others."""
         self.lagged_places = slice(first, first + self.lagged)
-        self.halves = [targets, targets], [sizes.latent, sizes.latent]
+        self.targets, self.latent_size = targets, sizes.latent
 
         self.amplitude = nn.Buffer(torch.ones(members, 1, horizon, targets))
         """The move, in lengths, to which one unit of an effect's dimension decodes."""
@@ -199,39 +210,55 @@ class HeadStage(Stage):
         draft = Draft(below.move + effect, length, below.raw)
         inputs = torch.cat([blind.inputs, source.inputs], -1)
         common = self._prepared(draft, inputs, relative, blind, leads)
-        return PreparedHead(common, at_leads(relative, leads), at_leads(narrowing, leads))
+        blind_moves = self._at_probes((below.move / below.length).float())
+        at_those_leads = at_leads(relative, leads), at_leads(narrowing, leads)
+        return PreparedHead(common, *at_those_leads, blind.inputs, blind_moves)
 
     def finish(self, prepared: PreparedHead) -> tuple[Draft, Tensor, Tensor]:
         """The draft, and the `kl` of its leads' dimensions and of the network's own.
 
         Training samples z, and inference takes its mean.
         """
-        (draft, inputs, moves, series, leads), effect, narrowing = prepared
+        (_, inputs, moves, series, leads), effect = prepared.common, prepared.effect
         hidden = self.trunk(inputs, moves, series)
 
         # The same rain moves a wet river more than a dry one. At −1, a gate shuts the source out.
-        effect_gate, narrowing_gate = self.gates(hidden, leads).split(self.halves[0], -1)
-        further = effect_gate * compressed(effect)
+        effect_gate, narrowing_gate, noise_gate = self.gates(hidden, leads).split(self.targets, -1)
         amplitude, kept = at_leads(self.amplitude, leads), at_leads(self.kept, leads)
-        noise = (1 - kept).sqrt().float()
-        of_effect = Gaussian((effect + further) / amplitude, noise.log())
-        of_narrowing = Gaussian((1 + narrowing_gate) * kept.float(), noise.log())
+        log_noise = ((1 - kept).log() / 2).float() + noise_gate.clamp(*LOG_SCALE_RANGE)
+        further, narrowed = effect_gate * compressed(effect), 1 + narrowing_gate
+        of_effect = Gaussian((effect + further) / amplitude, log_noise)
+        of_narrowing = Gaussian(narrowed * kept.float(), log_noise)
 
-        mean, log_scale = self.posterior(hidden).split(self.halves[1], -1)
+        mean, log_scale = self.posterior(hidden).split(self.latent_size, -1)
         own = Gaussian(mean, (log_scale + _INITIAL_LOG_SCALE).clamp(*LOG_SCALE_RANGE))
         latent = own.mean
         if self.training:
-            latent = own.sample()
+            latent, noise = own.sample(), log_noise.exp()
             further = further + amplitude * noise * torch.randn_like(further)
-            narrowing_gate = narrowing_gate + noise * torch.randn_like(further)
+            narrowed = narrowed + noise * torch.randn_like(narrowed)
 
+        informed = self._decoded(prepared, further, narrowed, latent)
+        return informed, (of_effect.kl() + of_narrowing.kl()).sum(-1), own.kl()
+
+    def _decoded(
+        self, prepared: PreparedHead, further: Tensor, narrowed: Tensor, latent: Tensor
+    ) -> Draft:
+        """z comes as the move beyond the linear effect, the share of the narrowing, and the rest.
+
+        The draft holds that effect and the whole narrowing already.
+        """
+        draft, _, _, series, leads = prepared.common
+        context = self.context(prepared.blind_inputs, prepared.blind_moves, series)
+        opening, widening = self.by_context(context, leads).split(self.targets, -1)
+        further = further + opening * (compressed(prepared.effect) + further)
+        rescaling = ((1 + opening) * narrowed - 1) * prepared.narrowing + widening
         limit = _LARGEST_LOG_RESCALING
-        informed = Draft(
+        return Draft(
             move=draft.move + draft.length * further.double(),
-            length=draft.length * (narrowing_gate * narrowing).clamp(-limit, limit).exp().double(),
+            length=draft.length * rescaling.clamp(-limit, limit).exp().double(),
             raw=draft.raw + self.decoder(latent, leads),
         )
-        return informed, (of_effect.kl() + of_narrowing.kl()).sum(-1), own.kl()
 
     def forward(self, blind: Blind, source: Source, below: Draft) -> tuple[Draft, Tensor]:
         """The draft, and `kl`: (members, batch)."""

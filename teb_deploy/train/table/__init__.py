@@ -1,4 +1,7 @@
-"""Training on a table. `learner` runs the stages, and is the place to start.
+"""Training on a table. `planning` makes a `learner`, and `heads` takes it through the stages.
 
-folds ─► lags ─► examples ─► for each stage: start ─► regression ─► descent ─► scoring
+    planning ─► folds, lags ─► examples ─► prior ─► control ─► head ─► blanks ─► scoring
+
+Each stage goes through `start`, then `linear` with its `regression` and `lengths`, and then
+`descent`, for which `judging` makes a few choices. `settings` has the tuned numbers.
 """

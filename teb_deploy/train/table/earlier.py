@@ -9,6 +9,7 @@ import torch
 from msgspec.structs import replace as rebuilt
 
 from teb_deploy.nn.table.architecture import TableHeadArchitecture
+from teb_deploy.nn.table.members import Trunk
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.nn.table.stages import Stage
 from teb_deploy.schema import Schema
@@ -59,12 +60,13 @@ def _copy_for(learner: Learner, earlier: TrainedHead) -> tuple[TableHeadArchitec
 def _for_series(stage: S, old: Schema, new: Schema) -> S:
     """A copy in which each of today's series has its old weights, or none if it is new."""
     stage = copy.deepcopy(stage)
-    members, _, width = stage.trunk.input_weight.shape
-    weight = torch.zeros(members, len(new.known_series), width)
-    for at, name in enumerate(new.known_series):
-        if name in old.known_series and stage.trunk.series_weight is not None:
-            weight[:, at] = stage.trunk.series_weight[:, old.known_series.index(name)]
-    stage.trunk.series_weight = torch.nn.Parameter(weight) if new.known_series else None
+    for trunk in (each for each in stage.modules() if isinstance(each, Trunk)):
+        members, _, width = trunk.input_weight.shape
+        weight = torch.zeros(members, len(new.known_series), width)
+        for at, name in enumerate(new.known_series):
+            if name in old.known_series and trunk.series_weight is not None:
+                weight[:, at] = trunk.series_weight[:, old.known_series.index(name)]
+        trunk.series_weight = torch.nn.Parameter(weight) if new.known_series else None
     return stage
 
 

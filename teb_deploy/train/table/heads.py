@@ -36,16 +36,15 @@ class Tested:
     is_scored: Array
     """A mask of the rows that count. It leaves out those that an earlier model trained on."""
     share_seen_before: float
-    """Of the scored rows, where leaving those out would have left too few."""
+    """Of the scored rows, by an earlier model. It is 0 unless too few rows were new."""
 
 
 def train_head(
     learner: Learner, prior: FrozenPrior, beta: float | None, earlier: TrainedHead | None = None
 ) -> Tested:
     """A control and a head over `prior`. They may start at an `earlier` model."""
-    is_seen = rows_trained_on(
-        learner.recording, earlier.calibration.provenance if earlier else None
-    )
+    start = earlier.calibration.provenance if earlier else None
+    is_seen = rows_trained_on(learner.recording, start)
     is_scored = ~is_seen if (~is_seen).sum() >= FEWEST_TO_FIND else np.ones_like(is_seen)
     if left_out := int((~is_scored).sum()):
         note(f"The figures leave out {left_out:,} rows that the earlier model trained on.")
@@ -63,7 +62,9 @@ def train_head(
             tested.links, calibration=replace(tested.links.calibration, better_beta=TABLES.beta)
         )
         tested = replace(tested, head=head, links=links)
-    return replace(tested, share_seen_before=round(float(is_seen[is_scored].mean()), 2))
+    provenance = provenance_of(learner.recording, start)
+    head = replace(tested.head, calibration=replace(tested.head.calibration, provenance=provenance))
+    return replace(tested, head=head, share_seen_before=round(float(is_seen[is_scored].mean()), 2))
 
 
 def new_head(learner: Learner, baseline: Baseline, beta: float, is_scored: Array) -> Tested:
@@ -106,7 +107,6 @@ def _tested(
         training_rows=len(learner.rows.usable),
         ar=ar,
         arx=arx,
-        provenance=provenance_of(recording),
     )
     head = TrainedHead(
         model, architecture, schema, {"beta": beta} | learner.notes, calibration, prior

@@ -1,4 +1,4 @@
-"""The few numbers that a member cannot learn from its own loss, such as how far it overfits.
+"""A member's pruning, departure and spread, which it cannot learn from its own loss.
 
 It takes them from the other members, each of which scores rows that it has not seen. Only the
 member's own training rows count. The rows that it will score have trained those other members, and
@@ -62,7 +62,7 @@ class Judge:
         trunk.is_read.copy_(is_read * (share >= least[:, None, None]))
 
     def depart(self, weights: Tensor, at_rest: Tensor) -> None:
-        """Keep as much of the way from the weights `at_rest` as has been earned."""
+        """Move the weights back toward those `at_rest`, as far as held-out scores favour."""
         trained = weights.clone()
 
         def scores_with(departure: float) -> Tensor:

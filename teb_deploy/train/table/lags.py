@@ -53,10 +53,14 @@ def choose_lags(recording: Recording, schema: Schema, scaling: StoredScaling, ne
     if len(search.rows) < _FEWEST_ROWS:
         return lags
     seasons, fit = search.seasons()
-    if schema.source is None:
-        return Lags(target=recent, seasons=seasons)
-    both = tuple(sorted({*recent, *search.source_lags(fit, newest)}))
-    return Lags(target=both, source=both, seasons=seasons)
+    # What the baseline may know is searched first, or a source would be credited with its echo.
+    roles = [role for role in ("given", "target", "source") if role in schema.signals]
+    if schema.target.size == 1:  # A lone target's own distant past is left to its seasons.
+        roles.remove("target")
+    room = max(min(TABLES.most_lags, TABLES.most_terms // schema.width) - newest, 0)
+    older = [*dict.fromkeys(lag for role in roles for lag in search.older_lags(fit, role))][:room]
+    target = tuple(sorted({*recent, *older}))
+    return Lags(target=target, source=target if schema.source else (), seasons=seasons)
 
 
 def history_for(lags: Lags, recording: Recording, horizon: int, longest: int) -> int:
@@ -113,25 +117,27 @@ class _Search:
             fit = tried[best]
         return tuple(found), fit
 
-    def source_lags(self, fit: _Fit, newest: int) -> list[int]:
-        """The older lags at which a source, or its size, correlates with what is unexplained."""
-        schema = self.schema
+    def older_lags(self, fit: _Fit, role: str) -> list[int]:
+        """Those at which a role's column, or its size, correlates with what is unexplained.
+
+        The clearest come first.
+        """
+        schema, newest = self.schema, len(self.lags.target)
         lags = np.arange(newest, min(FARTHEST_LAG, self.longest_lag) + 1)
-        room = min(TABLES.most_lags, TABLES.most_terms // schema.width) - newest
-        if not len(lags) or room < 1:
+        if not len(lags):
             return []
-        terms = ColumnTerms(schema.signals["source"], self.lags.source, schema.horizon)
-        start_column_terms(terms, "source", self.survey)
-        # The recent lags are fitted first, or a smooth source's would echo at every older one.
-        recent = terms(self.view.roles["source"])[:, :_MOST_RECENT_TERMS].numpy()
+        terms = ColumnTerms(schema.signals[role], self.lags.target, schema.horizon)
+        start_column_terms(terms, role, self.survey)
+        # The recent lags are fitted first, or a smooth column's would echo at every older one.
+        recent = terms(self.view.roles[role])[:, :_MOST_RECENT_TERMS].numpy()
         fit = self._with(_Fit(fit.terms[:, :1], fit.errors[:, :1]), recent)
 
-        news = self._news(terms)
+        news = self._news(terms, role)
         standing = np.max([abs(_standing(each, news, lags)) for each in self._by_row(fit).T], 0)
         # Nearer lags are likelier, and so get more of the chance of a false find.
         shares = 1 / (lags + 1) / (1 / (lags + 1)).sum() / (2 * news.shape[1] * len(fit.errors))
         excess = standing.max(1) + ndtri(TABLES.false_lag_chance * shares)
-        found = np.argsort(-excess)[: min((excess > 0).sum(), room)]
+        found = np.argsort(-excess)[: min((excess > 0).sum(), TABLES.most_lags - newest)]
         older = news[(self.rows[:, None] - lags[found]).clip(min=0), standing.argmax(1)[found]]
         # They have passed a test already, so it is enough that they are worth the longer history.
         if not len(found) or self._with(fit, older).gains_over(fit).mean() <= 0:
@@ -140,8 +146,7 @@ class _Search:
         # A value that acts on the next row from some lag acts on later rows from nearer ones. A
         # smooth source is read by its steps, which take one more.
         around = (range(lag + 1, lag - schema.horizon, -1) for lag in lags[found].tolist())
-        wanted = (lag for each in around for lag in each if newest <= lag <= lags[-1])
-        return list(dict.fromkeys(wanted))[:room]
+        return [lag for each in around for lag in each if newest <= lag <= lags[-1]]
 
     def _first_fit(self) -> _Fit:
         """From the target's newest lags, its running means, and any calendar."""
@@ -193,9 +198,9 @@ class _Search:
         context = context[:, :, None].expand(-1, -1, len(self.leads), -1)
         return torch.cat([moves, context], 1).permute(3, 2, 0, 1)[self.targets].numpy()
 
-    def _news(self, terms: ColumnTerms) -> Array:
-        """For every row, what each channel of the source newly says, and then the size of that."""
-        levels = terms.channels(torch.as_tensor(self.survey.standard["source"])) - terms.centre
+    def _news(self, terms: ColumnTerms, role: str) -> Array:
+        """For every row, what each channel of that role newly says, and then the size of that."""
+        levels = terms.channels(torch.as_tensor(self.survey.standard[role])) - terms.centre
         news = np.where(terms.is_smooth > 0, self.survey.steps(levels.numpy()), levels)
         news = _tamed(np.nan_to_num(news))
         return np.hstack([news, _tamed(abs(news))])

@@ -29,10 +29,10 @@ from teb_deploy.nn.table.stages import Sizes
 from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import Schema
 from teb_deploy.train.resources import one_thread, seeded
+from teb_deploy.train.table.blanks import fit_blank_widening
 from teb_deploy.train.table.descent import train_networks
 from teb_deploy.train.table.examples import Examples, Rows
 from teb_deploy.train.table.folds import MEMBERS, Folds
-from teb_deploy.train.table.guesswork import fit_guesswork
 from teb_deploy.train.table.linear import fit_linear_part
 from teb_deploy.train.table.objective import BlindObjective, HeadObjective, Objective
 from teb_deploy.train.table.priors import reading_of
@@ -179,7 +179,7 @@ class Learner:
         examples = self._examples(model.read, control.features, model.source.size)
         objective = HeadObjective(model.head, control, control.output, beta)
         self._train(model, objective, examples, control.features, self.steps, "head", is_new)
-        fit_guesswork(model, self.recording)
+        fit_blank_widening(model, self.recording)
 
     def _examples(
         self, read: Callable[[View], Features], features: BlindFeatures, more_inputs: int = 0

@@ -94,6 +94,8 @@ def _check_rows(learner: Learner) -> None:
     if (fewest := folds.trains[:, usable].sum(1).min()) < _FEWEST_ROWS:
         horizon = learner.schema.horizon
         remedy = f", or a shorter {option('horizon')}" if horizon > 1 else ""
+        if typical_length(recording) <= (warm_up := learner.schema.warm_up):
+            remedy = f", with at least {warm_up + 1} in a row from each series"
         raise TebError(
             f"Too few rows to train: of these {len(recording):,}, {len(usable):,} can be forecast "
             f"from, and holding a fifth of them out leaves {fewest}, where it takes "

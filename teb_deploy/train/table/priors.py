@@ -32,7 +32,7 @@ _SAMPLED_FORECASTS = 4000
 _MOST_TESTED_FORECASTS = 200_000
 
 
-def rivals_pretrained(
+def is_as_good_as_pretrained(
     new: FrozenPrior, learner: "Learner", pretrained: FrozenPrior, other: "Learner"
 ) -> bool:
     """Whether `new`, which `learner` trained, is clearly about as good or better. `other` is the

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 class TableSettings:
     # The lags.
     recent_lags: int = 8
-    """These are always read. More forecast no better, since the running means cover the rest."""
+    """Fewer are read only in a very wide or short table. The running means cover older ones."""
     most_lags: int = 32
     most_terms: int = 512
     """Lags, and lags times columns, past which the networks overfit and the regression is slow."""
@@ -103,13 +103,13 @@ class TableSettings:
     batch_size: int = 128
     leads_per_step: int = 4
     forecasts_per_step: int = 2048
-    """Below these, a step on a CPU is hardly cheaper. Many targets share out the last."""
+    """Smaller batches are hardly cheaper on a CPU. Many targets shrink one, to keep the last."""
     batches: tuple[int, int] = (40, 400)
     """How many are prepared, and then used in turn: enough to vary the leads, and to fit memory."""
-    weight_power: float = 0.7
+    weight_power: float = 0.8
     """A forecast weighs as its deviation to this power. At 0, a river's RMSE was 7% larger, and
     past 1 the quantiles suffer."""
-    learning_rate: float = 0.012
+    learning_rate: float = 0.02
     weight_decay: float = 0.05
     decay_rows: float = 200.0
     """This, over the number of rows, is added to the decay."""

@@ -126,8 +126,12 @@ def _least_scale(column: Column, values: Array, steps: Array, usual_step: float)
         # Where values seldom recur, as under a trend, their spacing is no sign of rounding.
         resolution = 0.0
     repeated = max(counts.max() / has_density.sum(), np.mean(steps[has_density] == 0))
-    least = TABLES.repeated_floor if repeated > TABLES.repeated_share else TABLES.floor
-    return float(max(TABLES.floor_per_resolution * resolution, least * usual_step))
+    least = TABLES.floor * usual_step
+    if repeated > TABLES.repeated_share:
+        # The usual step of a value that is mostly held is far smaller than any that it takes.
+        taken = abs(steps[abs(steps) > 0])
+        least = TABLES.repeated_floor * (taken.mean() if len(taken) else usual_step)
+    return float(max(TABLES.floor_per_resolution * resolution, least))
 
 
 def start_output(output: Output, survey: Survey) -> None:

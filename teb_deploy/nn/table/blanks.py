@@ -10,7 +10,7 @@ from teb_deploy.nn.table.memory import Doubts
 from teb_deploy.schema import Schema
 
 
-class Guesswork(nn.Module):
+class BlankWidening(nn.Module):
     """Each guess adds to the forecast's variance, in proportion to the guess's own."""
 
     def __init__(self, schema: Schema, lags: Sequence[int]) -> None:

@@ -22,27 +22,27 @@ _VARIANCE_PER_SQUARED_SIZE = math.pi / 2
 
 
 @torch.no_grad()
-def fit_guesswork(model: TableModel, recording: Recording) -> None:
-    guesswork, recording = model.guesswork, recording[-_ROWS:]
-    guesswork.added.zero_()
+def fit_blank_widening(model: TableModel, recording: Recording) -> None:
+    for_blanks, recording = model.for_blanks, recording[-_ROWS:]
+    for_blanks.added.zero_()
     intact = recall(model.memory, recording)
     blanked = recall(model.memory, replace(recording, values=with_blanks(recording)))
     rows = (intact.is_ready & blanked.is_ready).nonzero()[:, 0]
     if not len(rows):
         return
     effects = _effects(model.with_members(IN_THE_FILE), intact, blanked, rows)
-    before, after = (guesswork.doubts(past.take(rows).doubts) for past in (intact, blanked))
+    before, after = (for_blanks.doubts(past.take(rows).doubts) for past in (intact, blanked))
     guesses = (after - before).clamp(min=0).sqrt()
 
     signals = model.memory.schema.signals
     is_blind = [role != "source" for role, signal in signals.items() for _ in range(signal.size)]
-    is_blind_term = torch.tensor(is_blind).repeat(len(guesswork.lags))
+    is_blind_term = torch.tensor(is_blind).repeat(len(for_blanks.lags))
     for variant, terms in enumerate((guesses, guesses * is_blind_term)):
         # One row's worth of ridge keeps a lag that was never blank at 0.
         gram = terms.T @ terms + torch.eye(terms.shape[1])
         shift, widening = torch.linalg.solve(gram, terms.T @ effects[:, variant]).clamp(min=0)
         needed = 1 + _VARIANCE_PER_SQUARED_SIZE * shift.square()
-        guesswork.added[variant] = (needed / (2 * widening).exp() - 1).clamp(min=0)
+        for_blanks.added[variant] = (needed / (2 * widening).exp() - 1).clamp(min=0)
 
 
 def _effects(model: TableModel, intact: Past, blanked: Past, rows: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def _effects(model: TableModel, intact: Past, blanked: Past, rows: Tensor) -> Te
     parts = []
     for chunk in in_chunks(model.memory, rows):
         sure, guessed = (model(past.take(chunk)).report for past in (intact, blanked))
-        apart = (guessed.mean - sure.mean).unflatten(2, model.guesswork.shape)
+        apart = (guessed.mean - sure.mean).unflatten(2, model.for_blanks.shape)
         shift = model.memory.turns(apart).flatten(2).abs() / sure.deviation
         parts.append(torch.stack([shift, (guessed.deviation / sure.deviation).log()]))
     return torch.cat(parts, 2).nan_to_num(posinf=0, neginf=0).float()
