@@ -83,7 +83,8 @@ class Learner:
             self._start_blind(prior.features, prior.output)
             examples = self._examples(lambda view: Features(prior.features(view)), prior.features)
             objective = BlindObjective(prior.stage, lambda *_: prior.start(), prior.output)
-            self._train(prior, objective, examples, prior.features, self.blind_steps, "prior")
+            steps = round(TABLES.prior_share * self.steps)
+            self._train(prior, objective, examples, prior.features, steps, "prior")
         return TrainedPrior(freeze(prior), architecture, schema, self.notes)
 
     def baseline(self, prior: FrozenPrior) -> Baseline:
@@ -149,10 +150,6 @@ class Learner:
         return round(TABLES.steps * float(np.clip(factor, *TABLES.step_factors)))
 
     @property
-    def blind_steps(self) -> int:
-        return round(TABLES.blind_share * self.steps)
-
-    @property
     def notes(self) -> dict[str, Any]:
         """How it was trained, for a card."""
         names = self.recording.series_names
@@ -175,7 +172,7 @@ class Learner:
     def _train_control(self, control: Control, *, is_new: bool) -> None:
         examples = self._examples(control.read, control.features)
         objective = BlindObjective(control.stage, control.start, control.output)
-        self._train(control, objective, examples, control.features, self.blind_steps, "control", is_new)
+        self._train(control, objective, examples, control.features, self.steps, "control", is_new)
 
     def _train_head(self, model: TableModel, beta: float, *, is_new: bool) -> None:
         control = model.control

@@ -98,8 +98,9 @@ class TableSettings:
     reference_rows: int = 3000
     step_factors: tuple[float, float] = (0.35, 4.0)
     """Steps grow with √rows, within these bounds. More overfit a short record."""
-    blind_share: float = 0.4
-    """A new prior and a control each take this share of the steps. One goes on from the other."""
+    prior_share: float = 0.5
+    """A new prior takes this share of the steps, since its control goes on from it. The control
+    takes them all, or the head would be credited with finishing its work."""
     batch_size: int = 64
     leads_per_step: int = 4
     forecasts_per_step: int = 2048
