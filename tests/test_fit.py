@@ -131,7 +131,9 @@ def test_kl_falls_where_the_source_has_no_say(trained):
             target[row] = 0.9 * source[row - 1] + np.sqrt(1 - 0.9**2) * target[row]
     result = trained(source, target, beta=1)
     kl, is_coupled = result.trace.kl, target[result.trace.row - 1] > 0
-    assert kl[~is_coupled].mean() < kl[is_coupled].mean() / 5
+    assert kl[~is_coupled].mean() < kl[is_coupled].mean() / 3
+    usual = trained(source, target).trace.kl
+    assert np.quantile(usual[~is_coupled], 0.9) < np.quantile(usual[is_coupled], 0.1)
     assert result.transfer_entropy == pytest.approx(-np.log(1 - 0.9**2) / 4, abs=0.07)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.trace import Scorer, Trace, moves_with
+from teb_deploy.evidence.trace import Scorer, Trace, with_source
 from teb_deploy.schema import ModelInfo, Schema
 
 _ROWS_PER_TERM = 8
@@ -48,6 +48,8 @@ class Agreement(NamedTuple):
     Where a source acts on a few rows only, its own effect is most of that scatter, and would hide
     the link. Without one, the outcome's rank is uniform however far the forecast has moved.
     """
+    idle_gain: float = 0.0
+    """The nats that the head gains even with an idle source, by mending its baseline."""
 
 
 def agreement(
@@ -57,8 +59,8 @@ def agreement(
     if not info.schema.is_table:
         return Agreement(_of_frames(trace, score, info, recording), np.ones((1, 1)))
     outcomes, past = trace.outcomes, _Past(recording, info.schema)
-    move = outcomes.move - moves_with(_idle(recording.values["source"]), trace, score, recording)
-    move = move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+    idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
+    move = (outcomes.move - idle_move).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
     if member is not None:
         move = _evened(move, member)
     products = np.empty(move.shape, np.float32)
@@ -77,7 +79,8 @@ def agreement(
             variance = np.maximum(np.nan_to_num(shortfalls).var(0), _VARIANCE_OF_A_RANK)
             by_luck[:, target] += variance * np.nansum(moves**2, 0)
     scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
-    return Agreement(products, np.sqrt(np.minimum(by_luck, scatter) / scatter))
+    error_share = np.sqrt(np.minimum(by_luck, scatter) / scatter)
+    return Agreement(products, error_share, idle_gain=max(0.0, float(np.nanmean(idle_gain))))
 
 
 def _idle(source: Array) -> Array:
@@ -183,5 +186,6 @@ def _of_frames(trace: Trace, score: Scorer, info: ModelInfo, recording: Recordin
     source, news = recording.values["source"], trace.outcomes.move
     for delay in _DELAYS:
         delayed = np.roll(source, info.schema.history + delay, 0)
-        news = news - moves_with(delayed, trace, score, recording) / len(_DELAYS)
+        delayed_move, _ = with_source(delayed, trace, score, recording)
+        news = news - delayed_move / len(_DELAYS)
     return np.asarray((trace.outcomes.shortfall * news).sum(2, keepdims=True))

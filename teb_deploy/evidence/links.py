@@ -66,6 +66,7 @@ class Links:
             block=_SHORTEST_BLOCK * last_lead * abreast,
             cross_fitted=self.cross_fitted,
             missed=float(self.missed[targets].max()),
+            idle_gain=self.agreement.idle_gain,
             error_share=float(self.agreement.error_share[leads, targets].max()),
         )
 

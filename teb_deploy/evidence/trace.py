@@ -136,22 +136,31 @@ def next_gains(score: Scorer, recording: Recording, origins: Array, places: Arra
     """Of the forecast that is made on each of `origins`, which rise. It is NaN where none is."""
     gains = np.full(len(origins), np.nan)
     for rows, steps, gain in _ready_forecasts(score, recording, origins, places):
-        if steps.parameters is not None:
-            first_lead = _at_leads(steps, (1,))
-            outcome = later_values(recording, rows, 1)
-            both = first_lead.distribution, first_lead.baseline_distribution
-            gain = np.subtract(*(each.log_prob(outcome) for each in both)).sum((1, 2))
-        gains[np.searchsorted(origins, rows)] = gain
+        gains[np.searchsorted(origins, rows)] = _next_gain(recording, rows, steps, gain)
     return gains
 
 
-def moves_with(source: Array, trace: Trace, score: Scorer, recording: Recording) -> Array:
-    """The moves of a trace's forecasts, had the recording had this source."""
+def with_source(
+    source: Array, trace: Trace, score: Scorer, recording: Recording
+) -> tuple[Array, Array]:
+    """The moves and the next gains of a trace's forecasts, had the recording had this source."""
     other = replace(recording, values=recording.values | {"source": source})
-    moves, origins = np.zeros_like(trace.outcomes.move), trace.row - 1
-    for rows, steps, _ in _ready_forecasts(score, other, origins, origins):
-        moves[np.searchsorted(origins, rows)] = move_of(steps, moves.shape[1])
-    return moves
+    origins = trace.row - 1
+    moves, gains = np.zeros_like(trace.outcomes.move), np.zeros(len(origins))
+    for rows, steps, gain in _ready_forecasts(score, other, origins, origins):
+        places = np.searchsorted(origins, rows)
+        moves[places] = move_of(steps, moves.shape[1])
+        gains[places] = _next_gain(recording, rows, steps, gain)
+    return moves, gains
+
+
+def _next_gain(recording: Recording, rows: Array, steps: Step, models_own: Array) -> Array:
+    """From the forecasts' distributions, where they have any."""
+    if steps.parameters is None:
+        return models_own
+    first_lead, outcome = _at_leads(steps, (1,)), later_values(recording, rows, 1)
+    both = first_lead.distribution, first_lead.baseline_distribution
+    return np.asarray(np.subtract(*(each.log_prob(outcome) for each in both)).sum((1, 2)))
 
 
 def rows_to_score(recording: Recording, schema: Schema, wanted: Array | None = None) -> int:

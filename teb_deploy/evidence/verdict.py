@@ -44,6 +44,8 @@ class Evidence:
     is_transfer_entropy: bool
     missed: float = 0.0
     """The largest link that the baseline's errors leave room for."""
+    idle_gain: float = 0.0
+    """The part of the gain that the head has without the source."""
 
     @classmethod
     def of(
@@ -55,6 +57,7 @@ class Evidence:
         block: int,
         cross_fitted: bool,
         missed: float = 0.0,
+        idle_gain: float = 0.0,
         error_share: float = 1.0,
     ) -> "Evidence":
         """From each row's values, in order. Those of rows `block` apart are unrelated.
@@ -66,13 +69,15 @@ class Evidence:
         factor = error_share * (_CROSS_FITTED_ERROR if cross_fitted else 1)
         agreed = replace(agreed, error=agreed.error * factor)
         unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
-        return cls(Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed)
+        return cls(
+            Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed, idle_gain
+        )
 
     @property
     def interval(self) -> tuple[float, float]:
         """95%, for the transfer entropy."""
         low, high = self.gain.interval
-        high += self.unlearned
+        low, high = low - self.idle_gain, high + self.unlearned
         # A gain that is clearly negative is the model's own fault, and is shown as it is.
         return low, max(high, self.missed) if high > 0 else high
 
@@ -82,7 +87,8 @@ class Evidence:
 
         So a gain that is clearly above what a head wins by luck also counts.
         """
-        beyond_luck = replace(self.gain, value=self.gain.value - RULED_OUT - self.unlearned)
+        luck = RULED_OUT + self.unlearned + self.idle_gain
+        beyond_luck = replace(self.gain, value=self.gain.value - luck)
         return min(self.agreement.p_value, beyond_luck.p_value if self.is_transfer_entropy else 1)
 
     @property

@@ -163,7 +163,8 @@ class HeadStage(Stage):
     it. The network has a few more of its own.
 
     The decoder d(y'|z, c) also reads the source-blind context c, and opens or shuts those first two
-    dimensions by it. Where the source has no say, q can then rest at q_y, and `kl` falls toward 0.
+    dimensions by it. The less they are open, the noisier they may be, so `kl` falls where the
+    source has no say.
     """
 
     def __init__(
@@ -176,7 +177,7 @@ class HeadStage(Stage):
     ) -> None:
         super().__init__(schema, sizes, blind, source)
         members, (horizon, targets) = sizes.members, schema.forecast_shape
-        self.gates = ByLead(members, sizes.width, horizon, 3 * targets)
+        self.gates = ByLead(members, sizes.width, horizon, 2 * targets)
         self.posterior = Dense(members, sizes.width, 2 * sizes.latent, _INITIAL_LATENT_GAIN)
         self.decoder = ByLead(members, sizes.latent, horizon, raw_size, bias=False)
         moves, series = len(self.probes) * targets, len(schema.known_series)
@@ -219,14 +220,18 @@ class HeadStage(Stage):
 
         Training samples z, and inference takes its mean.
         """
-        (_, inputs, moves, series, leads), effect = prepared.common, prepared.effect
-        hidden = self.trunk(inputs, moves, series)
+        (draft, inputs, moves, series, leads), effect, narrowing, *blind = prepared
+        hidden, context = self.trunk(inputs, moves, series), self.context(*blind, series)
 
         # The same rain moves a wet river more than a dry one. At −1, a gate shuts the source out.
-        effect_gate, narrowing_gate, noise_gate = self.gates(hidden, leads).split(self.targets, -1)
-        amplitude, kept = at_leads(self.amplitude, leads), at_leads(self.kept, leads)
-        log_noise = ((1 - kept).log() / 2).float() + noise_gate.clamp(*LOG_SCALE_RANGE)
+        effect_gate, narrowing_gate = self.gates(hidden, leads).split(self.targets, -1)
+        opening, widening = self.by_context(context, leads).split(self.targets, -1)
         further, narrowed = effect_gate * compressed(effect), 1 + narrowing_gate
+
+        # This noise is what the loss favours for a normal effect that is opened so far.
+        amplitude, kept = at_leads(self.amplitude, leads), at_leads(self.kept, leads)
+        signal_to_noise = (kept / (1 - kept)).float() * (1 + opening) * (1 + opening)
+        log_noise = -(1 + signal_to_noise).log() / 2
         of_effect = Gaussian((effect + further) / amplitude, log_noise)
         of_narrowing = Gaussian(narrowed * kept.float(), log_noise)
 
@@ -238,27 +243,16 @@ class HeadStage(Stage):
             further = further + amplitude * noise * torch.randn_like(further)
             narrowed = narrowed + noise * torch.randn_like(narrowed)
 
-        informed = self._decoded(prepared, further, narrowed, latent)
-        return informed, (of_effect.kl() + of_narrowing.kl()).sum(-1), own.kl()
-
-    def _decoded(
-        self, prepared: PreparedHead, further: Tensor, narrowed: Tensor, latent: Tensor
-    ) -> Draft:
-        """z comes as the move beyond the linear effect, the share of the narrowing, and the rest.
-
-        The draft holds that effect and the whole narrowing already.
-        """
-        draft, _, _, series, leads = prepared.common
-        context = self.context(prepared.blind_inputs, prepared.blind_moves, series)
-        opening, widening = self.by_context(context, leads).split(self.targets, -1)
-        further = further + opening * (compressed(prepared.effect) + further)
-        rescaling = ((1 + opening) * narrowed - 1) * prepared.narrowing + widening
+        # The draft holds the linear effect and the whole narrowing already.
+        further = further + opening * (compressed(effect) + further)
+        rescaling = ((1 + opening) * narrowed - 1) * narrowing + widening
         limit = _LARGEST_LOG_RESCALING
-        return Draft(
+        informed = Draft(
             move=draft.move + draft.length * further.double(),
             length=draft.length * rescaling.clamp(-limit, limit).exp().double(),
             raw=draft.raw + self.decoder(latent, leads),
         )
+        return informed, (of_effect.kl() + of_narrowing.kl()).sum(-1), own.kl()
 
     def forward(self, blind: Blind, source: Source, below: Draft) -> tuple[Draft, Tensor]:
         """The draft, and `kl`: (members, batch)."""
