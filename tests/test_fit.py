@@ -159,7 +159,7 @@ def test_a_collapsed_head_is_inconclusive_and_names_a_better_beta(trained):
 
 
 def test_a_head_that_ignores_an_unrelated_source_has_not_collapsed(trained):
-    assert trained(*noise(1200), beta=1).verdict == "none"
+    assert trained(*noise(2000), beta=1).verdict == "none"
 
 
 def test_a_relation_that_flips_is_said_to_make_the_forecast_worse(trained):

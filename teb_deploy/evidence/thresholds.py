@@ -29,6 +29,8 @@ _HEADROOM = 1.5
 
 _LEAST_DRIFT = 3.0
 """In standard errors. Under a smaller mean gain, a CUSUM drifts too little to be bounded."""
+_LEAST_GAIN = 0.02
+"""Nats a step. With less, `link_lost` would take over 500 healthy rows to clear."""
 
 _SURPRISE_ALLOWANCE = 2.0
 """Times the mean healthy surprise, which is 1 for a sound forecast. A CUSUM with this allowance is
@@ -62,10 +64,14 @@ def first_thresholds(kl: Array, gains: Sequence[Array]) -> Thresholds:
     level, allowance = None, 0.0
     # Series whose gains differ look like one slow drift when joined, so each may also speak alone.
     long = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
-    if gains and min(map(_shortfall, [np.concatenate(gains), *long])) < 0:
+    if gains and any(map(_can_be_missed, [np.concatenate(gains), *long])):
         level, allowance = _link_levels(gains)
     clip = (level or _EVIDENCE) / _STEPS_TO_ALARM
     return Thresholds(level, clip, surge, release, gain_allowance=allowance)
+
+
+def _can_be_missed(gain: Array) -> bool:
+    return _shortfall(gain) < 0 and gain.mean() >= _LEAST_GAIN
 
 
 def _link_levels(gains: Sequence[Array]) -> tuple[float, float]:

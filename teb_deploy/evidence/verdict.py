@@ -1,5 +1,6 @@
 """Does the source inform the target? An interval for mean gain, and the test behind the verdict."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -77,7 +78,9 @@ class Evidence:
     def interval(self) -> tuple[float, float]:
         """95%, for the transfer entropy."""
         low, high = self.gain.interval
-        low, high = low - self.idle_gain, high + self.unlearned
+        # A strong link has more detail to learn, so more of it is left over.
+        strength = max(self.gain.value - RULED_OUT, self.unlearned)
+        low, high = low - self.idle_gain, high + math.sqrt(strength * self.unlearned)
         # A gain that is clearly negative is the model's own fault, and is shown as it is.
         return low, max(high, self.missed) if high > 0 else high
 
