@@ -128,7 +128,7 @@ def test_a_control_starts_at_its_priors_whole_forecast(table, table_fit):
 
 
 @torch.no_grad()
-def test_a_head_that_pays_no_kl_forecasts_as_the_baseline_does(table, table_fit):
+def test_a_head_that_pays_no_kl_passes_on_nothing_of_the_source(table, table_fit):
     model, features = stored_model_and_features(table, table_fit)
     baseline = model.control(features)
     informed, kl = model.head(features.blind, features.source, baseline)
@@ -140,4 +140,8 @@ def test_a_head_that_pays_no_kl_forecasts_as_the_baseline_does(table, table_fit)
     model.head.gates.register_forward_hook(lambda _, __, gates: torch.full_like(gates, -1))
     informed, kl = model.head(features.blind, features.source, baseline)
     assert not kl.any()
-    torch.testing.assert_close(informed, baseline, rtol=1e-5, atol=1e-6)
+    # Only the spread may still differ from the baseline's, by the source-blind context.
+    torch.testing.assert_close(informed._replace(length=baseline.length), baseline)
+    other_source = type(features.source)(*(each.flip(0) for each in features.source))
+    unmoved, _ = model.head(features.blind, other_source, baseline)
+    torch.testing.assert_close(unmoved, informed, rtol=1e-5, atol=1e-6)
