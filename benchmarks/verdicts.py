@@ -21,7 +21,7 @@ RUNS = 100
 NULL_ROWS = (200, 365, 700, 1200, 2000)
 
 
-def measure(pair, seed, **options):
+def measure(pair, seed=0, **options):
     """A pair that has times is fitted with the calendar."""
     streams = {"source": pair.source, "target": pair.target, "given": pair.given}
     if pair.time is not None:
