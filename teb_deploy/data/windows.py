@@ -85,6 +85,12 @@ class Windows:
         return self.where(rng.integers(len(self), size=count)).samples()
 
 
+def first_rows(recording: Recording) -> Array:
+    """For each row, the first row of its unbroken stretch."""
+    stretch = np.cumsum(recording.breaks)
+    return np.searchsorted(stretch, stretch)
+
+
 def later_values(
     recording: Recording, rows: Array, horizon: int, leads: Sequence[int] | None = None
 ) -> Array:

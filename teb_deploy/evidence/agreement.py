@@ -16,6 +16,7 @@ import numpy as np
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.trace import Scorer, Trace, with_source
 from teb_deploy.schema import ModelInfo, Schema
 
@@ -104,7 +105,10 @@ def _evened(move: Array, member: Array) -> Array:
 
 
 def _cleared(shortfall: Array, move: Array, baseline: Array, terms: Array) -> Array:
-    """The first two, or NaN where the outcome is unknown. All but the terms are (rows, leads)."""
+    """The shortfall and the move, less what the terms and the baseline explain of each.
+
+    They are NaN where the outcome is unknown. All but the terms are (rows, leads).
+    """
     is_known = np.isfinite(shortfall)
     together = np.nan_to_num(np.hstack([shortfall, move * is_known, baseline * is_known]))
     shortfall, move, baseline = np.hsplit(residuals(terms, together), 3)
@@ -121,8 +125,7 @@ class _Past:
         self.schema = schema
         self.extras = with_extras(recording, schema).values
         self.blank_sources = np.isnan(recording.values["source"].sum(1, keepdims=True))
-        stretch = np.cumsum(recording.breaks)
-        self.first_row = np.searchsorted(stretch, stretch)
+        self.first_row = first_rows(recording)
         _, self.unit = _series_units(recording, "target")
         self.values: dict[str, Array] = {}
         """Each role in its series' units, with a blank at its mean."""

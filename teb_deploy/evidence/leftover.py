@@ -8,6 +8,7 @@ import numpy as np
 
 from teb_deploy.data.least_squares import spread
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.verdict import FEWEST_TO_FIND, RULED_OUT
 
@@ -41,8 +42,7 @@ def largest_missed(trace: Trace, recording: Recording) -> Array:
     causes = _tamed(np.hstack([source, np.diff(source, axis=0, prepend=np.nan)]))
     causes = np.hstack([causes, _tamed(abs(causes))], dtype=np.float32)
 
-    stretch = np.cumsum(recording.breaks)
-    rows_before = origins - np.searchsorted(stretch, stretch[origins])
+    rows_before = origins - first_rows(recording)[origins]
     largest = np.zeros(effects.shape[1])
     for lag in range(min(FARTHEST_LAG, rows_before.max()) + 1):
         reaches = rows_before >= lag

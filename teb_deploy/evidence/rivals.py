@@ -7,7 +7,7 @@ import pandas as pd
 
 from teb_deploy.data.least_squares import least_squares
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.windows import Windows, later_values
+from teb_deploy.data.windows import Windows, first_rows, later_values
 from teb_deploy.schema import Calibration, LinearForecast, Schema
 
 _ROWS_PER_INPUT = 12
@@ -76,8 +76,7 @@ def _lagged(recording: Recording, ends: Array, lags: int) -> Array:
 
     The first row of a stream stands for those before it.
     """
-    stretch = np.cumsum(recording.breaks)
-    first = np.searchsorted(stretch, stretch[ends])
+    first = first_rows(recording)[ends]
     rows, parts = np.maximum(ends[:, None] + np.arange(1 - lags, 1), first[:, None]), []
     for role, signal in recording.layout.signals.items():
         for index, column in enumerate(signal.columns):

@@ -22,7 +22,8 @@ FEWEST_TO_FIND = 30
 
 _UNLEARNED = 10.0
 """A link that gives fewer nats than this in total is lost in the noise. Divided by the rows, it is
-added to the interval's upper end. `benchmarks/verdicts.py missed` checks this."""
+the least that the interval's upper end is raised by.
+`benchmarks/verdicts.py missed` checks this."""
 _CROSS_FITTED_ERROR = 1.1
 """One row trains the member that scores another, and the reverse, so the standard error is too
 small, by a factor of √2 at most. `benchmarks/verdicts.py nulls` checks this one."""
