@@ -56,6 +56,10 @@ class Column:
     """For an angle, the two ends of a full turn, such as 0 and 360."""
     ahead: bool = field(default=False, compare=False)
     """Whether its values over the horizon are known in advance, as a weather forecast's are."""
+    floor: float | None = field(default=None, compare=False)
+    ceiling: float | None = field(default=None, compare=False)
+    """For a target of kind "real" or "positive": values at which it stops, as humidity does at 100.
+    The floor of a positive one is 0, which is not repeated here."""
 
     @property
     def parameters(self) -> int:

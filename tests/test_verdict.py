@@ -81,7 +81,7 @@ def test_neither_a_collapsed_head_nor_a_mere_score_rules_out_a_link(change):
 def test_a_model_that_learned_from_few_rows_rules_out_no_link_on_many():
     def verdict(training_rows):
         calibration, zeros = replace(CALIBRATION, training_rows=training_rows), np.zeros(10_000)
-        found = Evidence.of(zeros, zeros, calibration, block=2, cross_fitted=False)
+        found = Evidence.of(zeros, zeros, calibration, block=2)
         return judge(found, calibration)[0]
 
     assert (verdict(100), verdict(10_000)) == ("inconclusive", "none")

@@ -1,5 +1,6 @@
 """The evidence of a link in any part of a trace: the whole, a lead, a target or a series."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,13 @@ _SHORTEST_BLOCK = 2
 """In steps. A right forecast's errors are unrelated from one to the next, and this allows for one
 that is not quite right."""
 
+CARRIED_ON_ERROR = math.sqrt(2)
+"""In cross-fitting, one row trains the member that scores another, and the reverse. So the standard
+error is too small, by this factor at most. A head that is carried on from an earlier one comes near
+that, since it must fit the rows closely in order to unlearn a link that they lack."""
+NEW_HEAD_ERROR = 1.1
+"""A new head drops what tells nothing. `benchmarks/verdicts.py nulls` checks both factors."""
+
 
 @dataclass(frozen=True)
 class Links:
@@ -24,8 +32,8 @@ class Links:
     missed: Array
     """See `teb_deploy.evidence.leftover`. Frames have no such bound, and are never "none"."""
     calibration: Calibration
-    cross_fitted: bool
-    """Whether the model was trained on these same rows, though no member on those it scores."""
+    error_factor: float
+    """On the test's standard error. It is 1 unless the model was trained on these same rows."""
 
     @classmethod
     def of(
@@ -35,6 +43,7 @@ class Links:
         info: ModelInfo,
         recording: Recording,
         fold: Array | None = None,
+        error_factor: float = 1.0,
     ) -> "Links":
         """`trace` is what `score` said about some of the recording's rows.
 
@@ -43,7 +52,7 @@ class Links:
         member = None if fold is None else fold[trace.row - 1]
         agreed = agreement(trace, score, info, recording, member)
         missed = largest_missed(trace, recording) if info.schema.is_table else np.zeros(1)
-        return cls(trace, agreed, missed, info, cross_fitted=fold is not None)
+        return cls(trace, agreed, missed, info, error_factor)
 
     def evidence(
         self, leads: slice = slice(1), targets: slice = _ALL, rows: slice = _ALL
@@ -64,10 +73,10 @@ class Links:
             _by_row(agreement[..., targets])[order],
             self.calibration,
             block=_SHORTEST_BLOCK * last_lead * abreast,
-            cross_fitted=self.cross_fitted,
             missed=float(self.missed[targets].max()),
             idle_gain=self.agreement.idle_gain,
-            error_share=float(self.agreement.error_share[leads, targets].max()),
+            error_factor=self.error_factor
+            * self.agreement.error_share[leads, targets].max().item(),
         )
 
     def by_lead(self, targets: slice = _ALL) -> list[Evidence]:

@@ -24,9 +24,6 @@ _UNLEARNED = 10.0
 """A link that gives fewer nats than this in total is lost in the noise. Divided by the rows, it is
 the least that the interval's upper end is raised by.
 `benchmarks/verdicts.py missed` checks this."""
-_CROSS_FITTED_ERROR = 1.1
-"""One row trains the member that scores another, and the reverse, so the standard error is too
-small, by a factor of √2 at most. `benchmarks/verdicts.py nulls` checks this one."""
 _PLENTY_OF_ROWS = 2000
 """With more, a wide interval comes from a gain that swings, and not from a lack of rows."""
 WORSE_WITH_SOURCE = 1.05
@@ -57,19 +54,17 @@ class Evidence:
         calibration: Calibration,
         *,
         block: int,
-        cross_fitted: bool,
         missed: float = 0.0,
         idle_gain: float = 0.0,
-        error_share: float = 1.0,
+        error_factor: float = 1.0,
     ) -> "Evidence":
         """From each row's values, in order. Those of rows `block` apart are unrelated.
 
-        `error_share` is that of `teb_deploy.evidence.agreement.Agreement`.
+        `error_factor` corrects the agreement's standard error.
         """
         gain, agreement = gain[np.isfinite(gain)], agreement[np.isfinite(agreement)]
         agreed = Mean.of(agreement, block)
-        factor = error_share * (_CROSS_FITTED_ERROR if cross_fitted else 1)
-        agreed = replace(agreed, error=agreed.error * factor)
+        agreed = replace(agreed, error=agreed.error * error_factor)
         unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
         return cls(
             Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed, idle_gain

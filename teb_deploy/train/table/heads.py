@@ -6,7 +6,7 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Array
-from teb_deploy.evidence.links import Links
+from teb_deploy.evidence.links import CARRIED_ON_ERROR, NEW_HEAD_ERROR, Links
 from teb_deploy.evidence.means import beats
 from teb_deploy.evidence.outcomes import error
 from teb_deploy.evidence.provenance import provenance_of, rows_trained_on
@@ -115,7 +115,7 @@ def _tested(
     trace = observe(score, head.info, recording, is_scored)
     # These first thresholds let a break in the link be found, which the verdict needs.
     info = replace(head.info, thresholds=first_thresholds(trace.kl, [trace.gain]))
-    links = Links.of(trace, score, info, recording, learner.folds.fold)
+    links = Links.of(trace, score, info, recording, learner.folds.fold, NEW_HEAD_ERROR)
     return Tested(head, score, links, is_scored, 0.0)
 
 
@@ -132,7 +132,7 @@ def _carried_or_new(
     if beats(_log_likelihoods(new.links.trace), _log_likelihoods(carried.links.trace)):
         note("On held-out rows, a new head is better than the earlier one, and takes its place.")
         return new
-    return carried
+    return replace(carried, links=replace(carried.links, error_factor=CARRIED_ON_ERROR))
 
 
 def _log_likelihoods(trace: Trace) -> Array:
