@@ -7,13 +7,13 @@ from msgspec import Struct
 from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant
+from teb_deploy.nn.table.calendar import CalendarTerms
 from teb_deploy.nn.table.consulting import Consultant
 from teb_deploy.nn.table.members import compressed, probe_leads
 from teb_deploy.nn.table.memory import SPANS
 from teb_deploy.nn.table.standard import Standard, View
 from teb_deploy.nn.table.terms import (
     USUAL_WEIGHT,
-    CalendarTerms,
     ColumnTerms,
     SeasonTerms,
     TargetTerms,

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.memory import SPANS, Turns
 from teb_deploy.nn.table.standard import Standard
-from teb_deploy.schema import Column, Cycle, Signal
+from teb_deploy.schema import Column, Signal
 
 USUAL_WEIGHT = 0.5
 """Before it sees the rows, a regression expects this much of a term, where it expects 1 of the
@@ -177,20 +177,6 @@ def season_lags(period: int, history: int, horizon: int) -> list[int]:
     first = math.ceil(horizon / period)
     multiples = (period * each for each in range(first, first + _SEASONS_AVERAGED))
     return [lag for lag in multiples if lag + 2 <= history]
-
-
-class CalendarTerms(nn.Module):
-    """The sine and cosine of each harmonic of the calendar's cycles."""
-
-    def __init__(self, cycles: Sequence[Cycle]) -> None:
-        super().__init__()
-        rates = [2 * math.pi * n / cycle.seconds for cycle in cycles for n in cycle.harmonics]
-        self.frequencies = constant(rates * 2, torch.float64)
-        self.phases = constant([0.0] * len(rates) + [math.pi / 2] * len(rates), torch.float64)
-        self.weights = [USUAL_WEIGHT] * (2 * len(rates))
-
-    def forward(self, time: Tensor) -> Tensor:
-        return (time * self.frequencies + self.phases).sin()
 
 
 def _references(lags: Sequence[int]) -> list[int]:
