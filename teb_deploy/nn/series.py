@@ -30,7 +30,9 @@ class SeriesShape(Encoder):
         super().__init__()
         self.history, self.horizon = history, horizon
         self.size = 2 * history + 4 * _LAGS + 3
-        self.to_spectrum, self.from_spectrum = map(constant, _fourier_matrices(history))
+        # The lags fall, so that each meets the value that lies so far before the next step.
+        matrices = fourier_matrices(history, range(_LAGS, 0, -1))
+        self.to_spectrum, self.from_spectrum = map(constant, matrices)
 
     def forward(self, window: Tensor) -> Encoding:
         newest, is_present = window[:, -1:], window == window
@@ -54,16 +56,15 @@ class SeriesShape(Encoder):
         return Encoding(torch.cat(features, 1), newest.repeat(1, self.horizon))
 
 
-def _fourier_matrices(history: int) -> tuple[Tensor, Tensor]:
+def fourier_matrices(history: int, lags: range) -> tuple[Tensor, Tensor]:
     """To a window's spectrum, and from its square to the autocovariances (Wiener and Khinchin)."""
-    length = history + _LAGS  # The window and its lags must not wrap round.
+    length = history + max(lags)  # The window and its lags must not wrap round.
     with torch.device("cpu"):  # even while only shapes are checked; see `workflow.storage`
         frequency = 2 * math.pi * torch.arange(length // 2 + 1) / length
         phase = torch.arange(history)[:, None] * frequency
         counted = torch.full_like(frequency, 2 / length)
         counted[[0, -1]] /= 2
-        # The lags fall, so that each meets the value that lies so far before the next step.
-        back = (frequency[:, None] * torch.arange(_LAGS, 0, -1)).cos() * counted[:, None]
+        back = (frequency[:, None] * torch.tensor(lags)).cos() * counted[:, None]
     return torch.cat([phase.cos(), phase.sin()], 1), torch.cat([back, back])
 
 

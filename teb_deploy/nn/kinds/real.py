@@ -9,6 +9,9 @@ from teb_deploy.nn.kinds.family import Family, Parameters, by_component, log_mix
 
 FREEDOM = (4.0, 30.0, 30.0, 30.0)
 """Each component's degrees of freedom, ν: one heavy tail, and three nearly normal peaks."""
+FIRST_OFFSETS, FIRST_SCALES = (0.0, -0.7, 0.0, 0.7), (1.1, 0.67, 0.55, 0.67)
+"""Where the components start, and how wide, in mean absolute errors. Together they have about that
+error, and they differ so that training can tell them apart."""
 
 
 class StudentMixture(Family):

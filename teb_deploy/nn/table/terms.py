@@ -21,7 +21,7 @@ USUAL_WEIGHT = 0.5
 newest value, 1/2 of the one before, and so on."""
 _LARGEST_SQUARE = 25.0
 """Five standard units. A parabola is not to be followed much further than the usual rows go."""
-_SEASONS_AVERAGED = 3
+SEASONS_AVERAGED = 3
 """The mean of a few seasons is less noisy than the last one, and less misled by a holiday."""
 
 
@@ -174,9 +174,12 @@ class SeasonTerms(nn.Module):
 
 def season_lags(period: int, history: int, horizon: int) -> list[int]:
     """The multiples of `period` that a whole horizon has followed, and that `history` holds."""
-    first = math.ceil(horizon / period)
-    multiples = (period * each for each in range(first, first + _SEASONS_AVERAGED))
+    multiples = (first_season_lag(period, horizon) + period * n for n in range(SEASONS_AVERAGED))
     return [lag for lag in multiples if lag + 2 <= history]
+
+
+def first_season_lag(period: int, horizon: int) -> int:
+    return period * math.ceil(horizon / period)
 
 
 def _references(lags: Sequence[int]) -> list[int]:

@@ -9,7 +9,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.nn.kinds.classes import ClassChances
 from teb_deploy.nn.kinds.count import NegativeBinomialMixture
 from teb_deploy.nn.kinds.family import Family
-from teb_deploy.nn.kinds.real import StudentMixture
+from teb_deploy.nn.kinds.real import FIRST_OFFSETS, FIRST_SCALES, StudentMixture
 from teb_deploy.nn.scaling import StoredScaling
 from teb_deploy.nn.table.features import BlindFeatures, Normaliser
 from teb_deploy.nn.table.memory import Memory
@@ -20,11 +20,8 @@ from teb_deploy.train.table.settings import TABLES
 
 _WILDEST = 1e9
 """Standard deviations from the mean, past which a number is a fault's code and no measurement."""
-_OFFSETS, _SCALES = (0.0, -0.7, 0.0, 0.7), (1.1, 0.67, 0.55, 0.67)
-"""Where a mixture's components start, and how wide, in mean absolute errors. Together they have
-about that error, and they differ so that training can tell them apart."""
 _LOG_FACTORS, _LEAST_EXCESS = (-0.3, 0.0, 0.3), 0.1
-"""The same for counts. A dispersion that started at zero could never be trained to grow."""
+"""Where the components of a count start. A dispersion of zero could never be trained to grow."""
 
 
 class Survey:
@@ -157,8 +154,8 @@ def _first_shape(family: Family, values: Array, steps: Array) -> dict[str, Array
         return {"log_factor": np.array(_LOG_FACTORS), "log_dispersion": np.log([2 * excess])}
     components = slice(-family.parts["offset"], None)
     width_per_scale = np.sqrt(family.freedom) if isinstance(family, StudentMixture) else 1
-    widths = np.array(_SCALES[components]) * width_per_scale
-    return {"offset": np.array(_OFFSETS[components]), "log_width": np.log(widths)}
+    widths = np.array(FIRST_SCALES[components]) * width_per_scale
+    return {"offset": np.array(FIRST_OFFSETS[components]), "log_width": np.log(widths)}
 
 
 def start_normaliser(normaliser: Normaliser, inputs: Tensor, rounded: int = 0) -> None:
