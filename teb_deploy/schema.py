@@ -118,6 +118,8 @@ class RoutinePause:
     """Since the start of the period, counting periods from 1970."""
     leeway: float = 0.0
     """How much later it may end."""
+    usual: float = 0.0
+    """Its median length, from format 3 on."""
 
     def covers(self, pause: Any, end: Any) -> Any:
         """Whether a pause that ends at `end`, or each in an array, is this one."""
@@ -138,7 +140,7 @@ class Layout:
     step_seconds: float | None = None
     """The usual time between rows, where the table has dates."""
     max_gap: float = 10.0
-    """A pause of more than this many usual steps breaks the stream, unless it is routine."""
+    """A pause of more than this many usual steps leaves rows out, unless it is routine."""
     routine_pauses: tuple[RoutinePause, ...] | None = None
     """None where `max_gap` was fixed, by the user or by format 1, and not learned from the rows."""
     by: str | None = None
@@ -177,12 +179,20 @@ class Layout:
         routine = (pause.longest for pause in self.routine_pauses or ())
         return max([self.max_gap * (self.step_seconds or 0), *routine])
 
-    def breaks(self, pause: Any, end: Any = None) -> Any:
+    @property
+    def longest_blank(self) -> int:
+        """For about how many rows a column may be blank before the stream must warm up again.
+
+        A pause that leaves out no more rows than this counts as that many blank ones.
+        """
+        return LONGEST_BLANK if self.is_table else 0
+
+    def interrupts(self, pause: Any, end: Any = None) -> Any:
         """Whether a pause in seconds, or each in an array, leaves rows out or goes back.
 
         `end` is the time of the row after the pause, in seconds since 1970.
         """
-        # The margin keeps a pause of exactly `max_gap` steps from breaking through rounding.
+        # The margin keeps a pause of exactly `max_gap` steps from failing through rounding.
         longest = self.max_gap * self.step_seconds * (1 + 1e-9) if self.step_seconds else math.inf
         too_long = pause > longest
         for routine in self.routine_pauses or ():
@@ -227,7 +237,7 @@ class Schema(Layout):
 
     @property
     def longest_blank(self) -> int:
-        """For about how many rows a column may be blank before the stream must warm up again."""
+        """Only tables from format 3 on forecast through blanks."""
         return 0 if self.recent is None else LONGEST_BLANK
 
     @property

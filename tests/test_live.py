@@ -140,11 +140,12 @@ def test_a_monitor_takes_dicts_or_chunks_and_carries_on_from_a_snapshot(model, r
 @pytest.mark.parametrize("size", [1, 7])
 def test_values_ahead_reach_across_chunks(model, rows, way, size):
     whole = read_as(rows, model.schema)
-    whole = replace(whole, values=whole.values | {"row": whole.place})[np.argsort(whole.place)]
+    whole = whole[np.argsort(whole.place, kind="stable")]
+    whole = replace(whole, values=whole.values | {"row": np.arange(len(whole))})
     chunks = [*way((whole[i : i + size] for i in range(0, len(whole), size)), model.schema)]
     order, ahead = (np.concatenate([c.values[name] for c in chunks]) for name in ("row", "ahead"))
     np.testing.assert_equal(ahead, model.extras.added_to(whole).values["ahead"][order])
-    assert sorted(order) == [*range(len(rows))]
+    assert sorted(order) == [*range(len(whole))]
     assert way is lookahead.from_pipe or (np.diff(order) == 1).all()
     assert (np.diff(order[Grouping(whole[order]).order]) > 0).sum() >= len(rows) - 3
 
@@ -240,7 +241,7 @@ def test_the_live_view_draws_one_series_with_its_band(model, rows):
     readings, tally, screen = teb.Monitor(model).run(recording), Tally(), io.StringIO()
     view, shown = View(model.info, tally, "south"), slice(-HORIZON)
     tally.add(readings.take(shown), [])
-    view.add(recording[shown], readings.take(shown))
+    view.add(recording[recording.is_own()][shown], readings.take(shown))
     Console(file=screen, width=120, height=24).print(view)
     low, high = readings.quantile([0.05, 0.95])[:, -HORIZON - 1, 0, 0]
     for text in ("south  step", f"90%: {low:.4g} to {high:.4g}", "expected_gain", "of 3 series"):

@@ -107,8 +107,8 @@ def test_a_long_pause_restarts_the_history_unless_the_row_is_refused(model):
         watcher.step("text", 0.5, time=start + 999)
     reading = watcher.step(0.5, 0.5, time="2020-01-01T01:00:59+01:00")
     assert (reading.ready, reading.step, reading.time) == (True, 50, start + 59)
-    assert not watcher.step(0.5, 0.5, time=start + 70).ready
-    assert [watcher.step(0.5, 0.5, time=start + s).ready for s in (71, 72, 71)] == [
+    assert not watcher.step(0.5, 0.5, time=start + 90).ready
+    assert [watcher.step(0.5, 0.5, time=start + s).ready for s in (91, 92, 91)] == [
         False,
         True,
         False,

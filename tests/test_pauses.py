@@ -1,4 +1,4 @@
-"""Missing rows restart the history, and pauses that were routine in training do not."""
+"""A routine pause is one step, any other short one is blank rows, and a long one is a break."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import teb_deploy as teb
 from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
 from teb_deploy.errors import TebError
-from teb_deploy.monitor.stream import MonitoredStream
+from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Layout
 
 START = pd.Timestamp("2021-01-04")
@@ -34,14 +34,6 @@ def after(seconds):
     return START + pd.to_timedelta(np.cumsum(seconds), "s")
 
 
-def breaks_one_by_one(layout, times):
-    stream, found = MonitoredStream(b"x"), []
-    for time in times.as_unit("us").asi8.tolist():
-        found.append(stream.state_before(time, layout) != b"x")
-        stream.last_time = time
-    return found
-
-
 ROUTINES = {
     "hours": HOURS,
     "weekdays": WEEKDAYS,
@@ -56,34 +48,48 @@ ROUTINES = {
 
 
 @pytest.mark.parametrize("times", ROUTINES.values(), ids=ROUTINES)
-def test_routine_pauses_are_steps_and_missing_rows_are_breaks(times):
+def test_routine_pauses_are_steps_and_many_missing_rows_are_a_break(times):
     recording = learned(times)
-    assert not recording.breaks.any()
+    assert not recording.breaks.any() and recording.is_absent is None
     layout = msgspec.json.decode(msgspec.json.encode(recording.layout), type=Layout)
-    gapped = times.delete(range(101, 107))
-    expected = np.arange(len(gapped)) == 101
-    assert_array_equal(read_as(table(gapped), layout).breaks, expected)
-    assert_array_equal(breaks_one_by_one(layout, gapped), expected)
-    assert_array_equal(learned(gapped).breaks, expected)
+    gapped = times.delete(range(101, 141))
+    for rows in (read_as(table(gapped), layout), learned(gapped)):
+        assert_array_equal(rows.breaks, np.arange(len(gapped)) == 101)
+
+
+@pytest.mark.parametrize("name", ["hours", "weekdays", "office hours", "twice a day", "months"])
+@pytest.mark.parametrize("count", [2, 3, 9, 24])
+def test_a_few_missing_rows_are_put_back_where_they_were_due(name, count):
+    times = ROUTINES[name][:200]
+    layout = learned(ROUTINES[name]).layout
+    if name == "months":  # Their lengths differ, and so do their times from even steps.
+        count = min(count, 9)
+    for first in range(20, 62):
+        rows = read_as(table(times.delete(range(first, first + count))), layout)
+        assert np.flatnonzero(rows.is_absent).tolist() == [*range(first, first + count)]
+        assert abs(rows.time - times).max() <= pd.Timedelta(days=3 if name == "months" else 0)
+        assert not rows.breaks.any() and with_pauses(rows) is rows
+
+
+def test_missing_rows_beside_a_night_are_counted_in_summer_and_in_winter():
+    times = ROUTINES["summer time"]
+    mornings = np.flatnonzero((times.hour == 10) & (times.minute == 0) & (times.day_of_week > 0))
+    gone = np.sort(np.r_[mornings[::2], mornings[1::2] - 6][:, None] + np.arange(6), None)
+    rows = read_as(table(times.delete(gone)), learned(times).layout)
+    assert_array_equal(np.flatnonzero(rows.is_absent), gone)
 
 
 @pytest.mark.parametrize("share", [0.01, 0.15])
 def test_rows_that_are_often_lost_are_still_missing(share):
     kept = np.flatnonzero(np.random.default_rng(0).random(len(HOURS)) > share)
-    assert_array_equal(learned(HOURS[kept]).breaks[1:], np.diff(kept) > 1)
-
-
-def test_a_weekend_counts_only_at_the_weekend():
-    no_tuesday_or_wednesday = WEEKDAYS.delete([11, 12])
-    breaks = read_as(table(no_tuesday_or_wednesday), learned(WEEKDAYS).layout).breaks
-    assert np.flatnonzero(breaks).tolist() == [11]
+    assert_array_equal(np.flatnonzero(learned(HOURS[kept]).is_own()), kept - kept[0])
 
 
 def test_max_gap_replaces_the_routine():
     gapped = table(HOURS.delete(range(50, 56)))
-    assert not read_as(gapped, learned(HOURS, max_gap=10).layout).breaks.any()
-    assert not read_as(gapped, learned(HOURS).layout, TableOptions(max_gap=7)).breaks.any()
-    assert learned(WEEKDAYS, max_gap=2).breaks.sum() == 159
+    assert read_as(gapped, learned(HOURS, max_gap=10).layout).is_absent is None
+    assert read_as(gapped, learned(HOURS).layout, TableOptions(max_gap=7)).is_absent is None
+    assert learned(WEEKDAYS, max_gap=2).is_absent.sum() == 2 * 159
 
 
 @pytest.mark.parametrize(("step", "words"), [("15min", "15 minutes"), ("D", "1 day")])
@@ -92,7 +98,7 @@ def test_another_rate_is_named(capsys, step, words):
     for reading in (read_as, lambda *arguments: list(stream_as(*arguments))):
         with pytest.raises(TebError, match=f"every {words}, .* every 1 hour"):
             reading(rows, layout)
-    assert len(read_as(rows, replace(layout, routine_pauses=None))) == 50
+    assert read_as(rows, replace(layout, routine_pauses=None)).own_count() == 50
     assert words in capsys.readouterr().err
 
 

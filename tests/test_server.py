@@ -41,8 +41,8 @@ def model(table_model):
 
 
 def test_rows_and_lists_get_the_monitors_lines(server, model, table):
-    data = with_broken_link(table[:150], 60).drop(range(20, 40))
-    data.loc[50, "flow"] = np.nan
+    data = with_broken_link(table[:160], 70).drop(range(20, 50))
+    data.loc[60, "flow"] = np.nan
     rows, expected = as_rows(data), teb.Monitor(model).run(data)
     lines = [server.lines("river", row, TABLE) for row in rows[:5]]
     lines += server.lines("river", rows[5:], TABLE)

@@ -21,7 +21,7 @@ def test_a_snapshot_of_the_first_format_still_opens():
 
 def test_a_restored_monitor_goes_on_with_its_history_time_and_alarm(table, table_model):
     model = teb.load(table_model)
-    rows = with_broken_link(table[:120], 30).drop(range(60, 80))
+    rows = with_broken_link(table[:130], 30).drop(range(60, 90))
     expected = teb.Monitor(model).run(rows)
     assert expected.alarm[59] == "link_lost" and not expected.ready[60]
     for cut in (0, 2, 32, 50, 60):

@@ -301,9 +301,10 @@ def test_breaks_follow_long_pauses_and_steps_back(save, capsys):
     seconds = [0, 1, 2, 12, 23, 24, 24, 20, 21]
     path = save(dated(*(f"2024-01-01 00:00:{second:02}" for second in seconds)))
     recording = read(path)
-    assert np.flatnonzero(recording.breaks).tolist() == [3, 4, 7]
+    assert np.flatnonzero(recording.is_own()).tolist() == [0, 1, 2, 12, 23, 24, 25, 26, 27]
+    assert np.flatnonzero(recording.breaks).tolist() == [26]
     assert "repeat" in capsys.readouterr().err
-    assert np.flatnonzero(read(path, max_gap=10).breaks).tolist() == [4, 7]
+    assert read(path, max_gap=10).is_absent.sum() == 10
     assert not read(path, time=0).breaks.any()
     slow = save(dated("2024-01-01 00:00", "2024-01-01 00:01"))
     assert read_as(slow, recording.layout).breaks.tolist() == [False, True]

@@ -235,7 +235,7 @@ def test_a_falling_measurement_gives_no_order(save, name):
 
 def test_day_numbers_show_missing_rows():
     recording = read({"JD": 2459000.5 + STEPS + 5 * (STEPS >= 300), "x": X, "y": Y})
-    assert_array_equal(np.flatnonzero(recording.breaks), [300])
+    assert_array_equal(np.flatnonzero(recording.is_absent), range(300, 305))
 
 
 def test_a_yearly_average_among_months_is_refused(save):
@@ -460,14 +460,16 @@ def test_a_slow_column_is_held(save, monkeypatch):
     hourly = np.where(np.arange(ROWS) % 4, np.nan, X)
     hourly[300] = np.nan
     times = pd.date_range("2024", periods=ROWS, freq="15min")
-    path = save(pd.DataFrame({"time": times, "x": hourly, "y": Y}).drop(index=341))
+    path = save(
+        pd.DataFrame({"time": times, "x": hourly, "y": Y}).drop(index=[341, *range(361, 390)])
+    )
     with pytest.raises(TebError, match=r'1 hour.*15 minutes.*hold="x"'):
         read(path)
     expected = hourly[::4].repeat(4)
-    expected[341:344] = np.nan  # Nothing is held across the missing row.
+    expected[390:392] = np.nan  # A value is held across one missing row, but not across a break.
     layout = (recording := read(path, hold="x")).layout
     for chunks in ([recording], [read_as(path, layout)], stream_as(path, layout)):
         held = np.concatenate([chunk.values["source"][:, 0] for chunk in chunks])
-        assert_array_equal(held, np.delete(expected, 341))
+        assert_array_equal(held, np.delete(expected, range(361, 390)))
     with pytest.raises(TebError, match="cannot fill in the target"):
         read(path, hold="y")

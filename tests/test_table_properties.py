@@ -170,6 +170,7 @@ def piped(content, block_bytes):
 
 
 def assert_holds(chunks, table, dialect):
+    chunks = [chunk[chunk.is_own()] for chunk in chunks]
     for role, expected in (("source", table.source), ("target", table.target)):
         assert_array_equal(np.concatenate([chunk.values[role][:, 0] for chunk in chunks]), expected)
     if dialect.date_format is None:

@@ -281,8 +281,8 @@ def test_chunks_keep_a_clock_for_each_series(tmp_path, monkeypatch, by):
     for name, whole in read_as(path, layout).each_series():
         parts = [rows for chunk in chunks for own, rows in chunk.each_series() if own == name]
         assert_array_equal(np.concatenate([part.time for part in parts]), whole.time)
-        breaks = np.flatnonzero(np.concatenate([part.breaks for part in parts]))
-        assert breaks.tolist() == ([150] if name == "site2" else [])
+        absent = np.flatnonzero(~np.concatenate([part.is_own() for part in parts]))
+        assert absent.tolist() == ([150] if name == "site2" else [])
 
 
 def test_a_pipe_of_several_series(monkeypatch):

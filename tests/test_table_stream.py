@@ -47,7 +47,7 @@ def test_chunks_equal_the_whole(tmp_path, monkeypatch, kind, direction):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 200)
     monkeypatch.setattr(typed, "CHUNK_ROWS", 7)
     rng = np.random.default_rng(0)
-    hours = np.cumsum(rng.choice([1, 20], size=600, p=[0.99, 0.01]))
+    hours = np.cumsum(rng.choice([1, 30], size=600, p=[0.99, 0.01]))
     frame = pd.DataFrame(rng.normal(size=(600, 2)), columns=["rain", "flow"])
     frame["date"] = pd.Timestamp("2024-02-01") + pd.to_timedelta(hours, "h")
     path = tmp_path / "table"

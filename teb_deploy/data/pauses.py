@@ -1,7 +1,7 @@
 """Which pauses between rows are routine, and whether rows come at a model's rate.
 
 A pause here is the seconds since the row before, and NaN where there is no such row.
-`Layout.breaks` applies what is learned here.
+`Layout.interrupts` applies what is learned here.
 """
 
 from collections.abc import Iterator
@@ -70,7 +70,8 @@ def _calendar(pauses: Array, ends: Array, series: Array | None, step: float) -> 
     for rows in _long_pauses_by_length(pauses, step):
         # The margin allows for jitter, and for the hour that summer time adds to a weekend.
         margin = max(step / 2, pauses[rows].max() / 50)
-        kind = RoutinePause(float(pauses[rows].min() - margin), float(pauses[rows].max() + margin))
+        shortest, usual, longest = np.quantile(pauses[rows], [0, 0.5, 1], method="lower").tolist()
+        kind = RoutinePause(float(shortest - margin), float(longest + margin), usual=usual)
         for period in (DAY, WEEK):
             if pauses[rows].max() < period:
                 slot = max(step, _ALIKE * kind.shortest)

@@ -30,9 +30,12 @@ class Recording:
     """Each row's index into `series_names`; None for one series without a name."""
     series_names: tuple[str, ...] = ()
     place: Array | None = None
-    """Each row's position in the table that it was read from, which may have had another order."""
+    """Each row's position in the table that it was read from, which may have had another order.
+    An absent row has that of the row after it."""
     errors: Array | None = None
     """Where a live feed had bad lines: each row's error or None. A bad line's row is blank."""
+    is_absent: NDArray[np.bool_] | None = None
+    """True for each blank row that stands for one that a short pause left out. None for none."""
 
     def __len__(self) -> int:
         return len(self.breaks)
@@ -46,7 +49,16 @@ class Recording:
             series=None if self.series is None else self.series[rows],
             place=None if self.place is None else self.place[rows],
             errors=None if self.errors is None else self.errors[rows],
+            is_absent=None if self.is_absent is None else self.is_absent[rows],
         )
+
+    def is_own(self) -> Array:
+        """A mask of the rows that the user gave: all but the absent ones."""
+        return np.ones(len(self), bool) if self.is_absent is None else ~self.is_absent
+
+    def own_count(self) -> int:
+        """The number of rows to tell the user."""
+        return int(self.is_own().sum())
 
     def is_stray(self) -> Array:
         """A mask of the bad lines that belong to none of several series."""

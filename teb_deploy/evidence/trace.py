@@ -165,8 +165,8 @@ def _next_gain(recording: Recording, rows: Array, steps: Step, models_own: Array
 
 def rows_to_score(recording: Recording, schema: Schema, wanted: Array | None = None) -> int:
     """How many rows `observe` would score, were no value missing and no series broken."""
-    by_series = (rows[schema.warm_up :] for _, rows in recording.rows_by_series())
-    return sum(len(rows) if wanted is None else int(wanted[rows].sum()) for rows in by_series)
+    counts = recording.is_own() if wanted is None else recording.is_own() & wanted
+    return sum(int(counts[rows[schema.warm_up :]].sum()) for _, rows in recording.rows_by_series())
 
 
 def _ready_forecasts(

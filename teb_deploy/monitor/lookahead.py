@@ -82,6 +82,8 @@ def _joined(first: Recording, second: Recording) -> Recording:
     if first.errors is not None or second.errors is not None:
         errors = [np.full(len(p), None) if p.errors is None else p.errors for p in (first, second)]
         rows = replace(rows, errors=np.concatenate(errors))
+    if first.is_absent is not None or second.is_absent is not None:
+        rows = replace(rows, is_absent=~np.concatenate([first.is_own(), second.is_own()]))
     if first.series is None or second.series is None:
         return rows
     names = tuple(dict.fromkeys(first.series_names + second.series_names))

@@ -59,7 +59,7 @@ class Monitor:
     ) -> Reading:
         """Take one row: its source and target, or one dict of all its cells by column name.
 
-        With a `time`, missing rows restart the history, as they do in a table.
+        With a `time`, a few missing rows count as blank ones and more are a break, as in a table.
         """
         if target is _OMITTED:
             return self._step_by_name(source, given, ahead, time, series)

@@ -1,7 +1,7 @@
 """A stream with its clock and alarms, and the three ways to advance one.
 
 `Monitor`, the server and Spark all keep a `MonitoredStream` for each stream, and advance it with
-a `Stepper`. So they agree on what breaks a history, how steps count, and when an alarm is raised.
+a `Stepper`. So they agree on what a pause means, how steps count, and when an alarm is raised.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +11,13 @@ from typing import Self
 
 import numpy as np
 
+from teb_deploy.data.absent import with_absent_rows
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.alarms import LINK_LOST, SURGE, Active, AlarmRules, Alarms
 from teb_deploy.monitor.snapshot import SavedStream, seal
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Reading, Step
+from teb_deploy.runtime.rows import own_steps
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import Layout
 
@@ -103,13 +105,12 @@ class MonitoredStream:
         """Make the next row the first of a new history, while steps and alarms go on."""
         self.state = bytes(len(self.state))
 
-    def state_before(self, time: int | None, layout: Layout) -> bytes:
-        """The state that a row at `time` starts from: none, after a long pause or a step back."""
+    def is_interrupted(self, time: int | None, layout: Layout) -> bool:
+        """Whether rows are missing before one at `time`, or the clock has gone back."""
         if time is None or self.last_time is None:
-            return self.state
+            return False
         pause = (time - self.last_time) / _MICROSECONDS_PER_SECOND
-        breaks = layout.breaks(pause, time / _MICROSECONDS_PER_SECOND)
-        return bytes(len(self.state)) if breaks else self.state
+        return bool(layout.interrupts(pause, time / _MICROSECONDS_PER_SECOND))
 
     def record(
         self,
@@ -155,8 +156,14 @@ class Stepper:
         moment = None if time is None else np.datetime64(time, "us")
         if self._runner.series != stream.series:
             self._runner.series = stream.series
-        self._load(stream.state_before(time, model.schema))
+        self._load(stream.state)
         step = self._runner.step(source, target, given, ahead=ahead, time=moment)
+        if stream.is_interrupted(time, model.schema):
+            # The row has now been checked. It is taken again, once the pause is accounted for.
+            row = {name: own[None] for name, own in self._runner.last_inputs.items()}
+            self._catch_up([stream], _one_row_each(model.schema, row, np.array([moment])))
+            self._load(stream.state)
+            step = self._runner.step(source, target, given, ahead=ahead, time=moment)
         stream.state = self._unload()
         rules = self.rules
         values = rules.values_of_row(self._runner.last_inputs)
@@ -166,24 +173,19 @@ class Stepper:
         return Reading.after(step, number, moment, alarm, columns, stream.series)
 
     def run(self, rows: Recording, stream_of: Callable[[str | None], MonitoredStream]) -> Reading:
-        """Rows of any series, with their breaks marked. The result has a first axis of rows."""
-        model, grouping = self.model, Grouping(rows)
+        """Rows of any series, with their breaks marked and their absent rows in place.
+
+        The result has a first axis of the rows that came.
+        """
+        grouping = Grouping(rows)
         streams = [stream_of(name) for name in grouping.names]
-        times = [None] * len(rows) if rows.time is None else _microseconds(rows.time)
-        first_times = [times[row] for row in grouping.first_rows.tolist()]
-        # The rows' own layout judges their pauses, since it may have been given another max gap.
-        states = self._states_before(streams, first_times, rows.layout)
-        rows = model.extras.added_to(rows, streams[0].series if streams else None)
-        steps, last_states = model.batches.run(rows, grouping, states)
-        assert last_states is not None
-        _keep_states(streams, last_states)
-        group = grouping.ungrouped(grouping.group)
-        earlier = np.array([stream.steps for stream in streams], int)
-        numbers = earlier[group] + grouping.ungrouped(grouping.rows_before())
-        alarms = self.record([streams[i] for i in group.tolist()], times, rows.values, steps)
-        names = [stream.series for stream in streams]
-        series = np.array(names, object)[group] if any(names) else None
-        return Reading.after(steps, numbers, rows.time, *alarms, series)
+        rows = self.model.extras.added_to(rows, streams[0].series if streams else None)
+        if rows.time is not None:
+            times = _microseconds(rows.time[grouping.first_rows])
+            # The rows' own layout judges their pauses, since it may have another max gap.
+            if paused := _interrupted(streams, times, rows.layout):
+                self._catch_up([streams[at] for at in paused], rows[grouping.first_rows[paused]])
+        return self._run(rows, grouping, streams)
 
     def step_together(
         self, streams: Sequence[MonitoredStream], values: Mapping[str, Array], time: Array
@@ -199,7 +201,10 @@ class Stepper:
         if model.extras.signals:
             inputs |= model.extras.of_tick((count,), values.get("ahead"), time)
             inputs |= model.extras.of_series(count, [stream.series for stream in streams])
-        step, states = model.batches.step(inputs, self._states_before(streams, times, model.schema))
+        if paused := _interrupted(streams, times, model.schema):
+            rows = _one_row_each(model.schema, inputs, time)
+            self._catch_up([streams[at] for at in paused], rows[np.array(paused)])
+        step, states = model.batches.step(inputs, self._states(streams))
         _keep_states(streams, states)
         return Reading.after(step, numbers, time, *self.record(streams, times, values, step))
 
@@ -217,12 +222,45 @@ class Stepper:
         self.last_active = list(map(MonitoredStream.record, streams, repeat(rules), times, *scores))
         return gravest_alarms(self.last_active)
 
-    def _states_before(
-        self, streams: Sequence[MonitoredStream], times: Sequence[int | None], layout: Layout
-    ) -> Array:
-        pairs = zip(streams, times, strict=True)
-        packed = b"".join([stream.state_before(time, layout) for stream, time in pairs])
-        return np.frombuffer(packed, layout.dtype).reshape(len(streams), self.model.info.state_size)
+    def _run(
+        self, rows: Recording, grouping: Grouping, streams: Sequence[MonitoredStream]
+    ) -> Reading:
+        """`rows` have their extras, and each series' first follows on from its stream's last."""
+        times = [None] * len(rows) if rows.time is None else _microseconds(rows.time)
+        steps, last_states = self.model.batches.run(rows, grouping, self._states(streams))
+        assert last_states is not None
+        _keep_states(streams, last_states)
+        group, is_own = grouping.ungrouped(grouping.group), rows.is_own()
+        earlier = np.array([stream.steps for stream in streams], int)
+        numbers = earlier[group] + grouping.ungrouped(grouping.count_before(is_own))
+        alarms = self.record([streams[i] for i in group.tolist()], times, rows.values, steps)
+        if rows.is_absent is not None:
+            # The alarms have seen the absent rows as blank ones, but they are nobody's steps.
+            self.last_active = list(compress(self.last_active, is_own))
+            for at in group[rows.is_absent].tolist():
+                streams[at].steps -= 1
+        names = [stream.series for stream in streams]
+        series = np.array(names, object)[group] if any(names) else None
+        return own_steps(Reading.after(steps, numbers, rows.time, *alarms, series), rows)
+
+    def _catch_up(self, streams: Sequence[MonitoredStream], next_rows: Recording) -> None:
+        """Take each stream through the pause before its row: as blank rows, or to a fresh start."""
+        assert next_rows.time is not None
+        last_times = np.array([stream.last_time for stream in streams], "datetime64[us]")
+        pauses = (next_rows.time - last_times) / np.timedelta64(1, "s")
+        places = np.arange(len(streams), dtype=np.int32)
+        rows = replace(next_rows, series=places, series_names=("",) * len(streams), is_absent=None)
+        rows = with_absent_rows(rows, pauses)
+        for stream in compress(streams, rows.breaks[rows.is_own()]):
+            stream.forget_history()
+        if rows.is_absent is not None:
+            absent = self.model.extras.added_to(rows[rows.is_absent])
+            assert absent.series is not None
+            self._run(absent, Grouping(absent), [streams[at] for at in np.unique(absent.series)])
+
+    def _states(self, streams: Sequence[MonitoredStream]) -> Array:
+        packed = np.frombuffer(b"".join([each.state for each in streams]), self.model.schema.dtype)
+        return packed.reshape(len(streams), self.model.info.state_size)
 
     def _load(self, state: bytes) -> None:
         loaded, self._loaded = self._loaded, None  # in case the step is interrupted
@@ -241,6 +279,18 @@ def gravest_alarms(active: Sequence[Active]) -> tuple[Array, Array]:
     for at in compress(range(len(active)), active):
         alarms[at], columns[at] = next(iter(active[at].items()))
     return alarms, columns
+
+
+def _interrupted(
+    streams: Sequence[MonitoredStream], times: Sequence[int | None], layout: Layout
+) -> list[int]:
+    """The places of the streams whose next row, at its time, does not follow on."""
+    answers = map(MonitoredStream.is_interrupted, streams, times, repeat(layout))
+    return list(compress(range(len(streams)), answers))
+
+
+def _one_row_each(layout: Layout, values: dict[str, Array], time: Array) -> Recording:
+    return Recording(layout, values, np.zeros(len(time), bool), time)
 
 
 def _keep_states(streams: Sequence[MonitoredStream], states: Array) -> None:

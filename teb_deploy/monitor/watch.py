@@ -10,6 +10,7 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
+from teb_deploy.data.splits import keep_rows
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.lines import Questions, columns_of, encode, parts, with_errors
 from teb_deploy.monitor.monitor import Monitor
@@ -34,7 +35,11 @@ def watch(
         for chunk in chunks:
             for part in parts(len(chunk), schema):
                 rows = chunk[part]
-                show(rows, _read(monitor, rows, tally))
+                readings = _read(monitor, rows, tally)
+                if rows.is_absent is not None:
+                    rows = keep_rows(rows, rows.is_own())
+                if len(rows):
+                    show(rows, readings)
     note(str(tally))
     if tally.bad_lines and not tally.good_lines:
         raise TebError(f"No line could be read. {tally.last_error}")
@@ -45,11 +50,12 @@ def _read(monitor: Monitor, rows: Recording, tally: Tally) -> Reading:
     is_stray = rows.is_stray()
     readings = monitor.run(rows[~is_stray] if is_stray.any() else rows)
     tally.add(readings, monitor.last_active)
-    tally.add_lines(len(rows), [] if rows.errors is None else [*filter(None, rows.errors)])
+    tally.add_lines(rows.own_count(), [] if rows.errors is None else [*filter(None, rows.errors)])
     if not is_stray.any():
         return readings
     if readings.series is None:  # There were stray lines alone.
         readings = replace(readings, series=np.empty(0, object))
+    is_stray = is_stray[rows.is_own()]
     return readings.placed(np.where(is_stray, -1, np.cumsum(~is_stray) - 1))
 
 

@@ -116,9 +116,9 @@ class Timeline:
     @cached_property
     def _numbers(self) -> Array:
         """Each of the recording's rows' number in its series, from 1."""
-        numbers = np.empty(len(self.recording), int)
+        numbers, is_own = np.empty(len(self.recording), int), self.recording.is_own()
         for _, rows in self.recording.rows_by_series():
-            numbers[rows] = np.arange(len(rows)) + 1
+            numbers[rows] = is_own[rows].cumsum()
         return numbers
 
     def _microseconds(self) -> Array | None:

@@ -28,7 +28,7 @@ from teb_deploy.runtime.fleet import Fleet
 from teb_deploy.runtime.inputs import as_batch, as_state
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.runtime.results import Step
-from teb_deploy.runtime.rows import as_rows
+from teb_deploy.runtime.rows import as_rows, own_steps
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.runtime.stream import Stream
 from teb_deploy.schema import FORMAT_VERSION, ModelInfo
@@ -106,7 +106,7 @@ class Model:
         """
         rows, places = as_rows(self.schema, source, target, given, ahead=ahead, time=time)
         steps, _ = self.batches.run(self.extras.added_to(rows, series), Grouping(rows))
-        return steps.placed(places)
+        return own_steps(steps, rows).placed(places)
 
 
 def load(

@@ -1,10 +1,8 @@
 """Rows of several series in any interleaving, each series oldest first."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from teb_deploy.data.pauses import seconds
+from teb_deploy.data.absent import with_absent_rows
 from teb_deploy.data.recording import Array, Recording
 
 
@@ -34,15 +32,21 @@ class Grouping:
         """How many of its series' rows come before each."""
         return np.arange(len(self.order)) - np.flatnonzero(self.is_first)[self.group]
 
+    def count_before(self, is_counted: Array) -> Array:
+        """The same, of the rows of a mask, which is in the rows' own order."""
+        counted = is_counted[self.order]
+        before = counted.cumsum() - counted
+        return before - before[self.is_first][self.group]
+
     def rows_after(self) -> Array:
         return np.flatnonzero(self.is_last)[self.group] - np.arange(len(self.order))
 
 
-def with_pauses(rows: Recording, grouping: Grouping) -> Recording:
-    """`rows`, with a break also wherever a series' times leave rows out or go back."""
+def with_pauses(rows: Recording) -> Recording:
+    """`rows`, with absent rows or a break wherever a series' times leave rows out or go back."""
     if rows.time is None:
         return rows
+    grouping = Grouping(rows)
     time = rows.time[grouping.order]
     pauses = np.diff(time, prepend=time[:1]) / np.timedelta64(1, "s")
-    breaks = rows.layout.breaks(pauses, seconds(time)) & ~grouping.is_first
-    return replace(rows, breaks=rows.breaks | grouping.ungrouped(breaks))
+    return with_absent_rows(rows, grouping.ungrouped(np.where(grouping.is_first, np.nan, pauses)))

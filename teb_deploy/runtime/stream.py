@@ -9,7 +9,7 @@ from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.extra_inputs import ExtraInputs, series_name
 from teb_deploy.runtime.inputs import as_state, writers
 from teb_deploy.runtime.results import Step
-from teb_deploy.runtime.rows import as_rows
+from teb_deploy.runtime.rows import as_rows, own_steps
 from teb_deploy.runtime.series import Grouping
 
 _blank = object.__new__
@@ -104,7 +104,7 @@ class Stream:
         if states is not None and len(rows):
             self._engine.write_state(slice(1), states)
             self.series = grouping.names[0] or self.series
-        return steps.placed(places)
+        return own_steps(steps, rows).placed(places)
 
     def reset(self) -> None:
         """Forget every step so far."""

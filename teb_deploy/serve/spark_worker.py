@@ -27,7 +27,7 @@ from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.runtime.extra_inputs import series_name
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.runtime.results import Reading
-from teb_deploy.runtime.series import Grouping, with_pauses
+from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Column, Schema
 
 if TYPE_CHECKING:
@@ -195,9 +195,12 @@ class KeyScorer:
         recording = _recording(schema, cells[good], times if self.dated else None)
         # Before the rows are cut into parts, since values ahead may come from later rows.
         recording = self._stepper.model.extras.added_to(recording, stream.series)
-        for part in parts(len(times), schema):
+        done = 0
+        for part in parts(len(recording), schema):
             readings = self._stepper.run(recording[part], lambda _: stream)
-            yield pd.DataFrame({"key": key, "time": times[part], **self._result_columns(readings)})
+            if len(own := times[done : done + len(readings.step)]):
+                yield pd.DataFrame({"key": key, "time": own, **self._result_columns(readings)})
+            done += len(own)
         return int(times[-1])
 
     def _result_columns(self, readings: Reading) -> dict[str, object]:
@@ -233,4 +236,4 @@ def _recording(schema: Schema, cells: Array, microseconds: Array | None) -> Reco
         values["ahead"] = ahead.reshape(len(cells), schema.horizon, -1)
     time = None if microseconds is None else microseconds.astype("datetime64[us]")
     rows = Recording(schema, values, np.zeros(len(cells), bool), time)
-    return with_pauses(rows, Grouping(rows))
+    return with_pauses(rows)

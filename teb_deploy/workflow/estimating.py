@@ -131,8 +131,8 @@ def _memories(recording: Recording, source: int | None, target: int | None) -> t
     windows = Windows.of(recording, history)
     if len(windows) < (needed := max(_WINDOWS_A_STEP * (history + 1), _FEWEST_WINDOWS)):
         raise TebError(
-            f"Too few rows to estimate: these {len(recording):,} rows hold {len(windows):,} "
-            f"complete windows of {history + 1} steps, and it takes {needed:,}. "
+            f"Too few rows to estimate: these {recording.own_count():,} rows hold "
+            f"{len(windows):,} complete windows of {history + 1} steps, and it takes {needed:,}. "
             f"Give more rows{', or a shorter history' * (history > 1)}."
         )
     return int(source), int(target)

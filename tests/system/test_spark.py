@@ -53,13 +53,14 @@ def spark(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sensors(table):
-    """Three streams: one whose link breaks, one with a long pause, and one with holes."""
+    """Three streams: one whose link breaks, one with two pauses, and one with holes."""
     rows = table[:600].assign(
         id=np.repeat(["broken", "paused", "<holes>/é"], 200),
         time=np.tile(pd.date_range("2024-03-27", periods=200, freq="h", unit="us"), 3),
     )
     rows.loc[60:199, "rain"] = table.rain[700:840].to_numpy()
-    rows.loc[300:399, "time"] += pd.Timedelta(days=1)
+    rows.loc[250:399, "time"] += pd.Timedelta(hours=3)
+    rows.loc[300:399, "time"] += pd.Timedelta(days=2)
     rows.loc[450, "rain"] = rows.loc[499, "flow"] = rows.loc[530, "valve"] = None
     return rows
 
@@ -305,7 +306,7 @@ def test_only_an_onnx_file_is_taken(spark, table_model, tmp_path):
 
 @pytest.mark.parametrize("given_ahead", [False, True])
 def test_quantiles_classes_and_values_ahead(spark, sites, sites_model, tmp_path, given_ahead):
-    rows = sites.groupby("site").head(80).astype({"time": "datetime64[us]"})
+    rows = sites.groupby("site").head(80).drop([30, 31]).astype({"time": "datetime64[us]"})
     rows["sun.next"] = [row["ahead"]["sun"] for row in as_dicts(rows)]
     ahead = {"sun": "sun.next"} if given_ahead else None
     table = spark.read.parquet(deliver(rows, tmp_path / "rows"))

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.console import note
+from teb_deploy.data.absent import with_absent_rows
 from teb_deploy.data.codes import with_codes_found
-from teb_deploy.data.pauses import seconds, usual_step, with_routine
-from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.pauses import usual_step, with_routine
+from teb_deploy.data.recording import Recording
 from teb_deploy.data.slow_columns import Holder, check_one_rate, rows_to_hold
 from teb_deploy.data.table.cells import NO_VALUE, as_text, classes_of, holds_classes, is_text
 from teb_deploy.data.table.columns import (
@@ -60,12 +61,13 @@ def read_recording(
     if repeated := int((pauses == 0).sum()):
         note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
     _note_look_alikes(rows.series_names)
+    untimed = Clocks().untimed(rows)
     rows = rows if is_dated else replace(rows, time=None)
     layout = replace(rows.layout, step_seconds=usual_step(pauses))
     rows = replace(rows, layout=layout if options.max_gap else with_routine(rows, pauses))
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
-    rows = Holder()(_with_holds_measured(with_breaks(rows, pauses)))
+    rows = Holder()(_with_holds_measured(with_absent_rows(rows, pauses, untimed)))
     rows = _without_constant_sources(rows)
     _check_varies(rows)
     check_one_rate(rows)
@@ -77,9 +79,10 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = _rows(sources, refs_of(layout), options, model=layout)
-    pauses = Clocks().pauses(rows)
+    pauses, untimed = Clocks().pauses(rows), Clocks().untimed(rows)
     check_rate(rows.layout, pauses, refuse=is_dated)
-    return Holder()(with_breaks(rows if is_dated else replace(rows, time=None), pauses))
+    rows = rows if is_dated else replace(rows, time=None)
+    return Holder()(with_absent_rows(rows, pauses, untimed))
 
 
 def from_arrays(*, target: Any, source: Any = None, given: Any = None) -> Recording:
@@ -112,11 +115,6 @@ def column_names(
         by = options.by if options.by is not None and table.has(options.by) else None
         taken = find_positions(table, {}, replace(options, by=by)).all
         return [name for index, name in enumerate(table.names) if index not in taken]
-
-
-def with_breaks(rows: Recording, pauses: Array) -> Recording:
-    ends = None if rows.time is None else seconds(rows.time)
-    return replace(rows, breaks=rows.breaks | rows.layout.breaks(pauses, ends))
 
 
 def _rows(

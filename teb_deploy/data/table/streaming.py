@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from teb_deploy.console import note
+from teb_deploy.data.absent import with_absent_rows
 from teb_deploy.data.pauses import PAUSES_TO_JUDGE_RATE
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.slow_columns import Holder
@@ -28,7 +29,6 @@ from teb_deploy.data.table.mixed import Suspects
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
 from teb_deploy.data.table.raw import NoRows, RawTable, quote
-from teb_deploy.data.table.reading import with_breaks
 from teb_deploy.data.table.series import file_order, series_of_files
 from teb_deploy.data.table.sources import Source, blaming, sources_of
 from teb_deploy.data.table.summary import without_summary
@@ -201,15 +201,15 @@ def _oldest_first(
 def _finished(
     chunks: Iterable[Recording], is_dated: bool, *, refuse_rate: bool
 ) -> Iterator[Recording]:
-    """With their breaks and held values, and without times that are only a counter's."""
+    """With their breaks, absent rows and held values, and without a mere counter's times."""
     clocks, holder, told = Clocks(), Holder(), False
     first_pauses = np.zeros(0)
     for chunk in filter(len, chunks):
-        pauses = clocks.pauses(chunk)
+        pauses, untimed = clocks.pauses(chunk), clocks.untimed(chunk)
         if len(first_pauses) < PAUSES_TO_JUDGE_RATE:
             first_pauses = np.append(first_pauses, pauses[pauses > 0])
             check_rate(chunk.layout, first_pauses, refuse=refuse_rate)
-        chunk = with_breaks(chunk if is_dated else replace(chunk, time=None), pauses)
+        chunk = with_absent_rows(chunk if is_dated else replace(chunk, time=None), pauses, untimed)
         if not told and (told := bool(chunk.breaks.any())):
             note(
                 "Rows are missing, or time goes back; the history starts afresh at such rows. "

@@ -23,6 +23,20 @@ class Clocks:
 
     def __init__(self) -> None:
         self._last: dict[str, int] = {}
+        self._untimed: dict[str, int] = {}
+
+    def untimed(self, chunk: Recording) -> Array:
+        """For each row, how many of its series' rows just before it had no time."""
+        counts = np.zeros(len(chunk), int)
+        if chunk.time is None or not (self._untimed or np.isnat(chunk.time).any()):
+            return counts
+        for name, rows in chunk.rows_by_series():
+            places, start = np.arange(len(rows) + 1), -self._untimed.pop(name, 0)
+            starts = np.append(start, np.where(np.isnat(chunk.time[rows]), start, places[1:]))
+            *counts[rows], carried = (places - np.maximum.accumulate(starts)).tolist()
+            if carried:
+                self._untimed[name] = carried
+        return counts
 
     def pauses(self, chunk: Recording) -> Array:
         """Seconds since the series' last row that had a time; NaN where there is no telling."""

@@ -133,10 +133,10 @@ def _means(forecast: Lines, position: int) -> Lines:
 
 
 def _breaks(schema: Schema, points: Array) -> Array:
-    """Whether each row follows a pause that ends a history. A row without a time does not."""
+    """Whether each row follows missing rows, or a step back. A row without a time does not."""
     second = np.timedelta64(1, "s")
     pauses = np.diff(points["time"], prepend=np.datetime64("NaT", "us"))
-    return schema.breaks(pauses / second, (points["time"] - _EPOCH) / second)
+    return schema.interrupts(pauses / second, (points["time"] - _EPOCH) / second)
 
 
 def frames(records: Array, lead: int) -> dict[str, object]:

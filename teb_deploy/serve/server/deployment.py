@@ -10,7 +10,7 @@ import numpy as np
 from teb_deploy.data.recording import Recording
 from teb_deploy.monitor.stream import Stepper
 from teb_deploy.runtime.model import Model
-from teb_deploy.runtime.series import Grouping, with_pauses
+from teb_deploy.runtime.series import with_pauses
 from teb_deploy.serve.server.drawings import Drawings
 from teb_deploy.serve.server.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.lone import LoneStepper, can_step_alone
@@ -115,10 +115,10 @@ class Deployment:
         return bytearray().join(record[: self.records.row.itemsize] for record in last)
 
     def _recording(self, packed: bytearray) -> Recording | None:
-        """Rows as this model would have taken them, with a break at each pause that it sees."""
+        """Rows as this model would have taken them, with each pause as it sees that."""
         if not packed:
             return None
         rows = np.frombuffer(bytes(packed), self.records.row)
         values = {name: rows[name] for name in self.records.inputs}
         recording = Recording(self.model.schema, values, np.zeros(len(rows), bool), rows["time"])
-        return with_pauses(recording, Grouping(recording))
+        return with_pauses(recording)

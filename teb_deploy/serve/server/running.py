@@ -179,6 +179,8 @@ def _often_enough(limit: float) -> float:
 async def _replay(service: Service, recording: Recording, rate: float) -> None:
     """Feed `recording` to a stream of its own, from its first step."""
     recording = service.model.extras.added_to(recording)
+    if recording.time is not None:  # The stream finds the absent rows again from the times.
+        recording = recording[recording.is_own()]
     for index in range(len(recording)):
         if index:
             await asyncio.sleep(1 / rate)
