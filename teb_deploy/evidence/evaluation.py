@@ -169,7 +169,7 @@ def summarise(
         history=schema.history,
         rmse=rmse_of(forward, calibration),
         rmse_by_target={
-            target: {name: _root_mean_square(each[:, at]) for name, each in forward.errors.items()}
+            target: {name: root_mean_square(each[:, at]) for name, each in forward.errors.items()}
             for at, target in enumerate(() if schema.outcome else schema.target.names)
         },
         by_target=_by_target(links, schema, verdict),
@@ -194,7 +194,7 @@ def training_caution(share_trained_on: float) -> str | None:
 
 def rmse_of(trace: Trace, calibration: Calibration) -> dict[str, float]:
     """By forecaster, one step ahead."""
-    return {name: _pooled(errors, calibration) for name, errors in trace.errors.items()}
+    return {name: pooled_rmse(errors, calibration) for name, errors in trace.errors.items()}
 
 
 def _error_ratio(trace: Trace, schema: Schema) -> float:
@@ -230,12 +230,12 @@ def _against_persistence(trace: Trace, schema: Schema) -> str | None:
     )
 
 
-def _pooled(errors: Array, calibration: Calibration) -> float:
+def pooled_rmse(errors: Array, calibration: Calibration) -> float:
     spread = calibration.spread["target"]
-    return _root_mean_square(errors / spread if len(spread) > 1 else errors)
+    return root_mean_square(errors / spread if len(spread) > 1 else errors)
 
 
-def _root_mean_square(errors: Array) -> float:
+def root_mean_square(errors: Array) -> float:
     known = errors[np.isfinite(errors)]
     return float(np.sqrt(np.square(known, dtype=float).mean())) if known.size else math.nan
 
@@ -297,8 +297,8 @@ def _by_lead(
     return tuple(
         LeadFigures(
             lead=at + 1,
-            rmse=_pooled(outcomes.error[:, at], calibration),
-            baseline_rmse=_pooled(outcomes.baseline_error[:, at], calibration),
+            rmse=pooled_rmse(outcomes.error[:, at], calibration),
+            baseline_rmse=pooled_rmse(outcomes.baseline_error[:, at], calibration),
             gain=evidence.gain.value,
             coverage=float(np.nanmean(outcomes.is_covered[:, at], dtype=float)),
             verdict=judge(evidence, calibration, level)[0],

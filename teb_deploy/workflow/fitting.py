@@ -42,7 +42,7 @@ from teb_deploy.workflow.arguments import (
     table_options,
 )
 from teb_deploy.workflow.earlier import Comparison, Earlier, with_built_in_head
-from teb_deploy.workflow.learning import NewPrior, learn
+from teb_deploy.workflow.learning import Learned, NewPrior, learn
 from teb_deploy.workflow.loading import load_data
 from teb_deploy.workflow.priors import NEW_PRIOR, OpenPrior, PriorLike, StoredPrior, open_prior
 from teb_deploy.workflow.storage import load_head, store
@@ -78,6 +78,63 @@ class Fit(Evaluation):
         return self.folder / REPORT
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """The rows and the settings, any prior that the user named, and any model to start from."""
+
+    recording: Recording
+    settings: Settings
+    prior: OpenPrior | None
+    earlier: Earlier | None
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """How the user asked for a model to be trained, on whichever rows."""
+
+    settings: Settings
+    prior: PriorLike | None
+    start_from: StrPath | None
+    decoder: str | None
+
+    def prepare(self, selection: Selection) -> Prepared:
+        earlier, opened, settings = None, None, self.settings
+        asks_for_new = isinstance(self.prior, str) and self.prior == NEW_PRIOR
+        if self.start_from is None:
+            opened = None if self.prior is None or asks_for_new else open_prior(self.prior)
+            require_source(selection.source)
+        else:
+            kept = (
+                f"does not go with {option('start_from')}, "
+                "which keeps the earlier model's networks."
+            )
+            refuse(kept, {"decoder": self.decoder})
+            if asks_for_new:
+                raise TebError(f"{option('prior', NEW_PRIOR)} {kept}")
+            earlier = Earlier.open(self.start_from, self.prior)
+            opened = earlier.prior
+        model = earlier.head.schema if earlier else None
+        recording = load_data(selection, with_source=True, model=model)
+        assert isinstance(recording, Recording)
+        if earlier:
+            recording, settings = earlier.match(recording, settings, selection)
+        elif opened:
+            earlier, recording, settings = with_built_in_head(
+                opened, recording, settings, selection
+            )
+        return Prepared(recording, settings, opened, earlier)
+
+    def learn(self, prepared: Prepared) -> Learned:
+        return learn(
+            prepared.recording,
+            prepared.settings,
+            Variant(trained="prior", decoder=self.decoder),
+            prepared.prior,
+            prepared.earlier.head if prepared.earlier else None,
+            tries_pretrained=self.prior is None and self.decoder is None,
+        )
+
+
 def fit(
     data: Data = None,
     *,
@@ -110,29 +167,19 @@ def fit(
     `model.onnx`, which saves some seconds where only the figures matter. Other keywords are `kind`,
     `ahead`, `calendar`, and those of `TableOptions`, such as `by`.
     """
-    settings = Settings.of(history, horizon, beta, seed, device)
+    fitter = Fitter(Settings.of(history, horizon, beta, seed, device), prior, start_from, decoder)
     selection = Selection.of(data, source, target, given, categorical, table)
     if output is not None:
         _claim_results(Path(output), force)
-    recording, settings, opened, earlier = _prepare(selection, settings, prior, start_from, decoder)
-    learned = learn(
-        recording,
-        settings,
-        Variant(trained="prior", decoder=decoder),
-        opened,
-        earlier.head if earlier else None,
-        tries_pretrained=prior is None and decoder is None,
-    )
+    prepared = fitter.prepare(selection)
+    learned, recording, earlier = fitter.learn(prepared), prepared.recording, prepared.earlier
     trained, evaluation, comparison = learned.head, learned.evaluation, None
     if earlier and start_from is not None:
         comparison = earlier.compare(recording, evaluation.forward, trained.calibration)
 
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
-        opened, link = _stored_prior(learned.prior, draft / PRIOR)
-        head = store(trained, learned.figures, draft / HEAD, link)
-        if export:
-            write_model(load_head(head, opened.frozen(trained.schema)).network, head, draft / MODEL)
+        write_networks(learned, draft, export=export)
         folder = Path(tempfile.mkdtemp(prefix="teb-fit-") if output is None else output)
         origin = Origin(
             scored=ScoredRows.CROSS_FITTED if trained.schema.is_table else ScoredRows.LAST_FIFTH,
@@ -148,34 +195,13 @@ def fit(
     return Fit(**vars(evaluation), folder=folder, is_exported=export, comparison=comparison)
 
 
-def _prepare(
-    selection: Selection,
-    settings: Settings,
-    prior: PriorLike | None,
-    start_from: StrPath | None,
-    decoder: str | None,
-) -> tuple[Recording, Settings, OpenPrior | None, Earlier | None]:
-    """The rows and the settings, any prior that the user named, and any model to start from."""
-    earlier, opened = None, None
-    asks_for_new = isinstance(prior, str) and prior == NEW_PRIOR
-    if start_from is None:
-        opened = None if prior is None or asks_for_new else open_prior(prior)
-        require_source(selection.source)
-    else:
-        kept = f"does not go with {option('start_from')}, which keeps the earlier model's networks."
-        refuse(kept, {"decoder": decoder})
-        if asks_for_new:
-            raise TebError(f"{option('prior', NEW_PRIOR)} {kept}")
-        earlier = Earlier.open(start_from, prior)
-        opened = earlier.prior
-    model = earlier.head.schema if earlier else None
-    recording = load_data(selection, with_source=True, model=model)
-    assert isinstance(recording, Recording)
-    if earlier:
-        return *earlier.match(recording, settings, selection), opened, earlier
-    if opened:
-        earlier, recording, settings = with_built_in_head(opened, recording, settings, selection)
-    return recording, settings, opened, earlier
+def write_networks(learned: Learned, folder: Path, *, export: bool) -> None:
+    """Store the prior and the head, and with `export` the file that runs them."""
+    prior, link = _stored_prior(learned.prior, folder / PRIOR)
+    head = store(learned.head, learned.figures, folder / HEAD, link)
+    if export:
+        network = load_head(head, prior.frozen(learned.head.schema)).network
+        write_model(network, head, folder / MODEL)
 
 
 def _stored_prior(prior: OpenPrior | NewPrior, path: Path) -> tuple[OpenPrior, PriorLink]:
@@ -201,9 +227,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure an exported model on every row of new data; with `output`, write the report."""
     if output is not None:
-        if Path(output).suffix != ".html":
-            raise TebError(f"The report's name, {Path(output).name!r}, must end in .html.")
-        claim(Path(output), force=force)
+        claim_report(Path(output), force)
     loaded = model if isinstance(model, Model) else load(model, device)
     schema, info, options = loaded.schema, loaded.info, table_options(table)
     recording = read_for(schema, data, options)
@@ -262,6 +286,12 @@ def _report(
         rows = rows_with_link(evaluation.trace, evaluation.link_breaks)
         relevance = measure_relevance(score, info, recording, rows)
     return render_report(evaluation, relevance, info.schema, info, recording, origin)
+
+
+def claim_report(path: Path, force: bool) -> None:
+    if path.suffix != ".html":
+        raise TebError(f"The report's name, {path.name!r}, must end in .html.")
+    claim(path, force=force)
 
 
 def _claim_results(folder: Path, force: bool) -> None:
