@@ -5,6 +5,7 @@ const MARGIN = { l: 62, r: 14, t: 6, b: 36 };
 const PRINT_WIDTH = 670; // Pixels: A4 less its margins, which Letter holds too.
 const SHORT_SERIES = 100; // Rows. Many shorter series, such as trials, open side by side.
 const SERIES_AT_FIRST = 20; // Of those, so many are in view when the page opens.
+const MARKS_IN_FULL = 20; // More than these fade, or they would hide the lines.
 const FEWEST_ROWS = 4;
 const DAY = 86_400_000;
 
@@ -180,6 +181,18 @@ function alarmTrace(spans, [bottom, top]) {
   return shapesTrace(boxes, { fill: "toself", fillcolor: `${colour("red")}38`, line: { width: 0 } });
 }
 
+// An upright line just before each marked row, which is where a backtest's periods start.
+function markTrace([bottom, top]) {
+  const places = (data.marks ?? [])
+    .filter((row) => row > view.series.start && row < view.series.stop)
+    .map((row) => (place(row - 1) + place(row)) / 2)
+    .filter((at) => at > view.from && at < view.to);
+  if (!places.length) return null;
+  const lines = places.map((at) => [[at, bottom], [at, top]]);
+  const opacity = Math.min(1, MARKS_IN_FULL / places.length);
+  return shapesTrace(lines, { opacity, line: { color: colour("grey"), width: 1, dash: "dot" } });
+}
+
 // One very unsure forecast must not flatten the lines, so the band may run off the chart.
 function valueRange(chart, lines, band) {
   const known = (trace) => trace.y.filter((value) => value !== null);
@@ -222,7 +235,7 @@ function drawChart(figure, chart, shaded, columns, width) {
   const range = valueRange(chart, lines, band);
   // The baseline goes to the back and the forecast to the front.
   const ordered = lines.length === 3 ? [lines[2], lines[0], lines[1]] : lines;
-  const traces = [alarmTrace(shaded, range), band, ...ordered].filter(Boolean);
+  const traces = [alarmTrace(shaded, range), markTrace(range), band, ...ordered].filter(Boolean);
   const layout = {
     width,
     height: figure.querySelector(".frame").clientHeight,

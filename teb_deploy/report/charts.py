@@ -90,6 +90,11 @@ def build_charts(
     )
 
 
+def most_rows(targets: int) -> int:
+    """How many rows fit into charts of so many numbers' forecasts, and of a few scores."""
+    return _MOST_VALUES // (_TRACKS_PER_TARGET * targets + _SCORES)
+
+
 def _is_class(column: Column) -> bool:
     return column.kind == "class" or bool(column.classes)
 
@@ -124,7 +129,7 @@ def _band(timeline: Timeline, lead: int) -> Array:
 def _number_chart(
     timeline: Timeline, column: Column, leads: list[int], at: int, bands: list[Array]
 ) -> Chart:
-    forecast, style = timeline.trace.forecast, _style(column)
+    forecast, style = timeline.trace.forecast, style_of(column)
     observed = timeline.recording.values["target"][timeline.rows, at]
 
     def by_lead(means: Array) -> list[Track]:
@@ -210,14 +215,14 @@ def _source_chart(timeline: Timeline, schema: Schema, name: str) -> Chart:
     at = signal.names.index(name)
     column = signal.columns[at]
     line = Line(
-        "observed", "violet", [timeline.track(values[:, at])], _style(column), column.classes
+        "observed", "violet", [timeline.track(values[:, at])], style_of(column), column.classes
     )
     return Chart(
         name, [line], "source, known ahead" if column.ahead else "source", turn=column.turn
     )
 
 
-def _style(column: Column) -> Literal["line", "dots"]:
+def style_of(column: Column) -> Literal["line", "dots"]:
     """A line would cross the whole chart where an angle wraps, and pass through other classes."""
     return "dots" if column.turn or column.classes else "line"
 
@@ -228,16 +233,17 @@ def _score_charts(timeline: Timeline, schema: Schema) -> dict[str, Chart]:
     if "expected_gain" in trace.forecast.info.derived_scores:
         line = _expected_gain(timeline, len(schema.target.columns) or 1)
         charts["expected_gain"] = Chart("How much it had to say", [line], includes=slight)
-    gain = [
-        Line("gain", "grey", [timeline.scored(trace.gain)]),
-        Line("its moving average", "green", [], "mean"),
-    ]
-    total = [Line("running total of gain", "green", [], "total")]
     kl = [Line("kl", "violet", [timeline.scored(trace.kl)])]
-    return charts | {
-        "gain": Chart("How much it helped", gain, includes=slight),
-        "total": Chart("The help so far", total, includes=slight),
-        "kl": Chart("How much the model listened", kl, includes=slight),
+    charts |= gain_charts(timeline.scored(trace.gain))
+    return charts | {"kl": Chart("How much the model listened", kl, includes=slight)}
+
+
+def gain_charts(gain: Track) -> dict[str, Chart]:
+    by_row = [Line("gain", "grey", [gain]), Line("its moving average", "green", [], "mean")]
+    total = [Line("running total of gain", "green", [], "total")]
+    return {
+        "gain": Chart("How much it helped", by_row, includes=(0, _SLIGHT)),
+        "total": Chart("The help so far", total, includes=(0, _SLIGHT)),
     }
 
 

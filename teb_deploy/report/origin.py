@@ -40,10 +40,7 @@ class Origin:
 
     @property
     def data_name(self) -> str:
-        if not self.data:
-            return "the data"
-        first = Path(self.data[0]).absolute().name
-        return f"{first} and {len(self.data) - 1:,} more" if self.data[1:] else first
+        return data_name(self.data)
 
     @property
     def model_name(self) -> str:
@@ -52,6 +49,13 @@ class Origin:
         if self.model is None:
             return "a loaded model"
         return _model_word(self)
+
+
+def data_name(paths: tuple[str, ...]) -> str:
+    if not paths:
+        return "the data"
+    first = Path(paths[0]).absolute().name
+    return f"{first} and {len(paths) - 1:,} more" if paths[1:] else first
 
 
 def paths_of(data: object) -> tuple[str, ...]:

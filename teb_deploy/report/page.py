@@ -5,6 +5,7 @@ import gzip
 import hashlib
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import jinja2
 import msgspec
@@ -41,9 +42,9 @@ def render_report(
     charts = build_charts(trace, schema, recording, sources, has_scores)
     replay = replay_alarms(trace, calibration.thresholds, recording)
     cautions = [*filter(None, (evaluation.warning, training_caution(evaluation.share_trained_on)))]
-    template, script = _environment().get_template("report.html.jinja"), _asset("charts.js")
-    library, library_hash = _library()
-    page = template.render(
+    return render_page(
+        "report.html.jinja",
+        _chart_data(charts, replay),
         evaluation=evaluation,
         relevance=relevance,
         schema=schema,
@@ -63,16 +64,28 @@ def render_report(
         replay=replay,
         ends=lambda episode: charts.timeline.ends(episode.rows),
         commands=next_commands(origin, schema),
-        style=_asset("report.css"),
-        script=script,
-        library=library,
-        script_hashes=[_script_hash(script.encode()), library_hash],
-        chart_data=_packed(_chart_data(charts, replay)),
+    )
+
+
+def render_page(template: str, chart_data: dict[str, Any], **content: Any) -> str:
+    """A template that extends `page.jinja`, with the style and the scripts inside it."""
+    script, (library, library_hash) = _asset("charts.js"), _library()
+    page = (
+        _environment()
+        .get_template(template)
+        .render(
+            **content,
+            style=_asset("report.css"),
+            script=script,
+            library=library,
+            script_hashes=[_script_hash(script.encode()), library_hash],
+            chart_data=_packed(msgspec.json.encode(chart_data)),
+        )
     )
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
-def _chart_data(charts: Charts, replay: Replay) -> bytes:
+def _chart_data(charts: Charts, replay: Replay) -> dict[str, Any]:
     """The charts are in the order of the page."""
     timeline, of_columns = charts.timeline, [*charts.targets, *charts.sources]
     shaded = [replay.naming(chart.name) for chart in of_columns]
@@ -82,7 +95,7 @@ def _chart_data(charts: Charts, replay: Replay) -> bytes:
         "charts": [*of_columns, *charts.scores.values()],
         "shaded": [timeline.spans([each.rows for each in episodes]) for episodes in shaded],
     }
-    return msgspec.json.encode(timeline.layout() | content)
+    return timeline.layout() | content
 
 
 @cache

@@ -25,55 +25,44 @@ _MOST_DECIMALS = 100
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Axis:
     """The scored rows and the history before them, series after series."""
 
     recording: Recording
-    trace: Trace
+    scored_rows: Array
     rows: Array
-    """Their places in the recording."""
+    """Those on the axis. Both are places in the recording, and rise."""
     stride: int
     """Each stands for this many rows. It is 1 unless they would not all fit."""
 
-    @classmethod
-    def of(cls, recording: Recording, trace: Trace, history: int, most_rows: int) -> Self:
+    @staticmethod
+    def over(
+        recording: Recording, scored_rows: Array, errors: Array, history: int, most_rows: int
+    ) -> "Axis":
         """Past `most_rows`, each block keeps the row that was forecast worst, so peaks stay."""
-        miss = np.abs(trace.errors["model"])
+        miss = np.abs(errors)
         size = np.full(len(recording), -1.0)
-        size[trace.row] = (miss / np.maximum(miss.mean(0), np.finfo(miss.dtype).tiny)).max(1)
+        size[scored_rows] = (miss / np.maximum(miss.mean(0), np.finfo(miss.dtype).tiny)).max(1)
         rows = np.flatnonzero(np.convolve(size >= 0, np.ones(history + 1))[history:])
         stride = math.ceil(len(rows) / most_rows)
         blocks = np.pad(size[rows], (0, -len(rows) % stride), constant_values=-np.inf)
         worst = blocks.reshape(-1, stride).argmax(1)
-        return cls(recording, trace, rows[np.arange(0, len(rows), stride) + worst], stride)
+        return Axis(recording, scored_rows, rows[np.arange(0, len(rows), stride) + worst], stride)
 
     @property
     def series(self) -> Array:
         numbers = self.recording.series
         return np.zeros(len(self.rows), int) if numbers is None else numbers[self.rows]
 
-    def place(self, lead: int) -> int:
-        """Where the trace has its forecasts at this lead."""
-        return self.trace.leads.index(lead)
-
-    def forecasts(self, lead: int = 1) -> tuple[Array, Array]:
-        """A mask of the rows that were forecast at this lead, and the trace's rows that did so."""
-        origin = self.rows - (lead - 1)
-        at = np.searchsorted(self.trace.row, origin).clip(max=len(self.trace.row) - 1)
-        follows_on = np.isfinite(self.trace.future[:, self.place(lead)]).sum(1) > 0
-        is_forecast = (self.trace.row[at] == origin) & follows_on[at]
-        return is_forecast, at[is_forecast]
-
-    def scored(self, values: Array, lead: int = 1) -> Track:
-        """From a value for each of the trace's rows."""
-        is_forecast, at = self.forecasts(lead)
-        return self.track(values[at], is_forecast)
-
     def track(self, values: Array, where: Array | slice = slice(None)) -> Track:
         """From a value for each row of the timeline, or for those of a mask."""
         full = np.full(len(self.rows), np.nan)
         full[where] = values
-        return Track(msgspec.json.encode(_rounded(full, self.series).tolist()))
+        return self.exact_track(_rounded(full, self.series))
+
+    @staticmethod
+    def exact_track(values: Array) -> Track:
+        return Track(msgspec.json.encode(values.tolist()))
 
     def ends(self, rows: range) -> list[str]:
         """The times of the first and the last of some rows of one series, or else their numbers."""
@@ -87,10 +76,12 @@ class Timeline:
         is_inside = np.zeros(len(self.recording), bool)
         for rows in stretches:
             is_inside[rows.start : rows.stop] = True
-        active = is_inside[self.trace.row]
-        goes_on = active[1:] & active[:-1] & (np.diff(self.trace.row) == 1)
-        first = self.trace.row[active & ~np.append(False, goes_on)]
-        last = self.trace.row[active & ~np.append(goes_on, False)]
+        return self.spans_of(self.scored_rows[is_inside[self.scored_rows]])
+
+    def spans_of(self, rows: Array) -> list[list[int]]:
+        """The same for some scored rows, which rise."""
+        first = rows[np.diff(rows, prepend=-2) != 1]
+        last = rows[np.diff(rows, append=-1) != 1]
         places = np.searchsorted(self.rows, np.column_stack([first, last]))
         return places.clip(max=len(self.rows) - 1).tolist()
 
@@ -132,6 +123,35 @@ class Timeline:
         filled = np.interp(np.arange(len(time)), known, time[known].astype(np.int64))
         steps = np.diff(filled)[np.diff(self.series) == 0]
         return filled.astype(np.int64) if (steps >= 0).all() and steps.any() else None
+
+
+@dataclass(frozen=True)
+class Timeline(Axis):
+    """An axis, with one model's forecasts of its rows."""
+
+    trace: Trace
+
+    @classmethod
+    def of(cls, recording: Recording, trace: Trace, history: int, most_rows: int) -> Self:
+        axis = Axis.over(recording, trace.row, trace.errors["model"], history, most_rows)
+        return cls(**vars(axis), trace=trace)
+
+    def place(self, lead: int) -> int:
+        """Where the trace has its forecasts at this lead."""
+        return self.trace.leads.index(lead)
+
+    def forecasts(self, lead: int = 1) -> tuple[Array, Array]:
+        """A mask of the rows that were forecast at this lead, and the trace's rows that did so."""
+        origin = self.rows - (lead - 1)
+        at = np.searchsorted(self.trace.row, origin).clip(max=len(self.trace.row) - 1)
+        follows_on = np.isfinite(self.trace.future[:, self.place(lead)]).sum(1) > 0
+        is_forecast = (self.trace.row[at] == origin) & follows_on[at]
+        return is_forecast, at[is_forecast]
+
+    def scored(self, values: Array, lead: int = 1) -> Track:
+        """From a value for each of the trace's rows."""
+        is_forecast, at = self.forecasts(lead)
+        return self.track(values[at], is_forecast)
 
 
 def _rounded(values: Array, series: Array) -> Array:
