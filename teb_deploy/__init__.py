@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from teb_deploy.monitor.monitor import Monitor
     from teb_deploy.registry.api import pull, push
     from teb_deploy.runtime.model import load
+    from teb_deploy.workflow.backtesting import backtest
     from teb_deploy.workflow.estimating import estimate
     from teb_deploy.workflow.exporting import export_model
     from teb_deploy.workflow.fitting import evaluate, fit
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Monitor",
     "TebError",
+    "backtest",
     "estimate",
     "evaluate",
     "export_model",
@@ -43,6 +45,7 @@ _HOMES = {
     "push": "registry.api",
 }
 _WORKFLOWS = {
+    "backtest": "backtesting",
     "estimate": "estimating",
     "evaluate": "fitting",
     "export_model": "exporting",

@@ -81,3 +81,30 @@ compile = click.option(
 )
 force = click.option("--force", is_flag=True, help="Replace earlier results.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+_FITTING = (
+    data(),
+    *(source(), target(), given, categorical, kind, ahead, calendar, history, horizon, beta),
+    click.option(
+        "--prior",
+        metavar="REFERENCE",
+        help="A built-in name, a folder or hf://...; new trains one.  "
+        "[default: new or series-prior]",
+    ),
+    click.option(
+        "--start-from",
+        metavar="MODEL",
+        help="Begin at an earlier fit folder or head, and its columns.",
+    ),
+    one_of("decoder", "dense ode", "ode needs a --horizon."),
+    seed,
+    device,
+)
+
+
+def fitting(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The data, and all that says how `fit` is to train on it."""
+    for add in reversed(_FITTING):
+        command = add(command)
+    return command

@@ -10,7 +10,7 @@ Figures = dict[str, Any]
 
 _FIRST = ("transfer_entropy", "gain", "interval", "rmse", "coverage")
 """How much the source tells, and how good the forecast is."""
-_MOST_SERIES, _MOST_LEADS = 20, 24
+MOST_SERIES, _MOST_LEADS = 20, 24
 """Rows of a table that still fit on a screen."""
 _EXTREME_SERIES = 5
 
@@ -18,8 +18,6 @@ _EXTREME_SERIES = 5
 def summarise(figures: Figures, as_json: bool, **written: object) -> None:
     """`written` names the files that the command left."""
     import msgspec
-
-    from teb_deploy.registry.card import printable
 
     paths = {name: str(path) for name, path in written.items()}
     if as_json:
@@ -34,7 +32,20 @@ def summarise(figures: Figures, as_json: bool, **written: object) -> None:
     # The verdict's reason has already said in words where the link breaks.
     rest.pop("link_breaks", None)
     rest |= {f"target {name}": own for name, own in rest.pop("by_target", {}).items()}
-    blocks = [verdict, _named(_in_order(rest)), _by_series(series), _by_lead(leads), _named(paths)]
+    blocks = [
+        verdict,
+        named_lines(_in_order(rest)),
+        _by_series(series),
+        lead_lines(leads),
+        named_lines(paths),
+    ]
+    echo_blocks(blocks)
+
+
+def echo_blocks(blocks: Sequence[Sequence[str]]) -> None:
+    """Each block is some lines, and a blank line parts it from the next."""
+    from teb_deploy.registry.card import printable
+
     click.echo("\n\n".join("\n".join(map(printable, block)) for block in blocks if block))
 
 
@@ -73,7 +84,7 @@ def _in_order(figures: Figures) -> Figures:
     return {name: value for name, value in rows.items() if (name, value) != ("rows_left_out", 0)}
 
 
-def _named(rows: Figures) -> list[str]:
+def named_lines(rows: Figures) -> list[str]:
     width = max(map(len, rows), default=0)
     return [f"{name:<{width}}  {_text(value)}" for name, value in rows.items()]
 
@@ -81,7 +92,7 @@ def _named(rows: Figures) -> list[str]:
 def _by_series(series: dict[str, Figures]) -> list[str]:
     """Of many series, those with the most and the least transfer entropy."""
     names, closing = list(series), []
-    if len(names) > _MOST_SERIES:
+    if len(names) > MOST_SERIES:
         names.sort(key=lambda name: -(series[name]["transfer_entropy"] or 0))
         names = names[:_EXTREME_SERIES] + names[-_EXTREME_SERIES:]
         closing = [
@@ -91,30 +102,31 @@ def _by_series(series: dict[str, Figures]) -> list[str]:
     for name in names:
         own = series[name]
         errors = (own["rmse"][forecaster] for forecaster in ("model", "baseline", "persistence"))
-        rows.append([name, own["verdict"], _nats(own["transfer_entropy"]), *errors, own["rows"]])
+        rows.append([name, own["verdict"], nats(own["transfer_entropy"]), *errors, own["rows"]])
     heading = ["series", "verdict", "nats", "rmse", "baseline", "persistence", "rows"]
-    return _table(heading, rows) + closing
+    return table_lines(heading, rows) + closing
 
 
-def _by_lead(leads: Sequence[Figures]) -> list[str]:
+def lead_lines(leads: Sequence[Figures]) -> list[str]:
     """Of a long horizon, the first lead, evenly spaced ones, and the last."""
     if len(leads) < 2:
         return []
     stride = math.ceil(len(leads) / _MOST_LEADS)
     rows = [
         [
-            *(each["lead"], each["verdict"], _nats(each["gain"])),
+            *(each["lead"], each.get("verdict", ""), nats(each["gain"])),
             *(each["rmse"], each["baseline_rmse"], f"{each['coverage']:.0%}"),
         ]
         for number, each in enumerate(leads, 1)
         if number in (1, len(leads)) or number % stride == 0
     ]
     closing = [f"{len(rows)} of {len(leads)} leads. --json has all."] if stride > 1 else []
-    return _table(["lead", "verdict", "nats", "rmse", "baseline", "in 90% band"], rows) + closing
+    verdict = "verdict" if "verdict" in leads[0] else ""
+    return table_lines(["lead", verdict, "nats", "rmse", "baseline", "in 90% band"], rows) + closing
 
 
-def _table(heading: list[str], rows: list[list[Any]]) -> list[str]:
-    """A name and a verdict, aligned left, and then numbers, aligned right."""
+def table_lines(heading: list[str], rows: list[list[Any]]) -> list[str]:
+    """Two columns of words, aligned left, and then numbers, aligned right."""
     from teb_deploy.registry.card import printable
 
     if not rows:
@@ -127,7 +139,7 @@ def _table(heading: list[str], rows: list[list[Any]]) -> list[str]:
     ]
 
 
-def _nats(value: float | None) -> str:
+def nats(value: float | None) -> str:
     return _text(None) if value is None else f"{value:z.3f}"
 
 

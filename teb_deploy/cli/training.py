@@ -7,6 +7,7 @@ import click
 
 import teb_deploy as teb
 from teb_deploy.cli import options
+from teb_deploy.cli.backtest_summary import summarise_backtest
 from teb_deploy.cli.naming import folder_for
 from teb_deploy.cli.summary import summarise
 from teb_deploy.cli.table_options import table_options
@@ -19,28 +20,7 @@ _head_loss = options.one_of("loss", "teb deterministic", "For tasks and frames. 
 
 
 @click.command()
-@options.data()
-@options.source()
-@options.target()
-@options.given
-@options.categorical
-@options.kind
-@options.ahead
-@options.calendar
-@options.history
-@options.horizon
-@options.beta
-@click.option(
-    "--prior",
-    metavar="REFERENCE",
-    help="A built-in name, a folder or hf://...; new trains one.  [default: new or series-prior]",
-)
-@click.option(
-    "--start-from", metavar="MODEL", help="Begin at an earlier fit folder or head, and its columns."
-)
-@options.one_of("decoder", "dense ode", "ode needs a --horizon.")
-@options.seed
-@options.device
+@options.fitting
 @options.output("The folder for the results.  [default: named after DATA]")
 @click.option("--export/--no-export", default=True, help="Whether to write model.onnx.")
 @options.force
@@ -57,6 +37,28 @@ def fit(
     result = teb.fit(data, output=output or folder_for(data), **kwargs, **table)
     model = {"model": result.model} if kwargs["export"] else {}
     summarise(result.figures(), as_json, **model, report=result.report)
+
+
+@click.command()
+@options.fitting
+@click.option(
+    "--refit-every", type=int, metavar="N", help="Rows in a period.  [default: for five periods]"
+)
+@click.option(
+    "--initial", type=int, metavar="N", help="Rows in the first fit.  [default: about half]"
+)
+@options.output("The report.", "backtest.html")
+@options.force
+@options.as_json
+@table_options
+def backtest(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
+    """Fit on the rows so far, forecast the next N, and repeat.
+
+    Shows how a model that was refitted every N rows would have done, beside persistence and ARX.
+    Several series are cut at the same times. Leaves only the report.
+    """
+    result = teb.backtest(**kwargs, **table)
+    summarise_backtest(result, as_json)
 
 
 @click.command("train-prior")
@@ -225,6 +227,7 @@ def demo(output: str | None, device: str, steps: int | None, as_json: bool) -> N
 
 COMMANDS: list[click.Command] = [
     fit,
+    backtest,
     train_prior,
     train_head,
     train_end_to_end,

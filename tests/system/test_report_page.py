@@ -119,3 +119,19 @@ def test_a_model_of_frames_shows_them(show, frame_model, tmp_path):
     page = show((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert page.locator(".pictures img").first.evaluate("image => image.naturalWidth") == 28
     expect(page.locator(".chart").first.locator(".trace").last).to_be_visible()
+
+
+def test_a_backtest_marks_its_periods_and_fits_on_a_phone(show, tmp_path):
+    columns = {"source": "rain", "target": "flow", "history": 2}
+    result = teb.backtest(
+        coupled_table(500), **columns, initial=300, refit_every=100, output=tmp_path
+    )
+    page = show(result.report.read_text(encoding="utf-8"))
+    marks = "plot => plot.data.find(trace => trace.opacity).x"
+    for plot in page.locator(".plot").all():
+        assert set(plot.evaluate(marks)) == {"2024-01-17 15:30:00.000"}
+    page.locator(".frame").first.press("ArrowRight")
+    shown = float(page.locator(".chart output").nth(1).inner_text())
+    assert any(shown == pytest.approx(each.rmse["model"], rel=1e-3) for each in result.by_period)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
