@@ -171,6 +171,13 @@ def test_the_last_model_stays_in_service_when_a_fit_fails(rows, monkeypatch, tmp
     assert "No &lt;luck&gt;." in result.report.read_text(encoding="utf-8")
 
 
+def test_rows_that_a_pause_left_out_are_not_counted(rows):
+    table = rows[:400].drop(index=[100, 101, 302, 303, 350, 351, 352])
+    result = teb.backtest(table, **QUICK, initial=300, refit_every=100)
+    [period] = result.by_period
+    assert (period.trained_on, period.rows, result.rows_left_out) == (300, 93, 0)
+
+
 def test_a_start_that_has_seen_the_periods_is_warned_of(table, table_fit):
     result = teb.backtest(table, start_from=table_fit.folder, initial=600, refit_every=1000)
     assert "flatter" in result.warning and len(result.by_period) == 1

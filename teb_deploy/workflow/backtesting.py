@@ -159,14 +159,14 @@ def _deploy(fitter: Fitter, selection: Selection) -> _Deployed:
         learned = fitter.learn(prepared)
         write_networks(learned, Path(scratch), export=True)
         model = load(Path(scratch, MODEL))
-    return _Deployed(model, len(prepared.recording), learned.evaluation.verdict)
+    return _Deployed(model, prepared.recording.own_count(), learned.evaluation.verdict)
 
 
 def _test(model: Model, held: HeldTable, span: range) -> TestedRows:
     """The stream starts at the table's first row, and the last forecasts reach past the period."""
     with redirect_stderr(io.StringIO()):
         recording, places = held.read_as(model.schema, span.stop)
-    wanted = held.is_within(span)[places]
+    wanted = held.is_within(span)[places] & recording.is_own()
     return TestedRows.of(scorer_of(model), model.info, recording, places, wanted)
 
 
