@@ -37,6 +37,11 @@ COMPONENTS: dict[Kind, int] = {"real": 4, "positive": 4, "count": 3, "angle": 3}
 """Of the mixture that forecasts each kind. Each has a weight, a location and a spread."""
 
 
+Bounds = tuple[float, float]
+"""A floor and a ceiling. An end that is open is infinite."""
+NO_BOUNDS: Bounds = (-math.inf, math.inf)
+
+
 @dataclass(frozen=True)
 class Column:
     """A named input. A categorical one travels as its index in `classes`."""
@@ -60,6 +65,23 @@ class Column:
     ceiling: float | None = field(default=None, compare=False)
     """For a target of kind "real" or "positive": values at which it stops, as humidity does at 100.
     The floor of a positive one is 0, which is not repeated here."""
+
+    @property
+    def bounds(self) -> Bounds:
+        """Where its forecasts stop, counting the zero of a positive one."""
+        lowest = 0.0 if self.kind == "positive" else -math.inf
+        return (
+            lowest if self.floor is None else self.floor,
+            math.inf if self.ceiling is None else self.ceiling,
+        )
+
+    @property
+    def range(self) -> str:
+        """Its bounds as `--kind` takes them, such as "..100". It is empty if its kind says all."""
+        if self.floor is None and self.ceiling is None:
+            return ""
+        ends = (repr(bound).removesuffix(".0") for bound in self.bounds)
+        return "..".join("" if end.endswith("inf") else end for end in ends)
 
     @property
     def parameters(self) -> int:

@@ -16,6 +16,8 @@ FREEDOM = (4.0, 30.0, 30.0, 30.0)
 COLUMNS = {
     "real": Column("level"),
     "positive": Column("rain", kind="positive"),
+    "capped": Column("humidity", ceiling=0.5),
+    "between": Column("valve", floor=-1.5, ceiling=2.0),
     "count": Column("calls", kind="count"),
     "class": Column("sky", ("clear", "cloud", "rain"), kind="class"),
     "angle": Column("wind", kind="angle", turn=(0.0, 360.0)),
@@ -30,7 +32,7 @@ def info_of(*kinds, freedom=FREEDOM):
 
 def random_parameters(kind, count, seed=0):
     rng = np.random.default_rng(seed)
-    shape = count, 4 if kind in ("real", "positive") else 3
+    shape = count, 4 if COLUMNS[kind].kind in ("real", "positive") else 3
     weight = rng.dirichlet(np.ones(shape[1]), count)
 
     def decades(low, high):
@@ -71,7 +73,7 @@ def sample(kind, parameters, rng):
     if kind == "angle":
         return np.degrees(rng.vonmises(np.radians(location), spread)) % 360
     values = location + spread * rng.standard_t(np.array(FREEDOM)[chosen])
-    return np.maximum(values, 0) if kind == "positive" else values
+    return values.clip(*COLUMNS[kind].bounds)
 
 
 def test_special_functions():
@@ -105,6 +107,20 @@ def test_a_positive_amount_has_a_mass_at_zero():
     np.testing.assert_allclose(ours.log_prob(0.5), uncensored.log_prob(0.5))
     assert (ours.cdf(-0.1) == 0).all() and (ours.chance_above(-0.1) == 1).all()
     np.testing.assert_array_equal(ours.quantile(0.4) == 0, uncensored.cdf(0) >= 0.4)
+
+
+@pytest.mark.parametrize("kind", ["capped", "between"])
+def test_a_ceiling_has_all_the_chance_above_it(kind):
+    parameters, ceiling = random_parameters(kind, 50), COLUMNS[kind].ceiling
+    ours, uncensored = (distribution_of(each, parameters) for each in (kind, "real"))
+    mass = uncensored.chance_above(ceiling)
+    for on_or_beyond in (ceiling, ceiling + 7):
+        np.testing.assert_allclose(np.exp(ours.log_prob(on_or_beyond)), mass)
+        np.testing.assert_allclose(ours.tail_chance(on_or_beyond), np.minimum(2 * mass, 1))
+        assert (ours.cdf(on_or_beyond) == 1).all() and (ours.chance_above(on_or_beyond) == 0).all()
+    np.testing.assert_allclose(ours.log_prob(0.2), uncensored.log_prob(0.2))
+    np.testing.assert_array_equal(ours.quantile(0.6) == ceiling, mass > 0.4)
+    assert ours.quantile(1 - 1e-9).max() == ceiling
 
 
 def test_counts():
@@ -164,10 +180,12 @@ def exact_divergence(kind, first, second):
         points = (np.radians(centres) + offsets / np.sqrt(spreads)) % (2 * np.pi)
         points = np.unique([0, 2 * np.pi, *points.flat])
     else:
-        points = np.unique((centres + spreads * offsets).clip(0 if kind == "positive" else None))
+        points = np.unique((centres + spreads * offsets).clip(*COLUMNS[kind].bounds))
     ours, theirs = (special.logsumexp(c.logpdf(points), 0, w) for w, c in sides)
-    at_zero = [(w * c.cdf(0)).sum() for w, c in sides] if kind == "positive" else [1, 1]
-    return np.trapezoid(np.exp(ours) * (ours - theirs), points) + special.rel_entr(*at_zero)
+    floor, ceiling = COLUMNS[kind].bounds
+    beyond = [[(w * c.cdf(floor)).sum(), (w * c.sf(ceiling)).sum()] for w, c in sides]
+    at_bounds = 0 if kind == "angle" else special.rel_entr(*beyond).sum()
+    return np.trapezoid(np.exp(ours) * (ours - theirs), points) + at_bounds
 
 
 @KINDS
@@ -185,7 +203,9 @@ def step_of(kinds, parameters, outcomes):
     return Step.of(info_of(*kinds), outputs, outcomes)
 
 
-@pytest.mark.parametrize("kinds", [*([kind] for kind in COLUMNS), ["real", "angle", "real"]])
+@pytest.mark.parametrize(
+    "kinds", [*([kind] for kind in COLUMNS), ["real", "angle", "real", "capped"]]
+)
 def test_surprise_is_as_rare_as_it_says(kinds):
     rng = np.random.default_rng(0)
     parameters = [random_parameters(kind, 20_000, seed) for seed, kind in enumerate(kinds)]
@@ -220,7 +240,9 @@ def test_a_level_that_is_no_chance_is_refused(level):
         distribution_of("real", random_parameters("real", 1)).quantile(level)
 
 
-@pytest.mark.parametrize("kinds", [("real",), ("positive",), ("positive", "real")])
+@pytest.mark.parametrize(
+    "kinds", [("real",), ("positive",), ("positive", "real"), ("capped", "between")]
+)
 def test_a_lone_step_gets_the_scores_that_it_has_in_a_batch(kinds):
     informed, blind, last = (
         np.hstack([random_parameters(kind, 200, seed + at) for at, kind in enumerate(kinds)])

@@ -1,6 +1,7 @@
 """Each kind's likelihood against SciPy, and how a column's kind is found."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,10 @@ from teb_deploy.workflow.loading import note_kinds, read_table
 COLUMNS = {
     "real": Column("real"),
     "positive": Column("positive", kind="positive"),
+    "capped": Column("capped", ceiling=1.1),
+    "floored": Column("floored", floor=-0.3),
+    "between": Column("between", floor=-0.3, ceiling=1.1),
+    "share": Column("share", kind="positive", ceiling=1.0),
     "count": Column("count", kind="count"),
     "bit": Column("bit", kind="class"),
     "class": Column("class", ("a", "b", "c"), kind="class"),
@@ -29,6 +34,10 @@ COLUMNS = {
 OUTCOMES = {
     "real": [-1e9, -40, -1, 0, 0.3, 1e4],
     "positive": [0, 1e-9, 0.5, 3, 1e6],
+    "capped": [-1e6, 0, 1.0999, 1.1, 1e9],
+    "floored": [-1e9, -0.3, 0, 40],
+    "between": [-5, -0.3, -0.2, 0.4, 1, 1.1, 5],
+    "share": [0, 0.5, 1],
     "count": [0, 1, 2, 7, 40],
     "bit": [0, 1],
     "class": [0, 1, 2],
@@ -68,10 +77,10 @@ def exact_chance(name, numbers, outcome):
     if column.turn:
         radians = 2 * math.pi / np.ptp(column.turn)
         return weight @ stats.vonmises.pdf((outcome - location) * radians, spread) * radians
-    is_censored = column.kind == "positive" and outcome == 0
-    return weight @ (stats.t.cdf if is_censored else stats.t.pdf)(
-        outcome, FREEDOM, location, spread
-    )
+    (floor, ceiling), components = column.bounds, stats.t(FREEDOM, location, spread)
+    if outcome <= floor:
+        return weight @ components.cdf(floor)
+    return weight @ (components.sf(ceiling) if outcome >= ceiling else components.pdf(outcome))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -93,16 +102,17 @@ def test_the_chance_of_zero_is_exact_however_far_off_it_is(origin):
 
 
 @pytest.mark.parametrize(
-    ("name", "origin"), [("real", 2), ("positive", -6), ("positive", 0), ("positive", 25)]
+    ("name", "origin"),
+    [("real", 2), *product(["positive", "capped", "floored", "between"], [-6, 0, 25])],
 )
 def test_moments_of_numbers_are_their_integrals(name, origin):
     likelihood, forecast = forecast_of([name], origin=origin)
     weight, location, scale = packed(likelihood, forecast).reshape(3, -1)
     # These points are close together near the origin, and reach far into the tails.
-    lowest = -16 if name == "real" else math.asinh(-origin)
-    points = origin + np.sinh(np.linspace(lowest, 16, 20_001))
+    points = origin + np.sinh(np.linspace(-16, 16, 200_001))
     density = stats.t.pdf(points[:, None], FREEDOM, location, scale) @ weight
-    first, second = (integrate.simpson(density * points**power, x=points) for power in (1, 2))
+    values = points.clip(*COLUMNS[name].bounds)
+    first, second = (integrate.simpson(density * values**power, x=points) for power in (1, 2))
     mean, deviation = (each[0].item() for each in likelihood.moments(forecast))
     assert (mean, deviation) == pytest.approx((first, math.sqrt(second - first**2)), rel=1e-5)
 
@@ -164,9 +174,9 @@ def test_a_bit_is_forecast_by_its_chance_and_a_class_by_the_likeliest():
 
 
 def test_a_mixed_table_packs_each_lead_and_target_in_place():
-    names = ["real", "real", "count", "class", "positive", "degrees", "bit"]
+    names = ["real", "real", "count", "class", "positive", "degrees", "bit", "capped"]
     likelihood, forecast = forecast_of(names, horizon=2)
-    outcomes = np.array([[-1, 2, 3, 2, 0, 350, 1], [4, 0.5, 0, 1, 2.5, 20, 0]])
+    outcomes = np.array([[-1, 2, 3, 2, 0, 350, 1, 1.1], [4, 0.5, 0, 1, 2.5, 20, 0, 1]])
     distribution = likelihood.report(forecast, None).distribution
     ends = np.cumsum([COLUMNS[name].parameters for name in names])[:-1]
     exact = np.log(
@@ -194,8 +204,8 @@ def test_a_report_is_in_the_datas_units():
 
 @pytest.mark.parametrize("name", COLUMNS)
 def test_a_wild_decoder_stays_finite_and_in_range(name):
-    ranges = {"real": (-math.inf, math.inf), "bit": (0, 1), "class": (0, 2)}
-    low, high = COLUMNS[name].turn or ranges.get(name, (0, math.inf))
+    ranges = {"count": (0, math.inf), "bit": (0, 1), "class": (0, 2)}
+    low, high = COLUMNS[name].turn or ranges.get(name, COLUMNS[name].bounds)
     for seed in range(30):
         likelihood, forecast = forecast_of([name], seed, wildness=30)
         mean, deviation = likelihood.moments(forecast)

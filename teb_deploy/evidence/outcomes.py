@@ -81,9 +81,10 @@ def as_forecast(schema: Schema, targets: Array, leading_axes: int) -> Array:
 
 def _chances_around(forecast: Distribution, future: Array, schema: Schema) -> tuple[Array, Array]:
     """The chance of less than each outcome, and of at most that. They differ at a point mass."""
+    floors, ceilings = np.transpose([column.bounds for column in schema.target.columns])
     at_most = forecast.cdf(future)
     kinds = np.array([column.kind for column in schema.target.columns])
-    has_mass = np.isin(kinds, ("count", "class")) | ((kinds == "positive") & (future <= 0))
+    has_mass = np.isin(kinds, ("count", "class")) | (future <= floors) | (future >= ceilings)
     if not has_mass.any():
         return at_most, at_most
     mass = np.exp(forecast.log_prob(np.where(has_mass, future, np.nan)))

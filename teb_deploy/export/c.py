@@ -56,6 +56,7 @@ _DISTRIBUTION = """
  *   count     3 weights, 3 means m and 3 sizes r of negative binomials, of variance m + m * m / r
  *   class     each class's chance
  *   angle     3 weights, 3 directions and 3 concentrations of von Mises; TURN spans 2 pi
+ * Where a target has a FLOOR or a CEILING, all chance beyond that is a mass at it.
  * A quantile is where the weighted sum of the distribution functions reaches its level. */"""
 _ON_THE_STACK = "A step's working memory is on the stack, so each thread can step its own state."
 _ALARM_ARRAYS = """\
@@ -185,6 +186,9 @@ def _distribution_constants(info: ModelInfo) -> Iterator[tuple[str, str]]:
     for position, column in enumerate(targets):
         if column.turn:
             yield f"target_{position}_turn", _initialiser(map(_number, column.turn))
+        for end, bound in (("floor", column.floor), ("ceiling", column.ceiling)):
+            if bound is not None:
+                yield f"target_{position}_{end}", f"({_number(bound)})"
 
 
 def _number(value: float | None) -> str:

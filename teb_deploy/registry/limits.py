@@ -68,6 +68,9 @@ def _column_faults(role: str, column: Column) -> Iterator[str]:
         yield f"{column.name!r} has the turn {column.turn}"
     if column.classes and column.kind not in ("class", "real"):  # Format 1 stored no kinds.
         yield f"{column.name!r} has classes, but is of the kind {column.kind!r}"
+    is_number = column.kind in ("real", "positive")
+    if column.range and not (is_number and column.bounds[0] < column.bounds[1]):
+        yield f"{column.name!r} is of the kind {column.kind!r}, and has the range {column.range}"
     if column.ahead and role == "target":
         yield f"the target {column.name!r} is known ahead"
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.kinds.angle import VonMisesMixture
+from teb_deploy.nn.kinds.censored import CensoredMixture
 from teb_deploy.nn.kinds.classes import ClassChances
 from teb_deploy.nn.kinds.count import NegativeBinomialMixture
 from teb_deploy.nn.kinds.family import Family, Parameters
-from teb_deploy.nn.kinds.positive import CensoredMixture
 from teb_deploy.nn.kinds.real import StudentMixture
 from teb_deploy.nn.likelihoods import Forecast, Likelihood, OutcomeUnits, Report
-from teb_deploy.schema import Column
+from teb_deploy.schema import NO_BOUNDS, Column
 
 
 class TableLikelihood(Likelihood):
@@ -26,7 +26,8 @@ class TableLikelihood(Likelihood):
 
     def __init__(self, horizon: int, targets: Iterable[Column], freedom: tuple[float, ...]) -> None:
         super().__init__()
-        runs = [list(run) for _, run in groupby(targets, lambda c: (c.kind, c.parameters, c.turn))]
+        alike = groupby(targets, lambda c: (c.kind, c.parameters, c.turn, c.bounds))
+        runs = [list(run) for _, run in alike]
         self.horizon, self.freedom = horizon, freedom
         self.families = nn.ModuleList(_family(run[0], horizon * len(run), freedom) for run in runs)
         self.columns = [len(run) for run in runs]
@@ -124,10 +125,10 @@ class TableLikelihood(Likelihood):
 
 def _family(column: Column, outputs: int, freedom: tuple[float, ...]) -> Family:
     match column.kind:
-        case "real":
+        case "real" if column.bounds == NO_BOUNDS:
             return StudentMixture(outputs, freedom)
-        case "positive":
-            return CensoredMixture(outputs)
+        case "real" | "positive":
+            return CensoredMixture(outputs, column.bounds)
         case "count":
             return NegativeBinomialMixture()
         case "class":

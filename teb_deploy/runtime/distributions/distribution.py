@@ -13,13 +13,13 @@ import numpy as np
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.distributions.angle import VonMisesMixture
+from teb_deploy.runtime.distributions.censored import CensoredMixture
 from teb_deploy.runtime.distributions.classes import ClassChances
 from teb_deploy.runtime.distributions.count import NegativeBinomialMixture
 from teb_deploy.runtime.distributions.marginal import Marginal
 from teb_deploy.runtime.distributions.normal import Normal
-from teb_deploy.runtime.distributions.positive import CensoredMixture
 from teb_deploy.runtime.distributions.real import StudentMixture
-from teb_deploy.schema import Column, ModelInfo, Schema
+from teb_deploy.schema import NO_BOUNDS, Column, ModelInfo, Schema
 
 Family = Callable[[Array], Marginal]
 
@@ -58,7 +58,8 @@ class Distribution:
         alike = defaultdict(list)
         for position, column in enumerate(columns):
             numbers = range(start, start := start + column.parameters)
-            alike[column.kind, column.parameters, column.turn].append((position, numbers))
+            family_key = column.kind, column.parameters, column.turn, column.bounds
+            alike[family_key].append((position, numbers))
         if len(alike) == 1:  # the usual case, which needs no copy
             by_target = parameters.reshape(
                 *parameters.shape[:-1], len(columns), columns[0].parameters
@@ -98,7 +99,7 @@ class Distribution:
         return f"Distribution(shape={self.shape})"
 
     def log_prob(self, outcomes: Any) -> Array:
-        """Of the density in the data's units; of the mass for counts, classes and exact zeros."""
+        """Of the density in the data's units; of the mass for counts, classes and bounds."""
         return self._evaluate("log_prob", outcomes)
 
     def cdf(self, values: Any) -> Array:
@@ -157,9 +158,10 @@ def checked_levels(level: Any) -> Array:
 
 
 def _family(column: Column, freedom: tuple[float, ...]) -> Family:
+    if column.bounds != NO_BOUNDS:
+        return partial(CensoredMixture, freedom=freedom, bounds=column.bounds)
     families: dict[str, Family] = {
         "real": partial(StudentMixture, freedom=freedom),
-        "positive": partial(CensoredMixture, freedom=freedom),
         "count": NegativeBinomialMixture,
         "class": ClassChances,
         "angle": partial(VonMisesMixture, turn=column.turn or (0.0, 360.0)),

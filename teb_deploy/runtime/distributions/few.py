@@ -14,7 +14,7 @@ from teb_deploy.data.recording import Array
 from teb_deploy.runtime.distributions.marginal import TINY
 from teb_deploy.runtime.distributions.quadrature import NODES_PER_PIECE, unit_rule
 from teb_deploy.runtime.distributions.real import shapes_of
-from teb_deploy.schema import ModelInfo
+from teb_deploy.schema import Bounds, ModelInfo
 
 MOST_SURPRISES, MOST_DIVERGENCES = 10, 4
 """Forecasts of one target each. Beyond these, `Distribution` is faster."""
@@ -34,9 +34,13 @@ def surprises(info: ModelInfo, parameters: Array, outcomes: Array) -> Array:
     columns, found = info.schema.target.columns, []
     mixtures = parameters.reshape(outcomes.size, -1).tolist()
     for at, outcome in enumerate(outcomes.ravel().tolist()):
-        is_zero = outcome <= 0 and columns[at % len(columns)].kind == "positive"
-        at_most, above = _tails(mixtures[at], info.freedom, 0.0 if is_zero else outcome)
-        chance = 2 * (at_most if is_zero or at_most < above else above)
+        floor, ceiling = columns[at % len(columns)].bounds
+        point = floor if outcome <= floor else ceiling if outcome >= ceiling else outcome
+        at_most, above = _tails(mixtures[at], info.freedom, point)
+        # At a bound, the tail that leads inward holds all the chance.
+        chance = 2 * (
+            at_most if point == floor else above if point == ceiling else min(at_most, above)
+        )
         found.append(0.0 if chance >= 1 else -math.log(TINY if chance < TINY else chance))
     return np.array(found).reshape(outcomes.shape)
 
@@ -47,7 +51,7 @@ def divergences(info: ModelInfo, parameters: Array) -> Array:
     for row in parameters.reshape(-1, 2, len(columns), 3 * len(info.freedom)):
         total = 0.0
         for at, column in enumerate(columns):
-            total += _divergence(row[:, at], info.freedom, column.kind == "positive")
+            total += _divergence(row[:, at], info.freedom, column.bounds)
         totals.append(total)
     return np.array(totals).reshape(parameters.shape[:-2])
 
@@ -116,15 +120,18 @@ def _rule(freedom: tuple[float, ...]) -> _Rule:
     )
 
 
-def _divergence(mixtures: Array, freedom: tuple[float, ...], is_censored: bool) -> float:
+def _divergence(mixtures: Array, freedom: tuple[float, ...], bounds: Bounds) -> float:
     """As `StudentMixture.divergence` or `CensoredMixture`'s, for two mixtures' parameters."""
     rule, numbers = _rule(freedom), mixtures.ravel()
     cuts = rule.cuts.dot(numbers)
     if math.isnan(cuts[0]):
         return math.nan
     cuts.sort()
-    if is_censored:
-        np.maximum(cuts, 0, out=cuts)
+    floor, ceiling = bounds
+    if floor > -math.inf:
+        np.maximum(cuts, floor, out=cuts)
+    if ceiling < math.inf:
+        np.minimum(cuts, ceiling, out=cuts)
     nodes, lengths = rule.piece.dot(cuts[rule.ends]).reshape(2, -1)
     weight, location, scale = numbers[rule.by_component]
     terms = nodes - location
@@ -133,9 +140,10 @@ def _divergence(mixtures: Array, freedom: tuple[float, ...], is_censored: bool) 
     terms += 1
     terms **= rule.exponent
     densities = (rule.peaks * (weight / scale).T).dot(terms)
-    if is_censored:  # the chance of zero is one more node, of length 1
-        at_zero = [_tails(each, freedom, 0.0)[:1] for each in mixtures.tolist()]
-        densities, lengths = np.concatenate([at_zero, densities], 1), np.append(1, lengths)
+    for tail, bound in enumerate(bounds):
+        if math.isfinite(bound):  # The chance of a bound is one more node, of length 1.
+            masses = [[_tails(each, freedom, bound)[tail]] for each in mixtures.tolist()]
+            densities, lengths = np.concatenate([masses, densities], 1), np.append(1, lengths)
     densities += TINY
     (ours, theirs), (total, other_total) = densities, densities.dot(lengths).tolist()
     mean_log_ratio = float((ours * lengths).dot(np.log(ours / theirs))) / total

@@ -10,6 +10,7 @@ from teb_deploy.data.recording import Array
 from teb_deploy.runtime.distributions.marginal import TINY, Marginal, invert, log_sum_exp
 from teb_deploy.runtime.distributions.quadrature import discrete_divergence, nodes_between
 from teb_deploy.runtime.distributions.special import beta_tails
+from teb_deploy.schema import NO_BOUNDS, Bounds
 
 # Where quadrature cuts a component, in scales from its location. Under 1e-5 lies beyond the last.
 _NEARLY_NORMAL_CUTS = (-5.5, -2.8, -1.0, 1.0, 2.8, 5.5)
@@ -72,17 +73,19 @@ class StudentMixture(Marginal):
     def divergence(self, other: Self) -> Array:
         return discrete_divergence(*self.log_masses(other))
 
-    def log_masses(self, other: Self, least: float = -math.inf) -> Array:
-        """Of this mixture and of `other`, at shared quadrature nodes from `least` upward."""
+    def log_masses(self, other: Self, bounds: Bounds = NO_BOUNDS) -> Array:
+        """Of this mixture and of `other`, at shared quadrature nodes within the `bounds`."""
         both = np.concatenate([self.parameters, other.parameters], 1)
         weight, location, scale = both.reshape(3, len(self.freedom), 2, -1, 1)
         centre, unit = location[0, 0], scale.min((0, 1))
         location, scale = (location - centre) / unit, scale / unit
         component = self._shapes.cut_component
         cuts = location[component] + scale[component] * self._shapes.cuts
-        cuts = np.maximum(cuts, (least - centre) / unit).reshape(-1, len(centre)).T
+        if bounds != NO_BOUNDS:
+            cuts = cuts.clip(*((bound - centre) / unit for bound in bounds))
+        cuts = cuts.reshape(-1, len(centre)).T
         # This is most of a monitored step's arithmetic, and single precision halves its time.
-        is_tame = (abs(location) / scale).max() < _TAME_DISTANCE and cuts.max() < _TAME_RANGE
+        is_tame = (abs(location) / scale).max() < _TAME_DISTANCE and abs(cuts).max() < _TAME_RANGE
         nodes, log_weights = nodes_between(cuts.astype(np.float32 if is_tame else float, order="C"))
         return self._log_density(nodes, weight, location, scale) + log_weights
 

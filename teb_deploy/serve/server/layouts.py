@@ -37,7 +37,9 @@ class StreamLayout(msgspec.Struct, frozen=True):
             (name, signals[name].shape, [(c.name, c.classes) for c in signals[name].columns])
             for name in records.inputs
         ]
-        kinds = [(column.kind, column.turn) for column in info.schema.target.columns]
+        kinds = [
+            (column.range or column.kind, column.turn) for column in info.schema.target.columns
+        ]
         return cls(
             digest,
             msgspec.json.encode([info.schema.dtype, columns]).decode(),

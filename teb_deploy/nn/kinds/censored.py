@@ -1,29 +1,57 @@
-"""Amounts that are never negative and may be exactly zero, such as rain or a river's flow."""
+"""Numbers that stop at a floor or a ceiling, as rain does at 0 and humidity at 100."""
 
 import math
 
 import numpy as np
 import torch
 from numpy.polynomial import Polynomial
-from torch import Tensor
+from torch import Tensor, nn
 
 from teb_deploy.data.recording import Array
 from teb_deploy.nn.kinds.family import TINY, Parameters, by_component, log_mixture
 from teb_deploy.nn.kinds.real import FREEDOM, StudentMixture, peak_density
 from teb_deploy.nn.layers import constant
+from teb_deploy.schema import Bounds
 
 _FARTHEST = 1e8
-"""In scales. A component this far below zero is all zero, and its Mills ratio is still finite."""
+"""In scales. A component this far past a bound is all on it, and its Mills ratio is finite."""
+
+
+class _Bound(nn.Module):
+    """A floor or a ceiling. Measured inward from it, either one is a floor at zero."""
+
+    def __init__(self, value: float, is_ceiling: bool) -> None:
+        super().__init__()
+        self.value, self.is_ceiling = constant([value], torch.float64), is_ceiling
+        self.is_zero = value == 0
+
+    def inward(self, values: Tensor) -> Tensor:
+        if self.is_ceiling:
+            return self.value - values
+        return values if self.is_zero else values - self.value
+
+    def outward(self, distances: Tensor) -> Tensor:
+        """Undo `inward`."""
+        if self.is_ceiling:
+            return self.value - distances
+        return distances if self.is_zero else distances + self.value
 
 
 class CensoredMixture(StudentMixture):
-    """max(0, U) for a Student mixture U, whose share below zero becomes the chance of exactly zero.
+    """A Student mixture U, whose share beyond a bound becomes the chance of exactly that bound.
 
-    So it starts from any prior's forecast of a real number. Scaling keeps such a target's zero.
+    So it starts from any prior's forecast of a real number. The bounds are in the data's units,
+    and only a floor at zero is the same in standard units.
     """
 
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, bounds: Bounds) -> None:
         super().__init__(outputs, FREEDOM)
+        floor, ceiling = bounds
+        has_floor = math.isfinite(floor)
+        self.bound = _Bound(floor if has_floor else ceiling, is_ceiling=not has_floor)
+        has_both = has_floor and math.isfinite(ceiling)
+        self.opposite = _Bound(ceiling, is_ceiling=True) if has_both else None
+        """The ceiling, where `bound` is a floor and there are both."""
         self.nu = by_component(list(FREEDOM))
         count = math.ceil(max(FREEDOM) / 4)
         factors = [_quadratic_factors(_mills_polynomial(int(nu)), count) for nu in FREEDOM]
@@ -32,11 +60,12 @@ class CensoredMixture(StudentMixture):
         """The coefficients of those factors, each (factors, components, 1, 1, 1)."""
 
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
-        """A density above zero, and a chance at zero. A value below zero counts as zero."""
+        """A density within the bounds, and a chance at each. A value beyond one counts as on it."""
         weight, location, scale = parameters
+        location, outcome = self._from_nearer_bound(location, outcome)
         if location.requires_grad and (outcome > 0).all():
-            # Training on a column without zeros is quicker this way.
-            return super().log_prob(parameters, outcome)
+            # Training on rows that never touch a bound is quicker this way.
+            return super().log_prob((weight, location, scale), outcome)
         height = _height(location, scale)
         density = self.standard_density(outcome.clamp(min=0) / scale - height)
         factor = torch.where(outcome > 0, scale.reciprocal(), self._mills_ratio(height))
@@ -44,20 +73,43 @@ class CensoredMixture(StudentMixture):
 
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         weight, location, scale = parameters
+        means, variances, lift = self._moments_above_zero(self.bound.inward(location), scale)
+        if self.opposite:
+            # The two bounds cut off different tails, so what each takes from the moments adds up.
+            _, under, drop = self._moments_above_zero(self.opposite.inward(location), scale)
+            means = means - drop
+            variances = variances + under - scale * scale * self.variance + 2 * lift * drop
+        mean = (weight * means).sum(0).clamp(min=0)
+        apart = means - mean
+        deviation = (weight * (apart * apart + variances)).sum(0).clamp(min=TINY).sqrt()
+        mean = self.bound.outward(mean)
+        return mean.minimum(self.opposite.value) if self.opposite else mean, deviation
+
+    def _from_nearer_bound(self, location: Tensor, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """Both, measured inward from the bound that the outcome is nearer to."""
+        inner_location, inner_outcome = self.bound.inward(location), self.bound.inward(outcome)
+        if not self.opposite:
+            return inner_location, inner_outcome
+        under_ceiling = self.opposite.inward(outcome)
+        is_high = under_ceiling < inner_outcome
+        return (
+            torch.where(is_high, self.opposite.inward(location), inner_location),
+            torch.where(is_high, under_ceiling, inner_outcome),
+        )
+
+    def _moments_above_zero(self, location: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each component's mean and variance of max(0, U), and how far that lifts U's mean."""
         height = _height(location, scale)
         density = self.standard_density(height)
         below = density * self._mills_ratio(height)
         # For each component, this is the integral of U − location over all U above zero.
         partial_mean = scale * density * self.kernel_base(height) * (self.nu / (self.nu - 1))
-        # Censoring raises the mean by `lift`. Working from that keeps a narrow forecast's variance
-        # accurate, where the mean square less the squared mean would not.
+        # Working from the lift keeps a narrow forecast's variance accurate, where the mean square
+        # less the squared mean would not.
         lift = partial_mean - location * below
         means = location + lift
         squares = self.nu * scale * scale * (1 - below) - location * partial_mean
-        variances = squares / (self.nu - 2) - means * lift
-        mean = (weight * means).sum(0).clamp(min=0)
-        apart = means - mean
-        return mean, (weight * (apart * apart + variances)).sum(0).clamp(min=TINY).sqrt()
+        return means, squares / (self.nu - 2) - means * lift, lift
 
     def _mills_ratio(self, distance: Tensor) -> Tensor:
         """Each standard component's chance of exceeding `distance`, over its density there."""
