@@ -362,6 +362,8 @@ class Thresholds:
     """By column, in the order source, target, given: so many blank rows raise `no_data`."""
     frozen_rows: tuple[int | None, ...] = ()
     """So do this many equal values. None is for a column that may stay as it is for ever."""
+    resting_values: tuple[tuple[float, ...], ...] = ()
+    """By column, those at which it may stay for ever all the same, as rain does at 0."""
 
     @property
     def armed(self) -> tuple[str, ...]:

@@ -52,7 +52,8 @@ class Outcomes:
         shortfall = np.mean(_chances_around(blind, future, schema), 0) - 0.5
         below, at_most = _chances_around(informed, future, schema)
         is_covered = np.where(np.isnan(future), np.nan, (at_most >= BAND[0]) & (below < BAND[1]))
-        gain = informed.log_prob(future) - blind.log_prob(future)
+        stages = forecast.by_stages()
+        gain = stages.distribution.log_prob(future) - stages.baseline_distribution.log_prob(future)
         # A long horizon has millions of each, so single precision matters.
         parts = (*errors, shortfall, move, blind_change, gain, is_covered)
         dtype = float if shape[1] == 1 else np.float32

@@ -158,7 +158,7 @@ def _next_gain(recording: Recording, rows: Array, steps: Step, models_own: Array
     """From the forecasts' distributions, where they have any."""
     if steps.parameters is None:
         return models_own
-    first_lead, outcome = _at_leads(steps, (1,)), later_values(recording, rows, 1)
+    first_lead, outcome = _at_leads(steps.by_stages(), (1,)), later_values(recording, rows, 1)
     both = first_lead.distribution, first_lead.baseline_distribution
     return np.asarray(np.subtract(*(each.log_prob(outcome) for each in both)).sum((1, 2)))
 
@@ -228,7 +228,9 @@ def _at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
     at = np.array(leads) - 1
     forecasts = {name: getattr(steps, name)[:, at] for name in ("prediction", "scale", "baseline")}
     parameters = None if steps.parameters is None else steps.parameters[:, :, at]
-    return replace(steps, **forecasts, parameters=parameters, last_parameters=None, target=None)
+    of_stages = None if steps.stage_parameters is None else steps.stage_parameters[:, :, at]
+    dropped: dict[str, Any] = dict.fromkeys(("last_parameters", "rejected", "target"))
+    return replace(steps, **forecasts, **dropped, parameters=parameters, stage_parameters=of_stages)
 
 
 def _by_row(function: Callable[..., Array], first: Any, *others: Any) -> Any:

@@ -12,12 +12,14 @@ from teb_deploy.data.dynamics import correlation_time
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import FOLDS
 from teb_deploy.monitor.alarms import FEWEST_BLANK_ROWS, SMOOTHING, watched_values
-from teb_deploy.schema import Schema, Signal, Thresholds, UsualRange, UsualRanges
+from teb_deploy.schema import Column, Schema, Signal, Thresholds, UsualRange, UsualRanges
 
 _ROUTINE_GAPS = 5
 """A gap as long as this many healthy ones is routine, as a night or a holiday is."""
 _FEWEST_CHANGES = 10
 """A column that changed less often than this, such as a set point, may stay as it is for ever."""
+_FEWEST_SPELLS = 2
+"""One spell at zero may have been a dead sensor."""
 _FEWEST_FROZEN_ROWS = 6
 """A fine sensor may still repeat itself by chance, but not five times."""
 
@@ -57,12 +59,15 @@ def with_usual_values(
     }
     # A model that scales each series by its name cannot know the size of a new one.
     shared = _usual_ranges([] if schema.known_series else [*by_series.values()], is_wanted)
+    watched = [each for signal in schema.signals.values() for each in signal.columns or [None]]
+    resting = tuple(map(_resting_values, watched, columns))
     return replace(
         thresholds,
         usual_ranges=shared if own_ranges or thresholds.series_ranges or any(shared) else (),
         series_ranges=thresholds.series_ranges | own_ranges,
         blank_rows=tuple(map(_blank_limit, columns)),
-        frozen_rows=tuple(map(_frozen_limit, columns)),
+        frozen_rows=tuple(map(_frozen_limit, columns, resting)),
+        resting_values=resting if any(resting) else (),
     )
 
 
@@ -76,9 +81,21 @@ def _blank_limit(by_series: Sequence[Array]) -> int:
     return max(2 * routine + 1, FEWEST_BLANK_ROWS)
 
 
-def _frozen_limit(by_series: Sequence[Array]) -> int | None:
+def _resting_values(column: Column | None, by_series: Sequence[Array]) -> tuple[float, ...]:
+    """The bounds at which a column has often stayed. A dry spell may last for any time."""
+    if column is None or column.classes:
+        return ()
+    bounds = (0.0,) if column.kind in ("count", "class") else column.bounds
+    spells = np.concatenate([values[lengths > 1] for values, lengths in map(_runs, by_series)])
+    return tuple(bound for bound in bounds if (spells == bound).sum() >= _FEWEST_SPELLS)
+
+
+def _frozen_limit(by_series: Sequence[Array], resting: tuple[float, ...]) -> int | None:
     """Twice the longest run: if repeats come by chance, that squares the longest run's chance."""
-    runs = [lengths[~np.isnan(values)] for values, lengths in map(_runs, by_series)]
+    runs = [
+        lengths[~np.isnan(values) & ~np.isin(values, resting)]
+        for values, lengths in map(_runs, by_series)
+    ]
     if sum(len(lengths[1:]) for lengths in runs) < _FEWEST_CHANGES:
         return None
     return max(2 * int(np.concatenate(runs).max()) + 1, _FEWEST_FROZEN_ROWS)

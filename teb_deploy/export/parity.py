@@ -10,11 +10,10 @@ from teb_deploy.export.table_step import TableStep
 from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.ports import Ports
+from teb_deploy.runtime.results import KEPT_AS
 
 BATCH_SIZES = (1, 2, 17)
 _COMPARED_TICKS = 24
-_KEPT_AS = {"distribution": "parameters", "last_distribution": "last_parameters"}
-"""The outputs that a `Step` has under another name."""
 
 
 @torch.no_grad()
@@ -32,7 +31,7 @@ def check_parity(step: StepModule | TableStep, model: Model) -> float:
             fleet.step(*tick, **extras.keywords) for tick in zip(*streams.values(), strict=True)
         ]
         for name, wanted in _in_pytorch(step, streams, extras.numbers, Ports.of(info)).items():
-            ours = [getattr(each, _KEPT_AS.get(name, name)) for each in found[-len(wanted) :]]
+            ours = [getattr(each, KEPT_AS.get(name, name)) for each in found[-len(wanted) :]]
             gap = difference(name, np.stack(ours), wanted, info)
             if not gap <= TOLERANCES[name]:
                 raise TebError(

@@ -1,5 +1,7 @@
 """One tick of a table's stream as a pure function. `step` has the same for all other models."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -7,30 +9,37 @@ from teb_deploy.export.step import Results, with_state
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table.output import Placed
 from teb_deploy.nn.table.recall import Recall, RecordingRecall, StreamRecall
+from teb_deploy.nn.table.tracking import Judgement
 from teb_deploy.schema import Schema
 from teb_deploy.train.table.folds import IN_THE_FILE
+from teb_deploy.train.table.scoring import judge
 
 
 class TableStep(nn.Module):
     """The function that docs/formats.md describes, from a tick's inputs and a state to results.
 
-    The state holds the model's memory, and then the last forecast and whether that was ready.
+    The state holds the model's memory, that of its trackers, and the last forecast.
     """
 
     def __init__(self, model: TableModel, schema: Schema) -> None:
         super().__init__()
         self.model, self.schema = model.with_members(IN_THE_FILE), schema
-        self.parts = [*model.memory.state_sizes, model.likelihood.memory_size + 1]
+        last_forecast = model.likelihood.memory_size // 2
+        self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecast]
         self.state_size = sum(self.parts)
-        self.last = constant([1])
+        self.last, self.targets = constant([1]), constant(model.memory.is_target.nonzero()[:, 0])
         self.results = Results(schema, model.likelihood)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         schema = self.schema
         inputs = dict(zip((*schema.signals, "state", *schema.extras), arguments, strict=True))
         recall = StreamRecall(list(inputs["state"].split(self.parts, 1)))
-        results = self._results(self.model.memory(inputs, recall), recall)
+        past = self.model.memory(inputs, recall)
+        stages, kl = self.model.stages(past)
+        judgement = self.model.trackers(self.model.seen(past, stages), recall)
+        results = self._results(past, stages, kl, judgement, recall)
         return with_state(results, torch.cat(recall.next_parts, 1))
 
     def at_once(self, inputs: dict[str, Tensor], ticks: int) -> list[Tensor]:
@@ -42,21 +51,28 @@ class TableStep(nn.Module):
         step = torch.arange(steps).repeat(streams)
         rows = {name: values.flatten(0, 1) for name, values in inputs.items()}
         past = self.model.memory(rows, RecordingRecall(step == 0))
-        # One more is forecast, for the sake of the first one's gain.
+        # One more is forecast, for the sake of the first one's last distribution.
         kept = (step >= steps - ticks - 1).nonzero()[:, 0]
-        results = self._results(past.take(kept), RecordingRecall(step[kept] == 0))
+        judgement, past = judge(self.model, past, step == 0).take(kept), past.take(kept)
+        recall = RecordingRecall(step[kept] == 0)
+        results = self._results(past, *self.model.stages(past), judgement, recall)
         return [each.unflatten(0, (streams, -1))[:, -ticks:] for each in results]
 
-    def _results(self, past: Past, recall: Recall) -> list[Tensor]:
-        likelihood, target = self.model.likelihood, past.roles["target"]
-        report, kl = self.model(past)
-        ready = past.is_ready[:, None]
-        first_lead = torch.where(ready, report.distribution[:, :, 0].flatten(1), 0)
-        kept = recall.window(torch.cat([first_lead, ready.double()], 1), 2).at(self.last)[:, 0]
-        memory, was_ready = kept.split([likelihood.memory_size, 1], 1)
+    def _results(
+        self, past: Past, stages: Placed, kl: Tensor, judgement: Judgement, recall: Recall
+    ) -> list[Tensor]:
+        ready, was_ready = past.is_ready[:, None], judgement.was_ready
+        report, of_stages = self.model.tracked(stages, judgement)
+        first_lead = torch.where(ready, report.distribution[:, 0, 0], 0)
+        last_forecast = recall.window(first_lead, 2).at(self.last)[:, 0]
 
-        # A forecast is scored if the stream goes on from it, and every target has a value.
-        goes_on = target.is_known(self.last)[:, 0].double()
-        scored = (was_ready * target.is_present * goes_on).amin(1, keepdim=True) > 0
-        gain = likelihood.gain(memory, target.newest()[:, 0], None)
-        return self.results(report, kl, gain, memory, ready, scored)
+        # A forecast is scored if every target has a value. A rejected one has only its surprise.
+        is_rejected = past.is_rejected.double()
+        is_present = past.roles["target"].is_present
+        has_value = is_present + is_rejected.index_select(1, self.targets)
+        scored, has_gain = (
+            (was_ready * each).amin(1, keepdim=True) > 0 for each in (has_value, is_present)
+        )
+        gain = torch.where(has_gain[:, 0], judgement.gain, math.nan)
+        results = self.results(report, kl, gain, last_forecast, ready, scored)
+        return [*results, torch.where(ready[..., None, None], of_stages, math.nan), is_rejected]

@@ -6,6 +6,8 @@ negative is the quickest detector of a broken link.
 `unusual`: a CUSUM of a target's surprise is high, or its running mean has left its usual range.
 `surge`: `kl` is far above its usual range, or a source's running mean has left its own.
 
+A value that the model rejects as wild or impossible raises one of those two on its own row.
+
 This runs for every row of every stream, on a few numbers, where plain Python is faster than NumPy.
 """
 
@@ -81,6 +83,7 @@ class AlarmRules:
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")
         self.first_target = len(self.sources)
+        self.resting = thresholds.resting_values or ((),) * len(self.names)
         self._schema = schema
         self._reads_values = bool(thresholds.blank_rows or thresholds.usual_ranges)
         self._roles = tuple(schema.signals)
@@ -119,7 +122,7 @@ class Alarms:
     is_outside: list[bool] = field(default_factory=list)
     """These two go by source, and then by target."""
     settling: int = 0
-    """For how many more rows the forecasts rest on values that were dead or out of range."""
+    """For how many more rows the forecasts rest on values that were dead, wild or out of range."""
     active: Active = field(default_factory=dict)
     """Each alarm in force, gravest first, with its columns. It is replaced only when it changes."""
 
@@ -151,9 +154,13 @@ class Alarms:
         values: Sequence[float] = (),
         surprises: Sequence[float] = (),
         series: str | None = None,
+        rejected: Sequence[float] = (),
     ) -> Active:
-        """Take one row's scores and values, and give `active`. A NaN score is no evidence."""
-        thresholds = rules.thresholds
+        """Take one row's scores and values, and give `active`. A NaN score is no evidence.
+
+        `rejected` is the model's output of that name, where it has one.
+        """
+        thresholds, wild = rules.thresholds, tuple(compress(rules.names, rejected))
         if None in self.last_values and self._rests_on_a_guess(thresholds):
             surprises, gain = [math.nan] * len(surprises), math.nan
         dead = self._dead_columns(rules, values) if thresholds.blank_rows else ()
@@ -161,7 +168,12 @@ class Alarms:
             ranges = thresholds.series_ranges.get(series or "") or thresholds.usual_ranges
             self._follow_ranges(ranges, values)
         is_outside = True in self.is_outside[rules.first_target :]
-        if dead or is_outside:
+        if rejected and (wild or self.settling):
+            # The column at fault has been named, and `kl` would go on to blame every source.
+            kl = math.nan
+        if wild:
+            surprises = [math.nan] * len(surprises)
+        if dead or is_outside or wild:
             # Neither forecast was trained on such rows, so `gain` says nothing of the link.
             self.settling, gain = rules.history, math.nan
             if is_outside or self._has_frozen_target(rules, dead):
@@ -181,8 +193,8 @@ class Alarms:
         elif self.surge_left and not math.isnan(kl):
             self.surge_left -= 1
         is_off = True in self.is_outside or True in self.is_surprising
-        if self.active or dead or self.link_lost or is_off or self.surge_left:
-            self._name_alarms(rules, dead)
+        if self.active or dead or wild or self.link_lost or is_off or self.surge_left:
+            self._name_alarms(rules, dead, wild)
         return self.active
 
     def _rests_on_a_guess(self, thresholds: Thresholds) -> bool:
@@ -211,7 +223,7 @@ class Alarms:
             else:
                 repeats[at] += 1
             limit = (thresholds.blank_rows if value is None else thresholds.frozen_rows)[at]
-            if limit is not None and repeats[at] >= limit:
+            if limit is not None and repeats[at] >= limit and value not in rules.resting[at]:
                 dead += (rules.names[at],)
         return dead
 
@@ -258,17 +270,19 @@ class Alarms:
         elif self.cusum <= 0:
             self.cusum, self.link_lost = 0.0, False
 
-    def _name_alarms(self, rules: AlarmRules, dead: tuple[str, ...]) -> None:
+    def _name_alarms(self, rules: AlarmRules, dead: tuple[str, ...], wild: tuple[str, ...]) -> None:
         unusual = {
+            *wild,
             *compress(rules.targets, self.is_outside[rules.first_target :]),
             *compress(rules.targets, self.is_surprising),
         }
-        strayed = tuple(compress(rules.sources, self.is_outside))
+        strayed = {*compress(rules.sources, self.is_outside), *wild} - {*rules.targets}
+        surging = tuple(name for name in rules.names if name in strayed)
         gravest_first = {
             NO_DATA: dead,
             LINK_LOST: rules.sources if self.link_lost else (),
             UNUSUAL: tuple(name for name in rules.targets if name in unusual),
-            SURGE: strayed or (rules.sources if self.surge_left else ()),
+            SURGE: surging or (rules.sources if self.surge_left else ()),
         }
         active = {alarm: columns for alarm, columns in gravest_first.items() if columns}
         if active != self.active:

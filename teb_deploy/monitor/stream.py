@@ -120,11 +120,12 @@ class MonitoredStream:
         gain: float,
         values: Sequence[float],
         surprises: Sequence[float],
+        rejected: Sequence[float],
     ) -> Active:
         """Move the clock and the alarms on by one row, and give those in force."""
         self.steps += 1
         self.last_time = time
-        return self.alarms.update(rules, kl, gain, values, surprises, self.series)
+        return self.alarms.update(rules, kl, gain, values, surprises, self.series, rejected)
 
 
 class Stepper:
@@ -168,7 +169,8 @@ class Stepper:
         rules = self.rules
         values = rules.values_of_row(self._runner.last_inputs)
         surprises = step.surprise_by_target.tolist() if rules.thresholds.surprise else ()
-        active = stream.record(rules, time, step.kl, step.gain, values, surprises)
+        rejected = () if step.rejected is None else step.rejected.tolist()
+        active = stream.record(rules, time, step.kl, step.gain, values, surprises, rejected)
         alarm, columns = next(iter(active.items()), (None, ()))
         return Reading.after(step, number, moment, alarm, columns, stream.series)
 
@@ -218,7 +220,8 @@ class Stepper:
         """Record each of `steps` in its stream, and give their `gravest_alarms`."""
         rules = self.rules
         surprises = steps.surprise_by_target.tolist() if rules.thresholds.surprise else repeat(())
-        scores = steps.kl.tolist(), steps.gain.tolist(), rules.values(values), surprises
+        rejected = repeat(()) if steps.rejected is None else steps.rejected.tolist()
+        scores = steps.kl.tolist(), steps.gain.tolist(), rules.values(values), surprises, rejected
         self.last_active = list(map(MonitoredStream.record, streams, repeat(rules), times, *scores))
         return gravest_alarms(self.last_active)
 

@@ -1,5 +1,5 @@
-"""Whole networks, as `config.json` stores them: for frames and the paper's tasks, `series-prior`,
-and tables of format 1 or 2. `teb_deploy.nn.table` has those of today's tables.
+"""Whole networks, as `config.json` stores them: for frames and the paper's tasks, and for
+the priors and tables of format 1 or 2. `teb_deploy.nn.table` has those of today's tables.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from teb_deploy.nn.prior import BlindModel, Prior
 from teb_deploy.nn.scaling import Scaling, StoredScaling, Units
 from teb_deploy.nn.series import SeriesAdviser, SeriesShape
 from teb_deploy.nn.table.model import TablePrior
+from teb_deploy.nn.table.series import SeriesPrior
 from teb_deploy.schema import Schema
 
 
@@ -26,7 +27,7 @@ from teb_deploy.schema import Schema
 class FrozenPrior:
     """What a head can stand on: one of our priors, or any other model of a table's target."""
 
-    network: Prior | TablePrior | Adviser
+    network: Prior | TablePrior | SeriesPrior | Adviser
     schema: Schema
     """What it was trained on or, for a model from elsewhere, what it was set up for."""
     scaling: StoredScaling | None
@@ -35,12 +36,15 @@ class FrozenPrior:
     @property
     def serves_any_series(self) -> bool:
         """Whether it is `series-prior`, which takes each target in units of its usual step."""
-        return isinstance(self.network, Prior) and isinstance(self.network.encoder, SeriesShape)
+        is_earlier = isinstance(self.network, Prior) and isinstance(
+            self.network.encoder, SeriesShape
+        )
+        return is_earlier or isinstance(self.network, SeriesPrior)
 
     def adviser(self, schema: Schema, conversion: StoredScaling) -> Adviser:
         """As the control of a table of `schema` sees it."""
         adviser = self.network
-        assert not isinstance(adviser, TablePrior)
+        assert not isinstance(adviser, TablePrior | SeriesPrior)
         if isinstance(adviser, Prior):
             kind = SeriesAdviser if self.serves_any_series else PriorAdviser
             adviser = kind(adviser, self.schema, schema)

@@ -45,6 +45,9 @@ class Units(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     known: tuple["Units", ...] = ()
     """Those of each series in `Schema.known_series`."""
     sizing: Sizing | None = None
+    least_level: Numbers = ()
+    """Above 0 for a table's column that grows or shrinks by percentages. Its centre is then 0, and
+    its spread is its recent level plus this."""
 
 
 StoredScaling = Mapping[str, Units]

@@ -1,4 +1,4 @@
-"""The networks behind `series-prior`, which forecasts any scalar series from its recent shape."""
+"""The `series-prior` of format 2, which stored heads name by digest. `table.series` is today's."""
 
 import math
 

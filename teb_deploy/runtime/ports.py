@@ -47,6 +47,9 @@ class Ports:
             parameters = sum(column.parameters for column in schema.target.columns)
             outputs["distribution"] = Port((2, schema.horizon, parameters), dtype)
             outputs["last_distribution"] = Port((parameters,), dtype)
+        if schema.recent is not None:
+            outputs["stages"] = outputs["distribution"]
+            outputs["rejected"] = Port((sum(each.size for each in schema.signals.values()),), dtype)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
 
     @property

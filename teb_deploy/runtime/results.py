@@ -17,6 +17,14 @@ from teb_deploy.schema import FIELDS, ModelInfo, Schema
 if TYPE_CHECKING:
     import pandas as pd
 
+KEPT_AS = {
+    "distribution": "parameters",
+    "last_distribution": "last_parameters",
+    "stages": "stage_parameters",
+    "rejected": "rejected",
+}
+"""The outputs that only some files have, and the fields of a `Step` that hold them."""
+
 _UNDEFINED = {"f": np.nan, "b": False, "i": -1, "M": np.datetime64("NaT", "us"), "O": None}
 """By NumPy's kind of type."""
 
@@ -51,6 +59,10 @@ class Step:
     """The graph's `distribution` output, where it has one."""
     last_parameters: Any = field(default=None, repr=False)
     """Its `last_distribution` output."""
+    stage_parameters: Any = field(default=None, repr=False)
+    """Its `stages` output: the same two forecasts before any blending or tracking."""
+    rejected: Any = field(default=None, repr=False)
+    """By column, 1 where this tick's value was wild or impossible. Only format 3 has these two."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
 
@@ -60,8 +72,7 @@ class Step:
         return Step(
             *[outputs.get(name) for name in FIELDS],
             info=info,
-            parameters=outputs.get("distribution"),
-            last_parameters=outputs.get("last_distribution"),
+            **{field: outputs.get(name) for name, field in KEPT_AS.items()},
             target=target,
         )
 
@@ -90,6 +101,13 @@ class Step:
         """The same without the source."""
         return self._forecast(with_source=False)
 
+    def by_stages(self) -> "Step":
+        """With the distributions of the head and the control themselves, which `gain` compares."""
+        if self.stage_parameters is None:
+            return self
+        scores = (getattr(self, name) for name in FIELDS)
+        return Step(*scores, info=self.info, parameters=self.stage_parameters)
+
     def quantile(self, level: Any) -> Array:
         """The value that each target stays at or under with this chance, at every lead."""
         return self.distribution.quantile(level)
@@ -113,10 +131,12 @@ class Step:
 
     @cached_property
     def expected_gain(self) -> Any:
-        """How far the source has moved the next step's forecast: their KL divergence, in nats.
+        """How far the source has moved the next step's forecast: the stages' KL divergence.
 
-        It is the next `gain` that the forecast expects, so its mean is the transfer entropy.
+        It is the next `gain` that the head expects, so its mean is the transfer entropy.
         """
+        if self.stage_parameters is not None:
+            return self.by_stages().expected_gain
         if self.parameters is not None:
             first_lead = self.parameters[..., 0, :]
             forecasts = np.size(self.kl) * len(self.info.schema.target.columns)

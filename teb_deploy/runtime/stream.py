@@ -8,7 +8,7 @@ from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.extra_inputs import ExtraInputs, series_name
 from teb_deploy.runtime.inputs import as_state, writers
-from teb_deploy.runtime.results import Step
+from teb_deploy.runtime.results import KEPT_AS, Step
 from teb_deploy.runtime.rows import as_rows, own_steps
 from teb_deploy.runtime.series import Grouping
 
@@ -26,10 +26,13 @@ class Stream:
         self._takes_extras = bool(self._extras.signals.keys() - {"series"})
         self.series = series
         self._forecasts = engine.forecasts[:, 0]
-        self._parameters, self._last_parameters = (
-            engine.outputs[name][0] if name in engine.outputs else None
-            for name in ("distribution", "last_distribution")
-        )
+        self._others = [
+            (field, engine.outputs[name][0])
+            for name, field in KEPT_AS.items()
+            if name in engine.outputs
+        ]
+        if self._others:
+            self._others.append(("target", self._inputs["target"]))
         # Indexing a memoryview is the quickest way to a Python scalar.
         self._kl, self._gain, self._ready = (
             engine.outputs[field].data for field in ("kl", "gain", "ready")
@@ -76,10 +79,8 @@ class Stream:
         fields["gain"] = self._gain[0]
         fields["ready"] = self._ready[0]
         fields["info"] = self._info
-        if self._parameters is not None and self._last_parameters is not None:
-            fields["parameters"] = self._parameters.copy()
-            fields["last_parameters"] = self._last_parameters.copy()
-            fields["target"] = self._inputs["target"].copy()
+        for field, buffer in self._others:
+            fields[field] = buffer.copy()
         return step
 
     def run(

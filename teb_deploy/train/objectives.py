@@ -10,7 +10,6 @@ from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.layers import hidden_layers, zero_linear
 from teb_deploy.nn.prior import BlindModel
 from teb_deploy.train.feed import Batch
-from teb_deploy.train.recipe import Score
 
 
 class Objective(nn.Module):
@@ -43,9 +42,9 @@ class ForecastObjective(Objective):
     This trains controls, and the paper's deterministic baselines. The other losses extend it.
     """
 
-    def __init__(self, model: BlindModel | Forecaster, score: Score) -> None:
+    def __init__(self, model: BlindModel | Forecaster) -> None:
         super().__init__()
-        self.model, self.score = model, score
+        self.model = model
 
     def forward(self, batch: Batch, done: float) -> Tensor:
         if isinstance(self.model, Forecaster):
@@ -58,16 +57,7 @@ class ForecastObjective(Objective):
         """Each sample's score under the forecast that `raw` stands for."""
         likelihood = self.model.likelihood
         forecast = likelihood.resolve(raw[None], belief.origin)
-        score = likelihood.log_prob(forecast, batch.future)[0]
-        if self.score.squared_error:
-            errors = likelihood.moments(forecast)[0][0] - batch.future
-            score = score - self.score.squared_error * errors.square()
-        if self.score.output_weights:
-            score = score * score.new_tensor(self.score.output_weights)
-        return score.sum(-1)
-
-    def extra_repr(self) -> str:
-        return str(self.score)
+        return likelihood.log_prob(forecast, batch.future)[0].sum(-1)
 
 
 class BackwardEncoder(nn.Module):
@@ -91,14 +81,8 @@ class PriorBottleneck(ForecastObjective):
 
     model: BlindModel
 
-    def __init__(
-        self,
-        model: BlindModel,
-        score: Score,
-        gamma: float,
-        backward: BackwardEncoder | None,
-    ) -> None:
-        super().__init__(model, score)
+    def __init__(self, model: BlindModel, gamma: float, backward: BackwardEncoder | None) -> None:
+        super().__init__(model)
         self.gamma, self.backward_encoder = gamma, backward
 
     def forward(self, batch: Batch, done: float) -> Tensor:
@@ -113,7 +97,7 @@ class PriorBottleneck(ForecastObjective):
         return latent.kl() / self.gamma - fit
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, gamma={self.gamma}"
+        return f"gamma={self.gamma}"
 
 
 class TransferBottleneck(ForecastObjective):
@@ -124,8 +108,8 @@ class TransferBottleneck(ForecastObjective):
 
     model: Forecaster
 
-    def __init__(self, model: Forecaster, score: Score, beta: float, start: float) -> None:
-        super().__init__(model, score)
+    def __init__(self, model: Forecaster, beta: float, start: float) -> None:
+        super().__init__(model)
         self.beta, self.start = beta, start
 
     def beta_at(self, done: float) -> float:
@@ -137,7 +121,7 @@ class TransferBottleneck(ForecastObjective):
         return shift.kl() / self.beta_at(done) - fit
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, beta={self.beta}, start={self.start}"
+        return f"beta={self.beta}, start={self.start}"
 
 
 def read_target(blind: BlindModel, batch: Batch) -> Belief:

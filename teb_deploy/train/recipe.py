@@ -38,16 +38,6 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Score:
-    """What every loss rewards in a forecast."""
-
-    squared_error: float = 0.0
-    """The weight of the mean's squared error, which is subtracted from the log-likelihood."""
-    output_weights: tuple[float, ...] = ()
-    """On each lead and target; equal if there are none."""
-
-
-@dataclass(frozen=True)
 class PriorStage:
     budget: Budget
     gamma: float
@@ -113,5 +103,4 @@ class Recipe:
     head: HeadStage
     linear_head: Networks | None = None
     """Tried where the usual head finds no link, since a deep one learns no faint link in noise."""
-    score: Score = Score()
     validation_samples: int

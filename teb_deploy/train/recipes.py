@@ -1,22 +1,17 @@
-"""The recipes for users' own frames and classes, and for `series-prior`."""
+"""The recipes for users' own frames and classes."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
 from msgspec.structs import replace as rebuilt
-from scipy.special import ndtri
 
 from teb_deploy.data.outliers import is_wild
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.errors import TebError
 from teb_deploy.nn import parts
 from teb_deploy.nn.architecture import HeadArchitecture, PriorArchitecture
-from teb_deploy.nn.decoders import DenseDecoder
-from teb_deploy.nn.kinds.real import FREEDOM
-from teb_deploy.nn.prior import Prior
 from teb_deploy.nn.scaling import OUTCOME, Units
-from teb_deploy.train.recipe import Budget, HeadStage, Networks, PriorStage, Recipe, Score
+from teb_deploy.train.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
 
 # The networks and budgets for frames were tuned on rotating MNIST's validation digits, to train
 # in minutes on two cores.
@@ -96,45 +91,3 @@ def _range(task: Task, role: str) -> Units:
     if not np.ptp(values):
         raise TebError(f"The {role} is constant in the training steps.")
     return Units((float(values.min()),), (float(np.ptp(values)),))
-
-
-def series_recipe(task: Task) -> Recipe:
-    """For `series-prior`. Its size is what a compiled step affords, at about 15 microseconds."""
-    horizon = task.schema.horizon
-    prior = PriorArchitecture(
-        embed=parts.TablePart(),
-        encoder=parts.SeriesPart(horizon),
-        hidden=(256, 256, 192),
-        latent=96,
-        decoder=parts.DenseDecoderPart(),
-        output=parts.KindsPart(),
-    )
-    # The next step is what every user scores, and the far leads must not crowd it out.
-    leads = np.arange(1, horizon + 1) ** -1.5
-    return Recipe(
-        name="series",
-        networks=_SeriesStart(task.schema, prior, FRAME_HEAD),
-        # Nothing samples this prior's latent, so it is trained on its forecasts alone.
-        prior=PriorStage(Budget(40_000, 256, 1.5e-3, weight_decay=0.02), 1, "deterministic"),
-        control=None,
-        head=FRAME_HEAD_STAGE,
-        # The squared error keeps the mean honest. Its weight is small, since storms make it wild.
-        score=Score(squared_error=0.02, output_weights=tuple((leads / leads.sum()).tolist())),
-        validation_samples=8000,
-    )
-
-
-class _SeriesStart(Networks):
-    @torch.no_grad()
-    def prior(self) -> Prior:
-        """It starts as a random walk of one usual step, with components that differ a little."""
-        prior = super().prior()
-        offsets = np.quantile(ndtri(np.linspace(0.01, 0.99, 99)), (0.5, 0.15, 0.5, 0.85))
-        log_widths = np.log(np.sqrt(FREEDOM) * (0.8, 0.5, 0.5, 0.5))
-        by_lead = [
-            [0, *offsets, np.log(lead) / 2, *[0] * len(FREEDOM), *log_widths]
-            for lead in range(1, self.schema.horizon + 1)
-        ]
-        assert isinstance(prior.decoder, DenseDecoder)
-        prior.decoder.bias.copy_(torch.tensor(by_lead).flatten())
-        return prior

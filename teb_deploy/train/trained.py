@@ -6,8 +6,13 @@ from typing import Any
 from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, PriorArchitecture
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.prior import Prior
-from teb_deploy.nn.table.architecture import TableHeadArchitecture, TablePriorArchitecture
+from teb_deploy.nn.table.architecture import (
+    SeriesPriorArchitecture,
+    TableHeadArchitecture,
+    TablePriorArchitecture,
+)
 from teb_deploy.nn.table.model import TableModel, TablePrior
+from teb_deploy.nn.table.series import SeriesPrior
 from teb_deploy.schema import Calibration, ModelInfo, Schema
 
 Network = Forecaster | TableModel
@@ -16,8 +21,8 @@ Network = Forecaster | TableModel
 
 @dataclass(frozen=True)
 class TrainedPrior:
-    network: Prior | TablePrior
-    architecture: PriorArchitecture | TablePriorArchitecture
+    network: Prior | TablePrior | SeriesPrior
+    architecture: PriorArchitecture | TablePriorArchitecture | SeriesPriorArchitecture
     schema: Schema
     notes: dict[str, Any]
     """How it was trained, for its card."""

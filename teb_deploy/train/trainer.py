@@ -87,7 +87,7 @@ class Trainer:
             part, scaling = self.recipe.networks.control(), self.recipe.networks.scaling(prior)
             control = part.build(self.task.schema, prior)
             with self._feeding(control, scaling, prior.network.read) as feed:
-                objective = ForecastObjective(control, self.recipe.score)
+                objective = ForecastObjective(control)
                 train(objective, feed, self.recipe.control, "control")
         return Baseline(prior, freeze(control), part)
 
@@ -131,14 +131,14 @@ class Trainer:
         return TrainedPrior(network, architecture, schema, notes)
 
     def _prior_objective(self, prior: Prior) -> Objective:
-        recipe, stage = self.recipe, self.recipe.prior
+        stage = self.recipe.prior
         if stage.loss == "deterministic":
-            return ForecastObjective(prior, recipe.score)
+            return ForecastObjective(prior)
         backward = None
         if stage.loss == "ceb":
             outcomes = math.prod(self.task.schema.forecast_shape)
             backward = BackwardEncoder(outcomes, stage.backward_hidden, prior.latent_size)
-        return PriorBottleneck(prior, recipe.score, stage.gamma, backward)
+        return PriorBottleneck(prior, stage.gamma, backward)
 
     def _more_sensitive(self, baseline: Baseline) -> Iterator[_Candidate]:
         """The heads to try where the usual one finds no link."""
@@ -155,11 +155,11 @@ class Trainer:
     def _candidate(
         self, baseline: Baseline, stage: HeadStage, believe: Callable[[Inputs], Belief] | None
     ) -> _Candidate:
-        score, scaling = self.recipe.score, self.recipe.networks.scaling(baseline.prior)
+        scaling = self.recipe.networks.scaling(baseline.prior)
         architecture, model = self.recipe.networks.head(scaling, baseline.blind)
-        objective = ForecastObjective(model, score)
+        objective = ForecastObjective(model)
         if stage.loss == "teb":
-            objective = TransferBottleneck(model, score, stage.beta, stage.beta_start or stage.beta)
+            objective = TransferBottleneck(model, stage.beta, stage.beta_start or stage.beta)
         with self._feeding(model, scaling, believe) as feed:
             train(objective, feed, stage.budget, f"head at β = {stage.beta:g}")
             validation = score_batch(model, self.task.schema, feed.validation)

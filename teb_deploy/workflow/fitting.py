@@ -131,7 +131,7 @@ class Fitter:
             Variant(trained="prior", decoder=self.decoder),
             prepared.prior,
             prepared.earlier.head if prepared.earlier else None,
-            tries_pretrained=self.prior is None and self.decoder is None,
+            takes_pretrained=self.prior is None and self.decoder is None,
         )
 
 

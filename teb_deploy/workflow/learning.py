@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.task import RecordedTask
 from teb_deploy.errors import TebError
@@ -22,7 +21,6 @@ from teb_deploy.nn.scaling import OUTCOME, Units
 from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.train.table.heads import Tested, forward_trace, train_head
 from teb_deploy.train.table.learner import Learner
-from teb_deploy.train.table.priors import is_as_good_as_pretrained
 from teb_deploy.train.trained import TrainedHead, TrainedPrior
 from teb_deploy.workflow.arguments import Settings
 from teb_deploy.workflow.measuring import Figures, head_figures, prior_figures, table_prior_figures
@@ -62,42 +60,29 @@ def learn(
     prior: OpenPrior | None,
     earlier: TrainedHead | None = None,
     *,
-    tries_pretrained: bool = False,
+    takes_pretrained: bool = False,
 ) -> Learned:
-    """Train over `prior`, or over a new one, starting at an `earlier` model if there is one."""
+    """Train over `prior`, or over a new one, starting at an `earlier` model if there is one.
+
+    With `takes_pretrained`, `series-prior` stands in for a new one wherever it suits the table.
+    """
     if not recording.layout.is_table:
         return _learn_frames(recording, settings, variant, prior)
+    if prior is None and takes_pretrained and suits_series_prior(recording, settings):
+        prior = open_prior(SERIES_PRIOR)
     learner = plan_table(recording, settings, variant, prior, earlier)
-    chosen: OpenPrior | NewPrior | None = prior
-    if chosen is None:
-        trained = learner.prior()
-        chosen = NewPrior(trained, table_prior_figures(trained, learner))
-        if tries_pretrained and suits_series_prior(recording, settings):
-            learner, chosen = _new_or_pretrained(learner, chosen, settings, variant)
     note_plan(learner, settings)
-    if isinstance(chosen, NewPrior):
-        frozen = chosen.trained.frozen
+    chosen: OpenPrior | NewPrior
+    if prior:
+        chosen, frozen = prior, prior.frozen(learner.schema, training=True)
     else:
-        frozen = chosen.frozen(learner.schema, training=True)
+        trained = learner.prior()
+        chosen, frozen = NewPrior(trained, table_prior_figures(trained, learner)), trained.frozen
 
     tested = train_head(learner, frozen, settings.beta, earlier)
     evaluation = _table_evaluation(tested, learner)
     head, evaluation = _with_alarms(tested.head, evaluation, recording, earlier)
     return Learned(head, chosen, evaluation, evaluation.figures(), tested.score)
-
-
-def _new_or_pretrained(
-    learner: Learner, new: NewPrior, settings: Settings, variant: Variant
-) -> tuple[Learner, OpenPrior | NewPrior]:
-    """The burden of proof is on the new prior, which has seen nothing but these rows."""
-    pretrained = open_prior(SERIES_PRIOR)
-    other = plan_table(learner.recording, settings, variant, pretrained, lags=learner.lags)
-    if is_as_good_as_pretrained(
-        new.trained.frozen, learner, pretrained.frozen(other.schema), other
-    ):
-        return learner, new
-    note(f"Using the pretrained {SERIES_PRIOR}: these rows do not show a new one to be as good.")
-    return other, pretrained
 
 
 def _table_evaluation(tested: Tested, learner: Learner) -> Evaluation:

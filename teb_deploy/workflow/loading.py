@@ -24,7 +24,7 @@ from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task
 from teb_deploy.schema import Layout, Schema
-from teb_deploy.train.synthetic import SyntheticSeries
+from teb_deploy.train.series import SyntheticSeries
 from teb_deploy.workflow.arguments import Selection, refuse, require_source
 from teb_deploy.workflow.inheriting import with_codes_of, with_options_of
 

@@ -8,11 +8,10 @@ from teb_deploy.data.splits import short_series
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.nn.table.architecture import TableHeadArchitecture
-from teb_deploy.nn.table.features import Lags
 from teb_deploy.paper.recipes import task_recipe
 from teb_deploy.paper.task import PaperTask
 from teb_deploy.schema import Schema
-from teb_deploy.train.recipes import frame_recipe, series_recipe
+from teb_deploy.train.recipes import frame_recipe
 from teb_deploy.train.table.learner import Learner
 from teb_deploy.train.table.planning import Plan
 from teb_deploy.train.table.settings import TABLES
@@ -38,13 +37,10 @@ def plan(
         variant = replace(variant, arch=prior.artifact.config.recipe.get("arch"))
     task: Task
     if isinstance(data, Task):
-        span = {"history": settings.history, "horizon": settings.horizon}
-        refuse("is for your own data; a built-in task sets that itself.", span)
-        task = data
-        if isinstance(task, PaperTask):
-            recipe = variant.applied_to(task_recipe(task))
-        else:
-            recipe = variant.with_steps_only(series_recipe(task))
+        if not isinstance(data, PaperTask):
+            raise TebError("The synthetic series have no source. Only `train-prior` takes them.")
+        refuse_span(settings)
+        task, recipe = data, variant.applied_to(task_recipe(data))
     else:
         task = _frame_task(data, settings, prior)
         recipe = variant.applied_to(frame_recipe(task))
@@ -53,15 +49,20 @@ def plan(
     return Trainer(task, recipe, settings.seed, settings.device)
 
 
+def refuse_span(settings: Settings) -> None:
+    span = {"history": settings.history, "horizon": settings.horizon}
+    refuse("is for your own data; a built-in task sets that itself.", span)
+
+
 def plan_table(
     recording: Recording,
     settings: Settings,
     variant: Variant,
     prior: OpenPrior | None = None,
     earlier: TrainedHead | None = None,
-    lags: Lags | None = None,
 ) -> Learner:
-    """The lags are those of the `earlier` model, or are searched for, unless they are given."""
+    """The lags are those of the `earlier` model, or else are searched for."""
+    lags = None
     if earlier and isinstance(earlier.architecture, TableHeadArchitecture):
         lags = earlier.architecture.lags
     horizon, history = settings.horizon or (prior.horizon if prior else 1), settings.history
@@ -74,14 +75,19 @@ def plan_table(
         history=history,
         is_history_chosen=settings.history is not None,
         prior_history=prior.schema.history if isinstance(prior, StoredPrior) else 1,
+        prior_reads_seasons=bool(prior and prior.serves_any_series),
         ode=variant.asks_table_for_ode(horizon),
     )
     return plan.learner(recording, lags)
 
 
 def suits_series_prior(recording: Recording, settings: Settings) -> bool:
+    """It forecasts plain numbers from a long window, which short trials never fill."""
     return (
-        all(column.kind in ("real", "positive") for column in recording.layout.target.columns)
+        all(
+            column.kind in ("real", "positive", "count")
+            for column in recording.layout.target.columns
+        )
         and (settings.history is None or settings.history >= TABLES.recent_lags)
         and not short_series(recording)
     )

@@ -18,7 +18,11 @@ from teb_deploy.nn import format_1
 from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, PriorArchitecture
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.prior import Prior
-from teb_deploy.nn.table.architecture import TableHeadArchitecture, TablePriorArchitecture
+from teb_deploy.nn.table.architecture import (
+    SeriesPriorArchitecture,
+    TableHeadArchitecture,
+    TablePriorArchitecture,
+)
 from teb_deploy.registry.artifact import CARD, WEIGHTS, Artifact, Config, PriorLink, write_artifact
 from teb_deploy.registry.card import render_card
 from teb_deploy.train.trained import TrainedHead, TrainedPrior
@@ -60,7 +64,7 @@ def load_prior(artifact: Artifact) -> FrozenPrior:
         if artifact.config.format_version == 1:
             stored = format_1.prior_architecture(stored, schema)
             tensors = format_1.prior_tensors(tensors)
-        kinds = PriorArchitecture | TablePriorArchitecture
+        kinds = PriorArchitecture | TablePriorArchitecture | SeriesPriorArchitecture
         architecture = msgspec.convert(stored, kinds, dec_hook=_read_part)
     network = _restore(artifact, lambda: architecture.build(schema), tensors)
     return FrozenPrior(network, schema, architecture.scaling)

@@ -10,6 +10,7 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
 from teb_deploy.registry.api import link_prior
 from teb_deploy.registry.artifact import Artifact, claim_artifact
+from teb_deploy.train import series
 from teb_deploy.train.trained import TrainedPrior
 from teb_deploy.workflow.arguments import (
     ColumnKeywords,
@@ -23,7 +24,7 @@ from teb_deploy.workflow.earlier import with_built_in_head
 from teb_deploy.workflow.learning import learn
 from teb_deploy.workflow.loading import SYNTHETIC, load_data
 from teb_deploy.workflow.measuring import head_figures, prior_figures, table_prior_figures
-from teb_deploy.workflow.planning import note_plan, plan, plan_table
+from teb_deploy.workflow.planning import note_plan, plan, plan_table, refuse_span
 from teb_deploy.workflow.priors import PriorLike, open_prior
 from teb_deploy.workflow.storage import store
 from teb_deploy.workflow.variants import Variant, VariantKeywords
@@ -71,6 +72,11 @@ def train_prior(
         note_plan(learner, settings)
         trained = learner.prior()
         figures = table_prior_figures(trained, learner)
+    elif isinstance(loaded, series.SyntheticSeries):
+        refuse_span(settings)
+        budget = variant.with_steps_only(series.BUDGET)
+        trained, figures = series.train_series_prior(budget, settings.seed, settings.device)
+        trained = _with_command(trained, variant)
     else:
         trainer = plan(loaded, settings, variant)
         trained = (

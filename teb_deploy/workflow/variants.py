@@ -87,14 +87,10 @@ class Variant:
             )
         return self.decoder == "ode"
 
-    def with_steps_only(self, recipe: Recipe) -> Recipe:
-        """The recipe of `series-prior`, whose networks are what they are."""
-        if self.trained != "prior":
-            raise TebError("The synthetic series have no source. Only `train-prior` takes them.")
+    def with_steps_only(self, budget: Budget) -> Budget:
+        """For `series-prior`, whose network is what it is."""
         refuse("does not apply to the synthetic series.", {**self.given, "steps": None})
-        return replace(
-            recipe, prior=replace(recipe.prior, budget=self._budget(recipe.prior.budget))
-        )
+        return self._budget(budget)
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe of a built-in task or of frames, with these departures."""

@@ -15,6 +15,8 @@ from teb_deploy.schema import Bounds
 
 _FARTHEST = 1e8
 """In scales. A component this far past a bound is all on it, and its Mills ratio is finite."""
+_MOST_BEYOND = 0.2
+"""The chance of a bound from which a forecast no longer counts toward the tracker of spreads."""
 
 
 class _Bound(nn.Module):
@@ -84,6 +86,15 @@ class CensoredMixture(StudentMixture):
         deviation = (weight * (apart * apart + variances)).sum(0).clamp(min=TINY).sqrt()
         mean = self.bound.outward(mean)
         return mean.minimum(self.opposite.value) if self.opposite else mean, deviation
+
+    def remoteness(self, parameters: Parameters, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """An outcome on a bound has no one rank, so a forecast that expects one tells nothing."""
+        remoteness, tells = super().remoteness(parameters, outcome)
+        for bound in filter(None, (self.bound, self.opposite)):
+            rank = self.rough_rank(parameters, bound.value)
+            beyond = 1 - rank if bound.is_ceiling else rank
+            tells = tells * (1 - beyond / _MOST_BEYOND).clamp(min=0)
+        return remoteness, tells
 
     def _from_nearer_bound(self, location: Tensor, outcome: Tensor) -> tuple[Tensor, Tensor]:
         """Both, measured inward from the bound that the outcome is nearer to."""

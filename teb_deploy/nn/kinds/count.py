@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from teb_deploy.nn.kinds.family import Family, Parameters, log_mixture
+from teb_deploy.nn.kinds.family import Family, Parameters, log_mixture, rough_rank, size_of_log_odds
 from teb_deploy.schema import COMPONENTS
 
 _COUNT = COMPONENTS["count"]
@@ -13,6 +13,10 @@ _LEAST_DISPERSION = 1e-4
 _BEND = 0.2
 """In forecast errors: the width of the bend by which a linear forecast is kept above zero."""
 _LEAST_MEAN = 1e-9
+_LOGISTIC_SLOPE = math.log(4) / math.sqrt(2 / math.pi)
+"""It gives a standard normal distribution the mean absolute size of a logistic one."""
+_LEAST_TELLING_MEAN = 3.0
+"""A smaller count is too coarse for its rank to say whether the spread is right."""
 _STIRLING_SHIFT = 4
 """From 4 upward, Stirling's series with two terms is accurate to 1e-6."""
 
@@ -52,6 +56,15 @@ class NegativeBinomialMixture(Family):
         overall = (weight * mean).sum(0)
         apart = mean - overall
         return overall, (weight * (apart * apart + mean + mean * mean / size)).sum(0).sqrt()
+
+    def remoteness(self, parameters: Parameters, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """The cube root of a large count is about normal (Wilson and Hilferty)."""
+        weight, mean, size = parameters
+        variance = (1 / mean + 1 / size) / 9
+        root = (((outcome.clamp(min=0) + 1 / 6) / mean).log() / 3).exp()
+        rank = rough_rank(weight, _LOGISTIC_SLOPE * (root - 1 + variance) / variance.sqrt())
+        tells = ((weight * mean).sum(0) / _LEAST_TELLING_MEAN - 1).clamp(0, 1)
+        return size_of_log_odds(rank), tells
 
 
 def _above_zero(linear: Tensor, unit: Tensor) -> Tensor:

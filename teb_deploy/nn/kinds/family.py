@@ -55,6 +55,13 @@ class Family(nn.Module, ABC):
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         """The point forecast and its standard deviation: (variants, batch, outputs)."""
 
+    def remoteness(self, parameters: Parameters, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """About the size of the log odds of the outcome's rank, and 1 where that tells whether the
+        spread is right. It tells nothing of a class or an angle.
+        """
+        nothing = 0 * parameters[0][0]
+        return nothing, nothing
+
     def restore(self, parameters: Parameters, centre: Tensor, spread: Tensor) -> Parameters:
         """From standard units to the data's. Counts, classes and angles are never scaled."""
         return parameters
@@ -67,6 +74,15 @@ class Family(nn.Module, ABC):
 def by_component(values: list[float]) -> Tensor:
     """One constant for each component, shaped to meet `Parameters`."""
     return constant([[[[value]]] for value in values], torch.float64)
+
+
+def rough_rank(weight: Tensor, log_odds: Tensor) -> Tensor:
+    """Under a mixture, from the log odds of the rank under each component."""
+    return (weight / (1 + (-log_odds).clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp())).sum(0)
+
+
+def size_of_log_odds(chance: Tensor) -> Tensor:
+    return (chance / (1 - chance)).log().abs()
 
 
 def log_mixture(weight: Tensor, density: Tensor) -> Tensor:

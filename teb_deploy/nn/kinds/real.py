@@ -5,7 +5,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from teb_deploy.nn.kinds.family import Family, Parameters, by_component, log_mixture
+from teb_deploy.nn.kinds.family import (
+    Family,
+    Parameters,
+    by_component,
+    log_mixture,
+    rough_rank,
+    size_of_log_odds,
+)
 
 FREEDOM = (4.0, 30.0, 30.0, 30.0)
 """Each component's degrees of freedom, ν: one heavy tail, and three nearly normal peaks."""
@@ -30,6 +37,8 @@ class StudentMixture(Family):
         self.power = by_component([-(n + 1) / 2 for n in freedom])
         self.inverse_freedom = by_component([1 / n for n in freedom])
         self.variance = by_component([n / (n - 2) for n in freedom])
+        mean_sizes = (2 * n / (n - 1) * peak_density(n) for n in freedom)
+        self.logistic_slope = by_component([math.log(4) / size for size in mean_sizes])
 
     def resolve(self, raw: Tensor, origin: Tensor, unit: Tensor) -> Parameters:
         count = len(self.freedom)
@@ -62,6 +71,15 @@ class StudentMixture(Family):
         mean = (weight * location).sum(0)
         apart = location - mean
         return mean, (weight * (apart * apart + scale * scale * self.variance)).sum(0).sqrt()
+
+    def remoteness(self, parameters: Parameters, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        remoteness = size_of_log_odds(self.rough_rank(parameters, outcome))
+        return remoteness, 0 * remoteness + 1
+
+    def rough_rank(self, parameters: Parameters, outcome: Tensor) -> Tensor:
+        """Each component is taken for a logistic distribution of the same mean absolute size."""
+        weight, location, scale = parameters
+        return rough_rank(weight, (outcome - location) / scale * self.logistic_slope)
 
     def restore(self, parameters: Parameters, centre: Tensor, spread: Tensor) -> Parameters:
         weight, location, scale = parameters

@@ -96,6 +96,11 @@ class TableLikelihood(Likelihood):
         both = [family.moments(each) for family, each in zip(self, forecast, strict=True)]
         return self.join(mean for mean, _ in both), self.join(deviation for _, deviation in both)
 
+    def remoteness(self, forecast: Forecast, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        shares = zip(self, forecast, self.split(outcome), strict=True)
+        both = [family.remoteness(parameters, own) for family, parameters, own in shares]
+        return self.join(found for found, _ in both), self.join(tells for _, tells in both)
+
     def report(self, forecast: Forecast, units: OutcomeUnits | None) -> Report:
         """The distribution is in the data's units too, since a series' scaling may change."""
         if units:

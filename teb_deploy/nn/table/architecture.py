@@ -6,11 +6,12 @@ from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.parts import Stored
 from teb_deploy.nn.scaling import StoredScaling, Units
 from teb_deploy.nn.table.blanks import BlankWidening
-from teb_deploy.nn.table.consulting import Consultant, Translator
+from teb_deploy.nn.table.consulting import Consultant, SeriesConsultant, Translator
 from teb_deploy.nn.table.features import BlindFeatures, Lags, SourceFeatures
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.model import Control, TableModel, TablePrior
 from teb_deploy.nn.table.output import Output
+from teb_deploy.nn.table.series import SeriesPrior
 from teb_deploy.nn.table.stages import BlindStage, HeadStage, Sizes
 from teb_deploy.nn.table.standard import Standardiser
 from teb_deploy.schema import Schema
@@ -24,6 +25,15 @@ class TablePriorArchitecture(Stored, frozen=True, kw_only=True, tag="table prior
     def build(self, schema: Schema) -> TablePrior:
         features, output = BlindFeatures(schema, self.lags), Output(schema)
         return TablePrior(features, output, BlindStage(schema, self.sizes, features, output.size))
+
+
+class SeriesPriorArchitecture(Stored, frozen=True, kw_only=True, tag="series prior"):
+    hidden: tuple[int, ...]
+    scaling: dict[str, Units] = field(default_factory=dict)
+    """It is empty, since this prior works in any units."""
+
+    def build(self, schema: Schema) -> SeriesPrior:
+        return SeriesPrior(self.hidden)
 
 
 class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head"):
@@ -43,7 +53,9 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
         if isinstance(prior.network, TablePrior):
             own, translator = prior.network, Translator(prior.schema, schema, self.conversion)
         else:
-            consultant = consultant_of(prior, schema, self.conversion, self.prior_features)
+            consultant = consultant_of(
+                prior, schema, self.lags, self.conversion, self.prior_features
+            )
         features, output = BlindFeatures(schema, self.lags, consultant), Output(schema)
         stage = BlindStage(schema, self.sizes, features, output.size)
         return Control(features, output, stage, own, translator)
@@ -58,7 +70,9 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
 
 
 def consultant_of(
-    prior: FrozenPrior, schema: Schema, conversion: StoredScaling, features: int = 0
-) -> Consultant:
+    prior: FrozenPrior, schema: Schema, lags: Lags, conversion: StoredScaling, features: int = 0
+) -> Consultant | SeriesConsultant:
+    if isinstance(prior.network, SeriesPrior):
+        return SeriesConsultant(prior.network, schema, lags.likely, conversion["target"].spread)
     history = min(schema.history, prior.schema.history)
     return Consultant(prior.adviser(schema, conversion), schema, history, features)

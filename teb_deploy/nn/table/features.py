@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.calendar import CalendarTerms
-from teb_deploy.nn.table.consulting import Consultant
+from teb_deploy.nn.table.consulting import Consultant, Counsel, SeriesConsultant
 from teb_deploy.nn.table.members import compressed, probe_leads
 from teb_deploy.nn.table.memory import SPANS
 from teb_deploy.nn.table.standard import Standard, View
@@ -37,6 +37,9 @@ class Lags(Struct, frozen=True, forbid_unknown_fields=True):
     source: tuple[int, ...] = ()
     seasons: tuple[int, ...] = ()
     """The periods of the target."""
+    likely: tuple[int, ...] = ()
+    """The periods that it may have, though the rows need not prove them. Only `series-prior` reads
+    these, and it sees for itself whether they hold."""
 
 
 class Anchor(NamedTuple):
@@ -63,8 +66,8 @@ class Blind(NamedTuple):
     inputs: Tensor
     """(batch, inputs), in float32: for a network."""
     series: Tensor | None
-    advice: Tensor | None
-    """(batch, horizon, targets): the move that a prior from elsewhere forecasts."""
+    counsel: Counsel
+    """Of any prior but a `TablePrior`."""
 
 
 class Source(NamedTuple):
@@ -87,7 +90,9 @@ class Normaliser(nn.Module):
 class BlindFeatures(nn.Module):
     """Of the target, the given columns, the calendar, and any advice of a prior."""
 
-    def __init__(self, schema: Schema, lags: Lags, consultant: Consultant | None = None) -> None:
+    def __init__(
+        self, schema: Schema, lags: Lags, consultant: Consultant | SeriesConsultant | None = None
+    ) -> None:
         super().__init__()
         columns, horizon = schema.target.columns, schema.horizon
         self.consultant = consultant
@@ -165,10 +170,8 @@ class BlindFeatures(nn.Module):
             inputs.append((amounts + self.log_offsets).log())
         if "given" in self.columns:
             inputs.append(_blanks(view.roles["given"]))
-        advice = None
-        if self.consultant:
-            advice, opinions = self.consultant(view)
-            inputs += [] if opinions is None else [opinions]
+        counsel = self.consultant(view) if self.consultant else Counsel(None, None)
+        inputs += [] if counsel.features is None else [counsel.features]
         return Blind(
             anchor=Anchor(last, target.spread, self.resolution * target.spread),
             log_sizes=log_sizes.float(),
@@ -177,7 +180,7 @@ class BlindFeatures(nn.Module):
             seasonal=seasonal,
             inputs=torch.cat([part.flatten(1) for part in inputs], 1),
             series=None if view.series is None else view.series.float(),
-            advice=advice,
+            counsel=counsel,
         )
 
     def _log_step_sizes(self, view: View) -> Tensor:

@@ -3,19 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.layers import UNBOUNDED, constant
-from teb_deploy.nn.table.recall import Recall, Window
+from teb_deploy.nn.table.recall import Recall, Window, running_mean
+from teb_deploy.nn.table.screening import Plausibility, Presence
 from teb_deploy.schema import LONGEST_BLANK, Schema, Signal
 
 SPANS = (4, 16, 64)
 """The time constants of the running sums, in rows."""
-FORGOTTEN_AFTER = 14 * SPANS[-1]
-"""Rows. By then a value weighs under a millionth of what it did in the slowest sum."""
+FORGOTTEN_AFTER = 18 * SPANS[-1]
+"""Rows. By then a value weighs under a millionth of what it did, even in the trackers, which sum
+forecasts that rest on these sums."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Past(NamedTuple):
     """Those of `Schema.extras`, with zeros for what is unknown."""
     is_ready: Tensor
     """(batch,): whether there is enough for a forecast."""
+    is_rejected: Tensor
+    """(batch, all columns): whether the newest row's value is wild or impossible."""
 
     def take(self, rows: Tensor) -> "Past":
         """Some of a recording's rows."""
@@ -77,34 +80,8 @@ class Past(NamedTuple):
             roles[role] = Columns(own.window.take(rows), *(each[rows] for each in tensors))
         extras = {name: values[rows] for name, values in self.extras.items()}
         doubts = Doubts(self.doubts.window.take(rows), self.doubts.rows[rows])
-        return Past(roles, self.step_sizes[rows], doubts, extras, self.is_ready[rows])
-
-
-class Presence(nn.Module):
-    """Which values are measurements: finite, not absurd, no code, and of a known class."""
-
-    def __init__(self, signal: Signal) -> None:
-        super().__init__()
-        columns = signal.columns
-        self.has_classes = any(column.classes for column in columns)
-        self.classes = constant([len(column.classes) for column in columns], torch.float64)
-        # A column with fewer codes than the others is padded with one that no value can have.
-        most = max(len(column.missing) for column in columns)
-        codes = [[*c.missing, *[UNBOUNDED] * (most - len(c.missing))] for c in columns]
-        self.codes = constant(np.transpose(codes), torch.float64)
-        self.limit = nn.Buffer(torch.full((len(columns),), UNBOUNDED, dtype=torch.float64))
-        """The size past which a number is a fault's code, and no measurement."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        is_present = values.abs() < self.limit  # This is false for NaN.
-        for code in self.codes:
-            is_present = is_present & (values != code)
-        if self.has_classes:
-            # ONNX Runtime has no floor in float64.
-            is_whole = values.float().floor().double() == values
-            is_class = is_whole & (values >= 0) & (values < self.classes)
-            is_present = is_present & (is_class | (self.classes == 0))
-        return is_present
+        flags = self.is_ready[rows], self.is_rejected[rows]
+        return Past(roles, self.step_sizes[rows], doubts, extras, *flags)
 
 
 class Turns(nn.Module):
@@ -140,13 +117,18 @@ class Memory(nn.Module):
         self.lag_one = constant([1])
         self.carry = nn.Buffer(torch.ones(len(columns), dtype=torch.float64))
         """The share of its last value that a blank keeps. The rest comes from the slowest mean."""
+        self.plausibility = Plausibility(len(columns))
+        self.wild_doubt = nn.Buffer(torch.zeros(len(columns), dtype=torch.float64))
+        """A wild value may be true after all, so it is this many times as unsure as a blank."""
+        signals = schema.signals.items()
+        self.is_target = constant([role == "target" for role, s in signals for _ in s.columns])
 
     @property
     def state_sizes(self) -> list[int]:
         """Of what `forward` asks a `Recall` for, in that order."""
         columns, signals = sum(self.sizes), self.schema.signals
         windows = [(self.lengths[role] - 1) * signal.size for role, signal in signals.items()]
-        sums = [len(SPANS) * columns, len(SPANS) * columns, columns, columns]
+        sums = [columns, columns, len(SPANS) * columns, len(SPANS) * columns, columns, columns]
         step_sizes = len(SPANS) * self.schema.target.size
         doubts = [columns, (self.lengths["source"] - 1) * columns]
         return [size for size in (*sums, *windows, step_sizes, *doubts) if size]
@@ -155,17 +137,19 @@ class Memory(nn.Module):
         """`inputs` has one row of each role, and any extras."""
         values = torch.cat([inputs[role] for role in self.schema.signals], 1)
         has_value = self.presence(values)
-        values, is_present = torch.where(has_value, values, 0), has_value.double()
+        values = torch.where(has_value, values, 0)
+        is_impossible, is_wild, drawn_in = self.plausibility(values, has_value, recall)
+        is_rejected = is_impossible | is_wild
+        is_present = (has_value & ~is_rejected).double()
+        values, is_blank = values * is_present, 1 - is_present
+        means, shares = running_mean(recall, values[:, None], is_present[:, None], self.rates)
 
-        weight = is_present[:, None] * self.rates
-        shares = recall.running(1 - self.rates, weight)
-        # The newest value weighs its part of all that were present, so the first one is the mean.
-        part = weight / shares.clamp(min=1 / UNBOUNDED)
-        means = recall.running(1 - part, part * values[:, None])
-
-        is_blank = 1 - is_present
-        guess = is_blank * (1 - self.carry) * means[:, -1]
-        filled = recall.running(is_blank * self.carry, values + guess)
+        # A cloudburst must still raise the forecast, so the window keeps a wild source, drawn in.
+        # A wild target is guessed as a blank is, or it would come back a season later.
+        is_kept = (is_wild & ~self.is_target).double()
+        is_guessed = is_blank - is_kept
+        guess = is_kept * drawn_in + is_guessed * (1 - self.carry) * means[:, -1]
+        filled = recall.running(is_guessed * self.carry, values + guess)
         is_alive = (shares[:, 0] > (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)).double()
         rows = recall.running(is_alive, is_alive, most=max(self.lengths.values()))
 
@@ -175,10 +159,12 @@ class Memory(nn.Module):
             for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
         }
         step_sizes = self._step_sizes(roles["target"], recall)
-        doubt = recall.running(is_blank * self.carry**2, is_blank)
+        doubt = recall.running(
+            is_blank * self.carry**2, is_blank + is_wild.double() * self.wild_doubt
+        )
         doubts = Doubts(recall.window(doubt, self.lengths["source"]), rows)
         extras, is_ready = self._extras(inputs, rows.amin(1) >= self.schema.warm_up)
-        return Past(roles, step_sizes, doubts, extras, is_ready)
+        return Past(roles, step_sizes, doubts, extras, is_ready, is_rejected)
 
     def _step_sizes(self, target: Columns, recall: Recall) -> Tensor:
         step = self.turns(target.newest() - target.window.at(self.lag_one))

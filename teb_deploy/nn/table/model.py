@@ -10,9 +10,10 @@ from teb_deploy.nn.table.blanks import BlankWidening
 from teb_deploy.nn.table.consulting import Translator
 from teb_deploy.nn.table.features import Blind, BlindFeatures, Source, SourceFeatures
 from teb_deploy.nn.table.memory import Memory, Past
-from teb_deploy.nn.table.output import Output, averaged
+from teb_deploy.nn.table.output import Output, Placed, averaged
 from teb_deploy.nn.table.stages import BlindStage, Draft, HeadStage, Start
 from teb_deploy.nn.table.standard import Standardiser, View
+from teb_deploy.nn.table.tracking import Judgement, Seen, Trackers
 
 
 class Features(NamedTuple):
@@ -71,24 +72,37 @@ class Control(nn.Module):
     def start(self, features: Features, leads: Tensor | None = None) -> Start:
         """The prior's forecast, in the control's units and for its horizon."""
         if self.prior is None or features.prior is None:
-            return Start(features.blind.advice, self.output.first_shape)
-        move, _, raw = self.prior(features.prior, leads)
+            counsel = features.blind.counsel
+            return Start(counsel.move, self.output.first_shape, counsel.length)
+        move, length, raw = draft = self.prior(features.prior, leads)
         if self.prior.output.horizon > self.output.horizon:
-            move, raw = move[:, :, : self.output.horizon], raw[:, :, : self.output.horizon]
+            move, length, raw = (part[:, :, : self.output.horizon] for part in draft)
         if self.translator and self.translator.converted:
-            move = move * (features.prior.anchor.spread / features.blind.anchor.spread)
+            factor = features.prior.anchor.spread / features.blind.anchor.spread
+            move, length = move * factor, length * factor
         if self.prior.output.likelihood.raw_layout != self.output.likelihood.raw_layout:
             raw = self.output.first_shape  # The prior's is for another kind of target.
-        return Start(move, raw)
+        return Start(move, raw, length)
 
     def forward(self, features: Features, leads: Tensor | None = None) -> Draft:
         return self.stage(features.blind, self.start(features, leads), leads)
+
+    def fallback(self, features: Features, start: Start, own: Draft) -> Draft:
+        """The prior's whole forecast. What it does not give is like the control's `own`."""
+        raw = start.raw
+        if (mixtures := features.blind.counsel.raw) is not None:
+            raw = self.output.from_mixtures(mixtures)
+        move = 0 * own.move if start.move is None else start.move
+        parts = move, own.length if start.length is None else start.length, raw
+        # Some parts have an axis of members, some lack it, and a first shape has no axes at all.
+        means = (part.mean(0, keepdim=True) if part.ndim == 4 else part for part in parts)
+        return Draft(*(part.expand_as(like) for part, like in zip(means, own, strict=True)))
 
     def prior_forecast(self, features: Features) -> Tensor | None:
         """The prior's own, in the data's units: (batch, horizon, targets). An encoder has none."""
         if self.prior and features.prior:
             return self.prior.predict(features.prior)[:, : self.output.horizon]
-        anchor, advice = features.blind.anchor, features.blind.advice
+        anchor, advice = features.blind.anchor, features.blind.counsel.move
         return None if advice is None else anchor.last + advice * anchor.spread
 
     def with_members(self, members: slice) -> Self:
@@ -118,30 +132,46 @@ class TableModel(nn.Module):
         self.memory, self.standardiser, self.control = memory, standardiser, control
         self.source, self.head, self.for_blanks = source, head, for_blanks
         self.likelihood = control.output.likelihood
+        self.trackers = Trackers(memory.schema, control.output)
 
     def read(self, view: View) -> Features:
         return self.control.read(view)._replace(source=self.source(view))
 
-    def forward(self, past: Past) -> Answer:
-        features, output = self.read(self.standardiser(past)), self.control.output
-        baseline = self.control(features)
+    def stages(self, past: Past) -> tuple[Placed, Tensor]:
+        """The forecast with the source, that without it and the prior's; and `kl`."""
+        features, control = self.read(self.standardiser(past)), self.control
+        start, output = control.start(features), control.output
+        baseline = control.stage(features.blind, start)
         informed, kl = self.head(features.blind, features.source, baseline)
         informed = averaged(output.widened(informed, self.head.widening))
-        baseline = averaged(output.widened(baseline, self.control.stage.widening))
+        baseline = averaged(output.widened(baseline, control.stage.widening))
+        prior = control.fallback(features, start, baseline)
 
-        both = Draft(*(torch.cat(pair) for pair in zip(informed, baseline, strict=True)))
-        forecast = output(output.widened(both, self.for_blanks(past.doubts)), features.blind.anchor)
-        mean, deviation, distribution = self.likelihood.report(forecast, None)
-
-        # To the likelihood, each lead was a row of its own.
-        outputs = output.horizon * self.likelihood.values
-        by_lead = (-1, output.horizon, 2, self.likelihood.memory_size // 2)
-        report = Report(
-            mean.reshape(2, -1, outputs),
-            deviation.reshape(2, -1, outputs),
-            distribution.reshape(by_lead).transpose(1, 2),
+        all_three = Draft(
+            *(torch.cat(parts) for parts in zip(informed, baseline, prior, strict=True))
         )
-        return Answer(report, kl.mean(0).relu())  # Rounding can take it just below 0.
+        with_source, without = self.for_blanks(past.doubts).split(1)
+        widened = output.widened(all_three, torch.cat([with_source, without, without]))
+        # Rounding can take `kl` just below 0.
+        return Placed.of(widened, features.blind.anchor), kl.mean(0).relu()
+
+    def forward(self, past: Past) -> Answer:
+        """The two trained stages as they are, for rows in any order."""
+        stages, kl = self.stages(past)
+        return Answer(self.control.output.report(stages.trained()), kl)
+
+    def seen(self, past: Past, stages: Placed) -> Seen:
+        target = past.roles["target"]
+        judged = stages.at_leads(self.trackers.leads)
+        return Seen(judged, past.is_ready, target.newest(), target.is_present[:, None])
+
+    def tracked(self, stages: Placed, judgement: Judgement) -> tuple[Report, Tensor]:
+        """The forecast and its baseline after the trackers, and the stages' own distributions."""
+        adjusted = self.trackers.adjusted(stages, judgement)
+        both = Placed(*(torch.cat(pair) for pair in zip(adjusted, stages.trained(), strict=True)))
+        mean, deviation, distribution = self.control.output.report(both)
+        final, own = distribution.split(2, 1)
+        return Report(mean[:2], deviation[:2], final), own
 
     def with_members(self, members: slice) -> Self:
         """The same model with only some of its members."""

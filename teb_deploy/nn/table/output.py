@@ -1,14 +1,16 @@
 """From a draft to a distribution."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.linalg import block_diag
 from torch import Tensor, nn
 
-from teb_deploy.nn.kinds.real import FREEDOM
+from teb_deploy.nn.kinds.real import FREEDOM, StudentMixture
 from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.layers import constant
-from teb_deploy.nn.likelihoods import Forecast
+from teb_deploy.nn.likelihoods import Forecast, Report
 from teb_deploy.nn.table.features import Anchor
 from teb_deploy.nn.table.stages import Draft
 from teb_deploy.schema import Schema
@@ -17,6 +19,28 @@ _WIDENED_PARTS = {"log_spread": 1.0, "log_dispersion": 2.0}
 """The raw outputs that a wider forecast raises, and by how much for each unit of its logarithm."""
 _MOVING_PARTS = {"shift": 1.0, "offset": 1 / len(FREEDOM)}
 """Those that move it: the shift of the whole, and each component's share of its own offset."""
+
+
+class Placed(NamedTuple):
+    """A `Draft` in the data's units. Each part is (variants, batch, leads, targets)."""
+
+    origin: Tensor
+    length: Tensor
+    floor: Tensor
+    """The least scale."""
+    raw: Tensor
+
+    @classmethod
+    def of(cls, draft: Draft, anchor: Anchor) -> "Placed":
+        origin, length = anchor.last + draft.move * anchor.spread, draft.length * anchor.spread
+        return cls(origin, length, anchor.least_scale.expand_as(length), draft.raw)
+
+    def at_leads(self, leads: Tensor) -> "Placed":
+        return Placed(*(part.index_select(2, leads) for part in self))
+
+    def trained(self) -> "Placed":
+        """Of the three stages, the two with the source and without."""
+        return Placed(*(part[:2] for part in self))
 
 
 class Output(nn.Module):
@@ -30,12 +54,33 @@ class Output(nn.Module):
         """The raw outputs with which a forecast starts."""
         self.to_spread = constant(self._by_target(_WIDENED_PARTS), torch.float32)
         self.to_move = constant(self._by_target(_MOVING_PARTS).T, torch.float32)
+        families = self.likelihood.family_of_each_target
+        sizes = [family.raw_size for family in families]
+        self.target_of_raw = constant(np.repeat(range(len(sizes)), sizes))
+        is_mixture = [isinstance(each, StudentMixture) for each in families]
+        self.has_only_mixtures = all(is_mixture)
+        self.is_of_mixture = constant(np.repeat(is_mixture, sizes))
+        each_size = StudentMixture(1).raw_size
+        places = [
+            each_size * at + n % each_size for at, size in enumerate(sizes) for n in range(size)
+        ]
+        self.mixture_place = constant(places)
+        self.placed_parts = [*[len(sizes)] * 3, self.size]
+        self.placed_size = sum(self.placed_parts)
 
     def _by_target(self, weights: dict[str, float]) -> np.ndarray:
         """(targets, raw outputs), with each target's weights at its own outputs."""
         families = self.likelihood.family_of_each_target
         rows = ([weights.get(part, 0.0) for part in family.raw_parts] for family in families)
         return np.asarray(block_diag(*rows))
+
+    def from_mixtures(self, raw: Tensor) -> Tensor:
+        """From a `StudentMixture`'s raw outputs for every target. Other kinds start as usual."""
+        if self.has_only_mixtures:
+            return raw
+        return torch.where(
+            self.is_of_mixture, raw.index_select(-1, self.mixture_place), self.first_shape
+        )
 
     def network_move(self, draft: Draft) -> Tensor:
         """About how far the networks have moved the forecast, in standard units."""
@@ -46,10 +91,42 @@ class Output(nn.Module):
 
     def forward(self, draft: Draft, anchor: Anchor) -> Forecast:
         """In the data's units. The draft's first axis may hold members, or any other variants."""
-        origin, length = anchor.last + draft.move * anchor.spread, draft.length * anchor.spread
-        floor = anchor.least_scale.expand_as(length)
-        rows = (each.flatten(1, 2) for each in (draft.raw, origin, length, floor))
-        return self.likelihood.around(*rows)
+        return self.resolved(Placed.of(draft, anchor))
+
+    def resolved(self, placed: Placed) -> Forecast:
+        origin, length, floor, raw = (part.flatten(1, 2) for part in placed)
+        return self.likelihood.around(raw, origin, length, floor)
+
+    def report(self, placed: Placed) -> Report:
+        """For several variants at every lead."""
+        mean, deviation, distribution = self.likelihood.report(self.resolved(placed), None)
+        # To the likelihood, each lead was a row of its own.
+        variants, outputs = len(placed.raw), self.horizon * self.likelihood.values
+        by_lead = (-1, self.horizon, variants, self.likelihood.memory_size // 2)
+        return Report(
+            mean.reshape(variants, -1, outputs),
+            deviation.reshape(variants, -1, outputs),
+            distribution.reshape(by_lead).transpose(1, 2),
+        )
+
+    def log_prob(self, placed: Placed, outcome: Tensor) -> Tensor:
+        """Of (batch, leads, targets), under each variant."""
+        log_prob = self.likelihood.log_prob(self.resolved(placed), outcome.flatten(0, 1))
+        return log_prob.view_as(placed.origin)
+
+    def remoteness(self, placed: Placed, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """See `Family.remoteness`."""
+        found, tells = self.likelihood.remoteness(self.resolved(placed), outcome.flatten(0, 1))
+        return found.view_as(placed.origin), tells.view_as(placed.origin)
+
+    def packed(self, placed: Placed) -> Tensor:
+        """(batch, leads, variants × `placed_size`)."""
+        return torch.cat([part.double() for part in placed], 3).permute(1, 2, 0, 3).flatten(2)
+
+    def unpacked(self, packed: Tensor) -> Placed:
+        by_variant = packed.unflatten(2, (-1, self.placed_size)).permute(2, 0, 1, 3)
+        origin, length, floor, raw = by_variant.split(self.placed_parts, 3)
+        return Placed(origin, length, floor, raw.float())
 
 
 def averaged(draft: Draft) -> Draft:

@@ -10,6 +10,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from teb_deploy.nn.layers import UNBOUNDED
+
 
 class Window(NamedTuple):
     """The latest rows of some columns."""
@@ -82,6 +84,19 @@ class RecordingRecall:
 
     def window(self, values: Tensor, length: int) -> Window:
         return Window(values, torch.arange(len(values), device=values.device))
+
+
+def running_mean(
+    recall: Recall, values: Tensor, is_present: Tensor, rate: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Of the values that were present, and the share of its rows that had one. It takes two sums.
+
+    The newest value weighs its part of all that were present, so the first one is the mean.
+    """
+    weight = is_present * rate
+    share = recall.running(1 - rate, weight)
+    part = weight / share.clamp(min=1 / UNBOUNDED)
+    return recall.running(1 - part, part * values), share
 
 
 def _scan(keep: Tensor, add: Tensor) -> Tensor:

@@ -60,6 +60,8 @@ class Start(NamedTuple):
     move: Tensor | None
     """None stands for persistence."""
     raw: Tensor
+    length: Tensor | None = None
+    """The one below's own, if it has any."""
 
 
 class Prepared(NamedTuple):

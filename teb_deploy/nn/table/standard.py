@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.scaling import Scaling, StoredScaling
 from teb_deploy.nn.table.memory import Columns, Past
+from teb_deploy.nn.table.recall import Window
 from teb_deploy.schema import Schema
 
 SIZING_ROWS = 12
 """The most rows from which the size of a series that the model does not know is judged."""
+_LEVEL_SPAN = slice(1, 2)
+"""Which running mean is a column's level: the one that evens out a week of days."""
 
 
 class Standard(NamedTuple):
@@ -55,6 +58,8 @@ class View(NamedTuple):
     roles: dict[str, Standard]
     step_sizes: Tensor
     """In the data's units."""
+    doubts: Window
+    """See `Doubts`."""
     time: Tensor | None
     series: Tensor | None
     """(batch, known series): one-hot, with all zeros for an unknown one."""
@@ -67,6 +72,9 @@ class Standardiser(nn.Module):
         super().__init__()
         self.scaling = Scaling(units, schema)
         self.sizing_lags = constant(range(sizing_rows(schema)))
+        self.relative_roles = [role for role in schema.signals if units[role].least_level]
+        for role in self.relative_roles:
+            setattr(self, f"{role}_least_level", constant(units[role].least_level, torch.float64))
         self.ahead_roles = [role for role, _ in schema.ahead_columns]
 
     def forward(self, past: Past) -> View:
@@ -80,8 +88,13 @@ class Standardiser(nn.Module):
                 as_it_is = Standard(columns, columns.rows.new_zeros(1), columns.rows.new_ones(1))
                 window = as_it_is.padded(self.sizing_lags)
             centre, spread = (each.reshape(-1, 1, each.shape[-1]) for each in units(window, series))
+            if role in self.relative_roles:
+                least = self.get_buffer(f"{role}_least_level")
+                level = columns.means[:, _LEVEL_SPAN].abs() + least
+                centre = torch.where(least > 0, 0, centre)
+                spread = torch.where(least > 0, level, spread)
             roles[role] = Standard(columns, centre, spread, self._ahead(role, past))
-        return View(roles, past.step_sizes, past.extras.get("time"), series)
+        return View(roles, past.step_sizes, past.doubts.window, past.extras.get("time"), series)
 
     def _ahead(self, role: str, past: Past) -> Tensor | None:
         if role not in self.ahead_roles:

@@ -14,6 +14,7 @@ from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.train.table.examples import in_chunks, recall, with_blanks
 from teb_deploy.train.table.folds import IN_THE_FILE
+from teb_deploy.train.table.settings import TABLES
 
 _ROWS = 1500
 """Each lag of each column is then blank about fifty times."""
@@ -42,7 +43,8 @@ def fit_blank_widening(model: TableModel, recording: Recording) -> None:
         gram = terms.T @ terms + torch.eye(terms.shape[1])
         shift, widening = torch.linalg.solve(gram, terms.T @ effects[:, variant]).clamp(min=0)
         needed = 1 + _VARIANCE_PER_SQUARED_SIZE * shift.square()
-        for_blanks.added[variant] = (needed / (2 * widening).exp() - 1).clamp(min=0)
+        least = TABLES.least_blank_widening * (needed - 1)
+        for_blanks.added[variant] = (needed / (2 * widening).exp() - 1).maximum(least)
 
 
 def _effects(model: TableModel, intact: Past, blanked: Past, rows: Tensor) -> Tensor:

@@ -104,6 +104,9 @@ class Rows:
         return torch.as_tensor(later_values(self.recording, part.rows, self.memory.schema.horizon))
 
     def _examples(self, part: Part, features: Features) -> Examples:
+        # No stage starts from the shape of a prior's forecast, which would fill the memory.
+        counsel = features.blind.counsel._replace(raw=None)
+        features = features._replace(blind=features.blind._replace(counsel=counsel))
         # Units that all the rows share are repeated for each, like all else.
         features = map_tensors(lambda each: each.expand(len(part.rows), *each.shape[1:]), features)
         future, target = self.future(part), part.view.roles["target"]

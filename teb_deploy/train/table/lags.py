@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from teb_deploy.data.dynamics import autocovariance
 from teb_deploy.data.least_squares import held_out_errors
+from teb_deploy.data.pauses import DAY, WEEK, YEAR
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import typical_length
 from teb_deploy.data.windows import later_values
@@ -20,9 +21,11 @@ from teb_deploy.nn.scaling import StoredScaling
 from teb_deploy.nn.table.features import BlindFeatures, Lags
 from teb_deploy.nn.table.members import compressed, probe_leads
 from teb_deploy.nn.table.memory import Memory
+from teb_deploy.nn.table.series import PERIODS
 from teb_deploy.nn.table.standard import Standardiser
 from teb_deploy.nn.table.terms import ColumnTerms, SeasonTerms, season_lags
 from teb_deploy.schema import Schema
+from teb_deploy.train.synthetic import ROWS_OF_A_DAY
 from teb_deploy.train.table.examples import recall
 from teb_deploy.train.table.folds import Folds
 from teb_deploy.train.table.settings import TABLES
@@ -37,7 +40,6 @@ _FEWEST_ROWS = 100
 _SHORTEST_PERIOD = 4
 _TIMES_SEEN = 2.5
 """A series must be this many times as long as any lag that is read from it."""
-_CLOCK_SECONDS = (86_400, 7 * 86_400, 365.25 * 86_400)
 _RIDGE = 1e-4
 _MOST_RECENT_TERMS = 128
 
@@ -53,6 +55,7 @@ def choose_lags(recording: Recording, schema: Schema, scaling: StoredScaling, ne
     if len(search.rows) < _FEWEST_ROWS:
         return lags
     seasons, fit = search.seasons()
+    likely = search.likely_periods(seasons)
     # What the baseline may know is searched first, or a source would be credited with its echo.
     roles = [role for role in ("given", "target", "source") if role in schema.signals]
     if schema.target.size == 1:  # A lone target's own distant past is left to its seasons.
@@ -60,7 +63,7 @@ def choose_lags(recording: Recording, schema: Schema, scaling: StoredScaling, ne
     room = max(min(TABLES.most_lags, TABLES.most_terms // schema.width) - newest, 0)
     older = [*dict.fromkeys(lag for role in roles for lag in search.older_lags(fit, role))][:room]
     target = tuple(sorted({*recent, *older}))
-    return Lags(target=target, source=target if schema.source else (), seasons=seasons)
+    return Lags(target, target if schema.source else (), seasons, likely)
 
 
 def history_for(lags: Lags, recording: Recording, horizon: int, longest: int) -> int:
@@ -93,6 +96,8 @@ class _Search:
         self.schema, self.lags, self.survey = schema, lags, Survey(recording, schema, scaling)
         self.longest_lag = min(schema.history - 1, int(typical_length(recording) / _TIMES_SEEN))
         self.leads, self.targets = probe_leads(schema.horizon), slice(TABLES.search_targets)
+        self.first_gains: dict[int, Array] = {}
+        """By candidate period, what it gains on each row as the only season."""
         memory = Memory(schema)
         start_memory(memory, self.survey)
         past, self.turns = recall(memory, recording), memory.turns
@@ -110,12 +115,34 @@ class _Search:
             periods = sorted(self._candidate_periods(fit) - {*found})
             tried = {period: self._with(fit, self._season_terms(period)) for period in periods}
             gains = {period: each.gains_over(fit) for period, each in tried.items()}
+            self.first_gains = self.first_gains or gains
             best = max(gains, key=lambda period: gains[period].mean(), default=None)
             if best is None or not beats(gains[best]):
                 break
             found.append(best)
             fit = tried[best]
         return tuple(found), fit
+
+    def likely_periods(self, seasons: tuple[int, ...]) -> tuple[int, ...]:
+        """The clock's day and week unless the rows speak against them, and whatever they favour."""
+        gains, schema = self.first_gains, self.schema
+        by_clock = [n for n in self._rows_of(DAY, WEEK) if n not in gains or not beats(-gains[n])]
+        best = max(gains, key=lambda period: gains[period].mean(), default=None)
+        periods = [*by_clock[:1], *seasons, *([best] if best and gains[best].mean() > 0 else [])]
+        # A table without dates may still have a day, and then most likely has a week.
+        periods += [*by_clock, *(7 * period for period in periods if period in ROWS_OF_A_DAY)]
+        likely: list[int] = []
+        for period in periods:
+            is_repeat = any(period % each == 0 and period != 7 * each for each in likely)
+            if not is_repeat and season_lags(period, schema.history, schema.horizon):
+                likely.append(period)
+        return tuple(likely[:PERIODS])
+
+    def _rows_of(self, *cycles: float) -> list[int]:
+        """Those of these cycles, in seconds, that last several rows."""
+        step = self.schema.step_seconds
+        periods = (round(seconds / step) for seconds in cycles) if step else ()
+        return [period for period in periods if period >= _SHORTEST_PERIOD]
 
     def older_lags(self, fit: _Fit, role: str) -> list[int]:
         """Those at which a role's column, or its size, correlates with what is unexplained.
@@ -186,8 +213,7 @@ class _Search:
         of_levels = autocovariance(np.nan_to_num(self.survey.standard["target"][:, 0]))
         first_trough = int(np.argmax(np.diff(of_levels[: self.longest_lag + 1]) > 0))
         candidates.add(first_trough + of_levels[first_trough : self.longest_lag + 1].argmax())
-        if schema.step_seconds:
-            candidates |= {round(seconds / schema.step_seconds) for seconds in _CLOCK_SECONDS}
+        candidates.update(self._rows_of(DAY, WEEK, YEAR))
         usable = map(int, candidates.intersection(periods))
         return {period for period in usable if season_lags(period, schema.history, schema.horizon)}
 

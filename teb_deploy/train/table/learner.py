@@ -90,7 +90,7 @@ class Learner:
     def baseline(self, prior: FrozenPrior) -> Baseline:
         """A source-blind control over the prior, which stays frozen."""
         with self._reproducibly(1):
-            conversion, prior_features = reading_of(prior, self.rows, self.survey, self.scaling)
+            conversion, prior_features = reading_of(prior, self)
             architecture = TableHeadArchitecture(
                 lags=self.lags,
                 sizes=self.sizes,

@@ -12,6 +12,7 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.leftover import FARTHEST_LAG
 from teb_deploy.nn.table.features import Lags
 from teb_deploy.nn.table.memory import FORGOTTEN_AFTER
+from teb_deploy.nn.table.series import rows_read
 from teb_deploy.nn.table.standard import SIZING_ROWS
 from teb_deploy.schema import MAX_HISTORY, MAX_KNOWN_SERIES, MAX_WINDOW, Schema
 from teb_deploy.train.resources import one_thread
@@ -39,6 +40,7 @@ class Plan:
     """Whether the user set it. All of its lags are then read, up to `most_lags`."""
     prior_history: int = 1
     """The rows that the prior reads."""
+    prior_reads_seasons: bool = False
     ode: bool = False
 
     def lags_for(self, recording: Recording) -> Lags:
@@ -66,6 +68,8 @@ class Plan:
         if len(recording.series_names) > 1:  # An unknown series' size is judged from these rows.
             recent = max(recent, min(SIZING_ROWS, self.history or SIZING_ROWS))
         needed = history_for(lags, recording, self.horizon, self.history or MAX_HISTORY)
+        if self.prior_reads_seasons:
+            needed = max(needed, rows_read(lags.likely, self.horizon))
         history = self.history or max(needed, recent, self.prior_history)
         schema = self._schema(recording, history, recent)
         scaling = fit_scaling(recording, schema)

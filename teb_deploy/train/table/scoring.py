@@ -4,10 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.trace import Forecasts
+from teb_deploy.nn.likelihoods import Report
+from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table.output import Placed
+from teb_deploy.nn.table.recall import RecordingRecall
+from teb_deploy.nn.table.tracking import Judgement, Seen
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import ModelInfo
 from teb_deploy.train.resources import one_thread
@@ -19,6 +25,7 @@ class TableScorer:
     """A `Scorer`, for which each row has its own choice among some versions of one model."""
 
     def __init__(self, versions: list[TableModel], info: ModelInfo, choice: Array | None) -> None:
+        """With a `choice`, the versions take turns, so no tracker could follow one of them."""
         self.versions, self.info, self.choice = versions, info, choice
 
     @classmethod
@@ -36,23 +43,47 @@ class TableScorer:
         return cls([model.with_members(slice(k, k + 1)) for k in members], info, folds.fold)
 
     def __call__(self, recording: Recording, rows: Array, places: Array) -> Iterator[Forecasts]:
-        memory = self.versions[0].memory
         with torch.no_grad(), one_thread():
-            past = recall(memory, recording)
+            past = recall(self.versions[0].memory, recording)
+        if self.choice is None:
+            return self._tracked(past, rows, recording.breaks)
+        return self._by_turns(past, rows, self.choice[places])
+
+    def _by_turns(self, past: Past, rows: Array, choice: Array) -> Iterator[Forecasts]:
         is_ready = past.is_ready.numpy()[rows]
-        choice = np.zeros(len(rows)) if self.choice is None else self.choice[places]
         for number, model in enumerate(self.versions):
-            for chunk in in_chunks(memory, torch.as_tensor(rows[is_ready & (choice == number)])):
+            own = torch.as_tensor(rows[is_ready & (choice == number)])
+            for chunk in in_chunks(model.memory, own):
                 with torch.no_grad(), one_thread():
                     report, kl = model(past.take(chunk))
-                shape = (2, len(chunk), *self.info.schema.forecast_shape)
-                (prediction, baseline), (scale, _) = (
-                    each.numpy().reshape(shape) for each in (report.mean, report.deviation)
-                )
-                outputs = {"prediction": prediction, "scale": scale, "baseline": baseline}
-                outputs |= {"kl": kl.double().numpy(), "distribution": report.distribution.numpy()}
-                outputs |= {"gain": np.full(len(chunk), np.nan), "ready": np.ones(len(chunk), bool)}
-                yield Forecasts(chunk.numpy(), Step.of(self.info, outputs, None))
+                yield self._forecasts(past, chunk, report, kl)
+
+    def _tracked(self, past: Past, rows: Array, breaks: Array) -> Iterator[Forecasts]:
+        """The trackers start afresh wherever `rows` leave some out."""
+        (model,), starts = self.versions, breaks[rows] | (np.diff(rows, prepend=-2) != 1)
+        chosen = torch.as_tensor(rows)
+        if not len(rows):
+            return
+        with torch.no_grad(), one_thread():
+            judgement = judge(model, past.take(chosen), torch.as_tensor(starts))
+        for places in in_chunks(model.memory, torch.arange(len(rows))):
+            with torch.no_grad(), one_thread():
+                stages, kl = model.stages(past.take(chosen[places]))
+                report, of_stages = model.tracked(stages, judgement.take(places))
+            yield self._forecasts(past, chosen[places], report, kl, stages=of_stages)
+
+    def _forecasts(
+        self, past: Past, rows: Tensor, report: Report, kl: Tensor, **others: Tensor
+    ) -> Forecasts:
+        shape = (2, len(rows), *self.info.schema.forecast_shape)
+        (prediction, baseline), (scale, _) = (
+            each.reshape(shape) for each in (report.mean, report.deviation)
+        )
+        outputs = {"prediction": prediction, "scale": scale, "baseline": baseline, **others}
+        outputs |= {"kl": kl.double(), "distribution": report.distribution}
+        outputs |= {"gain": kl.double() * np.nan, "ready": past.is_ready[rows]}
+        arrays = {name: each.numpy() for name, each in outputs.items()}
+        return Forecasts(rows.numpy(), Step.of(self.info, arrays, None))
 
     @torch.no_grad()
     def prior_forecasts(self, recording: Recording, rows: Array) -> Array | None:
@@ -66,3 +97,13 @@ class TableScorer:
                     return None
                 parts.append(forecast[:, 0])
         return torch.cat(parts).numpy()
+
+
+def judge(model: TableModel, past: Past, starts: Tensor) -> Judgement:
+    """The trackers' on every row of `past`. Only the leads that they judge are held at once."""
+    chunks = map(past.take, in_chunks(model.memory, torch.arange(len(starts))))
+    stages, *others = zip(
+        *(model.seen(part, model.stages(part)[0]) for part in chunks), strict=True
+    )
+    by_row = Placed(*(torch.cat(parts, 1) for parts in zip(*stages, strict=True)))
+    return model.trackers(Seen(by_row, *map(torch.cat, others)), RecordingRecall(starts))

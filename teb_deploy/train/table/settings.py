@@ -24,11 +24,6 @@ class TableSettings:
     search_targets: int = 4
     """More do not change what the search finds, and only slow it."""
 
-    # The prior.
-    new_prior_allowance: float = 0.02
-    """Nats a step by which a new prior may trail `series-prior`. It needs fewer rows and steps
-    faster, and its control makes up so small a difference."""
-
     # The examples.
     most_numbers: int = 25_000_000
     """Rows times features. It bounds the memory, and still gives every step fresh rows."""
@@ -53,6 +48,26 @@ class TableSettings:
     least_feature_spread: float = 0.02
     """A prior's float32 feature must vary by this share of its size, or scaling it would magnify
     its rounding past what the export check allows."""
+
+    level_block: int = 30
+    least_growth: float = 2.0
+    least_proportion: float = 0.6
+    """A column is read in units of its level if, among blocks of so many rows, that level varies by
+    this factor, and its steps grow with it to this power. Poisson's noise alone gives 0.5."""
+    least_level_share: float = 0.02
+    """Of the lowest block's level. A column that shrinks further than this keeps its unit."""
+
+    # Values that are not believed.
+    bound_margin: float = 0.25
+    """In deviations. A sensor at rest may read just below zero."""
+    leeway: float = 1.75
+    leeway_rows: float = 1000.0
+    """A wild value lies this many times as far out as any in training. Few rows have not seen a
+    real extreme, so with as few as these the factor doubles."""
+    rows_per_wild_value: int = 2000
+    changes_for_wildness: int = 30
+    least_blank_widening: float = 0.25
+    """Of the variance that a guess adds. Networks that widen for a blank cannot tell a wild one."""
 
     # The narrowest forecast.
     floor_per_resolution: float = 0.25

@@ -10,6 +10,7 @@ from teb_deploy.nn.kinds.classes import ClassChances
 from teb_deploy.nn.kinds.count import NegativeBinomialMixture
 from teb_deploy.nn.kinds.family import Family
 from teb_deploy.nn.kinds.real import FIRST_OFFSETS, FIRST_SCALES, StudentMixture
+from teb_deploy.nn.layers import UNBOUNDED
 from teb_deploy.nn.scaling import StoredScaling
 from teb_deploy.nn.table.features import BlindFeatures, Normaliser
 from teb_deploy.nn.table.memory import Memory
@@ -37,6 +38,9 @@ class Survey:
             for name, own in zip(schema.known_series, units.known, strict=False):
                 rows = rows_of.get(name, slice(0))
                 standard[rows] = (values[rows] - own.centre) / own.spread
+            for at in np.flatnonzero(units.least_level):
+                # Steps in units of the level are those of the logarithm.
+                standard[:, at] = np.log(abs(values[:, at]) / units.least_level[at] + 1)
             self.standard[role] = standard
         longest = sorted(rows_of.values(), key=len, reverse=True)[: TABLES.series_for_drift]
         long = [rows for rows in longest if len(rows) >= TABLES.rows_for_drift]
@@ -72,6 +76,32 @@ def start_memory(memory: Memory, survey: Survey) -> None:
     _fill(memory.presence.limit, limits)
     if memory.presence_ahead:
         _fill(memory.presence_ahead.limit, limits[[column.ahead for column in columns]])
+    _start_plausibility(memory, columns, values, np.where(deviation > 0, deviation, np.inf))
+
+
+def _start_plausibility(
+    memory: Memory, columns: list[Column], values: Array, deviation: Array
+) -> None:
+    plausibility, margin = memory.plausibility, TABLES.bound_margin * deviation
+    lows, highs = np.transpose([column.bounds for column in columns])
+    lows[[column.kind == "count" for column in columns]] = 0
+    _fill(plausibility.low, (lows - margin).clip(min=-UNBOUNDED))
+    _fill(plausibility.high, (highs + margin).clip(max=UNBOUNDED))
+
+    # A long record has a few wild values of its own, which must not excuse later ones.
+    apart = np.nan_to_num(abs(values - _mean(values)))
+    rank = len(values) - 1 - len(values) // TABLES.rows_per_wild_value
+    farthest = np.maximum(np.partition(apart, rank, axis=0)[rank], deviation)
+    # A column that is nearly always the same has not shown how far it goes when it moves.
+    is_rare = (np.diff(values, axis=0) != 0).sum(0) < TABLES.changes_for_wildness
+    has_no_size = is_rare | [column.kind in ("class", "angle") for column in columns]
+    farthest = np.where(has_no_size, UNBOUNDED, farthest).clip(max=UNBOUNDED)
+    leeway = TABLES.leeway * (1 + TABLES.leeway_rows / len(values))
+    _fill(plausibility.centre, _mean(values))
+    _fill(plausibility.farthest, farthest)
+    plausibility.log_leeway.fill_(np.log(leeway))
+    blanks_variance = deviation**2 * (1 - memory.carry.numpy() ** 2).clip(min=1e-6)
+    _fill(memory.wild_doubt, np.where(has_no_size, 0, (leeway * farthest) ** 2 / blanks_variance))
 
 
 def start_column_terms(terms: ColumnTerms, role: str, survey: Survey) -> None:

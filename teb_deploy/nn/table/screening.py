@@ -1,0 +1,79 @@
+"""Which of a row's values are measurements, and which of those can be believed."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.layers import UNBOUNDED, constant
+from teb_deploy.nn.table.recall import Recall, running_mean
+from teb_deploy.schema import Signal
+
+_SPAN = 8
+"""In rows. A new level is believed after about so many, and sooner the nearer it lies."""
+
+
+class Presence(nn.Module):
+    """Which values are measurements: finite, not absurd, no code, and of a known class."""
+
+    def __init__(self, signal: Signal) -> None:
+        super().__init__()
+        columns = signal.columns
+        self.has_classes = any(column.classes for column in columns)
+        self.classes = constant([len(column.classes) for column in columns], torch.float64)
+        # A column with fewer codes than the others is padded with one that no value can have.
+        most = max(len(column.missing) for column in columns)
+        codes = [[*c.missing, *[UNBOUNDED] * (most - len(c.missing))] for c in columns]
+        self.codes = constant(np.transpose(codes), torch.float64)
+        self.limit = nn.Buffer(torch.full((len(columns),), UNBOUNDED, dtype=torch.float64))
+        """The size past which a number is a fault's code, and no measurement."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        is_present = values.abs() < self.limit  # This is false for NaN.
+        for code in self.codes:
+            is_present = is_present & (values != code)
+        if self.has_classes:
+            # ONNX Runtime has no floor in float64.
+            is_whole = values.float().floor().double() == values
+            is_class = is_whole & (values >= 0) & (values < self.classes)
+            is_present = is_present & (is_class | (self.classes == 0))
+        return is_present
+
+
+class Screened(NamedTuple):
+    """Each is (batch, columns)."""
+
+    is_impossible: Tensor
+    is_wild: Tensor
+    drawn_in: Tensor
+    """The values, with a wild one brought back to the furthest that would have been believed."""
+
+
+class Plausibility(nn.Module):
+    """A value is impossible beyond its column's bounds, as a flow of −999 is.
+
+    It is wild if it lies several times as far out as both the training rows and the latest rows.
+    So a column may grow without end, as long as it does not leap.
+    """
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+
+        def filled(value: float) -> Tensor:
+            return nn.Buffer(torch.full((columns,), value, dtype=torch.float64))
+
+        self.low, self.high = filled(-UNBOUNDED), filled(UNBOUNDED)
+        self.centre, self.farthest = filled(0), filled(UNBOUNDED)
+        """How far from the centre the training rows went."""
+        self.log_leeway = filled(0)
+        self.rate = constant(1 / _SPAN, torch.float64)
+
+    def forward(self, values: Tensor, has_value: Tensor, recall: Recall) -> Screened:
+        is_impossible = has_value & ((values < self.low) | (values > self.high))
+        counts, apart = has_value & ~is_impossible, values - self.centre
+        log_excess = (apart.abs() / self.farthest).clamp(min=1).log()
+        of_late, _ = running_mean(recall, log_excess, counts.double(), self.rate)
+        too_far = log_excess - of_late - self.log_leeway
+        drawn_in = self.centre + apart * (-too_far).exp()
+        return Screened(is_impossible, counts & (too_far > 0), drawn_in)

@@ -1,0 +1,143 @@
+"""Two trackers, which judge a running model by its latest forecasts and adjust the next.
+
+One is its *trust* in each trained stage over the prior. On rows that are unlike the training ones,
+a stage does worse than the prior, and the forecast falls back on that. The other widens or narrows
+the forecast until its outcomes lie as far out as it says.
+
+Neither reads its own result, so each is a running sum that forgets. The forecast with the source
+and the baseline have trackers of their own, so nothing of a source reaches the baseline.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from teb_deploy.nn.layers import constant
+from teb_deploy.nn.table.members import interpolation
+from teb_deploy.nn.table.memory import SPANS
+from teb_deploy.nn.table.output import Output, Placed
+from teb_deploy.nn.table.recall import Recall
+from teb_deploy.schema import Schema
+
+_RATE = 1 / SPANS[-1]
+"""Half or twice this memory forecast no better."""
+_FARTHEST_LEAD = 24
+"""The first lead is judged, and the last, or else this one. Its forecasts wait in the state."""
+
+_LOG_ODDS_PER_NAT, _FIRST_LOG_ODDS = 12.0, 1.0
+"""Trust starts at 73%, and is under 10% once a stage trails the prior by 0.3 nats a step."""
+_MOST_NATS = 5.0
+"""What one row counts for at most, so that an outlier moves the log odds by less than 1."""
+
+_USUAL_REMOTENESS, _MOST_REMOTENESS = 1.37, 5.0
+"""An outcome's remoteness is the size of the log odds of its rank. The first is the mean for a
+sound forecast, with each cut off at the second. So one wild value widens a band by 4%."""
+_ASSUMED_SHARE = 0.1
+"""The weight of the belief that the forecast is sound, beside that of a full memory."""
+_MOST_WIDENING = 0.9
+"""As a logarithm. Errors of over 2.5 times the forecast's own spread stay surprising."""
+
+
+class Seen(NamedTuple):
+    """What the trackers are told on each row."""
+
+    stages: Placed
+    """With the source, without it, and by the prior, at the leads that are judged."""
+    is_ready: Tensor
+    outcome: Tensor
+    has_outcome: Tensor
+    """These two are (batch, 1, targets)."""
+
+
+class Judgement(NamedTuple):
+    trust: Tensor
+    widening: Tensor
+    """These two are (2, batch, judged leads, targets), with the source first."""
+    gain: Tensor
+    """(batch,): the last forecast's, from one stage to the other."""
+    was_ready: Tensor
+    """(batch, 1): whether there was a last forecast."""
+
+    def take(self, rows: Tensor) -> "Judgement":
+        by_variant = self.trust[:, rows], self.widening[:, rows]
+        return Judgement(*by_variant, self.gain[rows], self.was_ready[rows])
+
+
+class Trackers(nn.Module):
+    def __init__(self, schema: Schema, output: Output) -> None:
+        super().__init__()
+        self.output, self.targets = output, schema.target.size
+        self.delays = sorted({1, min(schema.horizon, _FARTHEST_LEAD)})
+        self.leads, self.waits = constant([each - 1 for each in self.delays]), constant(self.delays)
+        between = interpolation([delay - 1 for delay in self.delays], schema.horizon)
+        self.to_all_leads = constant(between, torch.float64)
+        self.keep, self.one = constant(1 - _RATE, torch.float64), constant(1, torch.float64)
+
+    @property
+    def state_sizes(self) -> list[int]:
+        """Of what `forward` asks a `Recall` for, in that order."""
+        stages = [delay * (3 * self.output.placed_size + 1) for delay in self.delays]
+        trusts = [delay * 2 * self.targets for delay in self.delays]
+        one_sum = 2 * len(self.delays) * self.targets
+        return [1, *stages, one_sum, *trusts, one_sum, one_sum]
+
+    def forward(self, seen: Seen, recall: Recall) -> Judgement:
+        is_ready = seen.is_ready.double()[:, None]
+        rows = recall.running(self.one, is_ready * 0 + 1, most=self.delays[-1] + 1)
+        waiting = [self.output.packed(seen.stages), self._at_each_lead(is_ready)]
+        packed, was_ready = self._due(torch.cat(waiting, 2), recall).split(
+            [3 * self.output.placed_size, 1], 2
+        )
+        was_ready = was_ready * (rows > self.waits.double()).double()[..., None]
+        due = self.output.unpacked(torch.where(was_ready > 0, packed, 1))
+        counts, outcome = was_ready * seen.has_outcome, self._at_each_lead(seen.outcome[:, 0])
+
+        log_prob = self.output.log_prob(due, outcome)
+        lead_over_prior = (log_prob[:2] - log_prob[2:]).clamp(-_MOST_NATS, _MOST_NATS)
+        log_odds = _LOG_ODDS_PER_NAT * self._mean(lead_over_prior * counts, recall)
+        trust = 1 / (1 + (-_FIRST_LOG_ODDS - log_odds).exp())
+
+        trust_then = self._due(trust.permute(1, 2, 0, 3).flatten(2), recall)
+        trust_then = trust_then.unflatten(2, (2, self.targets)).permute(2, 0, 1, 3)
+        remoteness, tells = self.output.remoteness(self._blended(due, trust_then), outcome)
+        remoteness = remoteness.clamp(max=_MOST_REMOTENESS) / _USUAL_REMOTENESS
+        found, expected = (
+            self._mean(each * counts, recall) + _ASSUMED_SHARE
+            for each in (remoteness * tells, tells)
+        )
+        widening = (found / expected).log().clamp(-_MOST_WIDENING, _MOST_WIDENING)
+        gain = (log_prob[0] - log_prob[1])[:, 0].sum(1)
+        return Judgement(trust, widening, gain, was_ready[:, 0])
+
+    def adjusted(self, stages: Placed, judgement: Judgement) -> Placed:
+        """From the three stages at every lead to the forecast and its baseline."""
+        trust, widening = (self.to_all_leads @ each for each in judgement[:2])
+        blended = self._blended(stages, trust)
+        return blended._replace(raw=blended.raw + widening.float() @ self.output.to_spread)
+
+    def _blended(self, stages: Placed, trust: Tensor) -> Placed:
+        """The parameters are mixed, and not the distributions, so a blend has the usual layout."""
+
+        def mixed(values: Tensor, share: Tensor) -> Tensor:
+            trained, prior = values.split([2, 1])
+            return prior + share * (trained - prior)
+
+        return Placed(
+            origin=mixed(stages.origin, trust),
+            length=mixed(stages.length.log(), trust).exp(),
+            floor=stages.floor[:2],
+            raw=mixed(stages.raw, trust.float().index_select(3, self.output.target_of_raw)),
+        )
+
+    def _due(self, values: Tensor, recall: Recall) -> Tensor:
+        """Of (batch, judged leads, size), each as it was on the row that forecast this one."""
+        by_lead = zip(values.unbind(1), self.delays, self.waits.split(1), strict=True)
+        return torch.cat([recall.window(v, delay + 1).at(wait) for v, delay, wait in by_lead], 1)
+
+    def _at_each_lead(self, values: Tensor) -> Tensor:
+        return torch.stack([values] * len(self.delays), 1)
+
+    def _mean(self, values: Tensor, recall: Recall) -> Tensor:
+        """The running mean of (2, batch, judged leads, targets). A row without a value adds 0."""
+        return recall.running(self.keep, _RATE * values.transpose(0, 1)).transpose(0, 1)
