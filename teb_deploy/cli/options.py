@@ -54,7 +54,8 @@ kind = click.option(
     "--kind",
     multiple=True,
     metavar="COLUMN=KIND",
-    help="real, positive, count, class or angle; repeatable.  [default: found from the data]",
+    help="real, positive, count, class, angle, or a target's range such as 0..100; repeatable.  "
+    "[default: found from the data]",
 )
 ahead = columns("ahead", "A source or given column that is known over the horizon.")
 calendar = click.option("--calendar", is_flag=True, help="Give the time of day, week and year.")

@@ -136,4 +136,6 @@ def _as_kind(column: Column, kind: Kind, values: Array) -> Column:
     if kind == "class" and not column.classes and not _are_bits(values):
         names = (np.format_float_positional(value, trim="-") for value in np.unique(values))
         column = replace(column, classes=tuple(names))
+    if kind not in ("real", "positive"):
+        column = replace(column, floor=None, ceiling=None)
     return replace(column, kind=kind, turn=turn_of(values) if kind == "angle" else None)

@@ -118,6 +118,8 @@ def _describe_column(column: Column) -> str:
         traits.append(f"{len(column.classes)} classes")
     elif column.turn:
         traits.append("angle from {:.4g} to {:.4g}".format(*column.turn))
+    elif column.range:
+        traits.append(f"within {column.range}")
     elif column.kind != "real":
         traits.append("0 or 1" if column.kind == "class" else column.kind)
     if column.ahead:
@@ -168,7 +170,7 @@ def _column_options(schema: Schema) -> Iterator[str]:
             if column.classes:
                 yield from ("--categorical", column.name)
             else:
-                yield from ("--kind", f"{column.name}={column.kind}")
+                yield from ("--kind", f"{column.name}={column.range or column.kind}")
             if column.ahead:
                 yield from ("--ahead", column.name)
             if column.hold:

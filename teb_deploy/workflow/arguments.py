@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from teb_deploy.data.table import TableKeywords, TableOptions
 from teb_deploy.data.table.options import listed
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
-from teb_deploy.schema import KINDS, MAX_HISTORY, MAX_HORIZON, Kind
+from teb_deploy.schema import KINDS, MAX_HISTORY, MAX_HORIZON, Bounds, Kind
 from teb_deploy.train.resources import pick_device
 
 Data: TypeAlias = (
@@ -35,7 +36,7 @@ class ColumnKeywords(TableKeywords, total=False):
     """What the training functions can be told about a table's columns."""
 
     kind: Mapping[str, str] | Sequence[str] | str | None
-    """By column; or as text, "COLUMN=KIND"."""
+    """By column; or as text, "COLUMN=KIND". A target's kind may be a range, such as "0..100"."""
     ahead: Columns
     calendar: bool
 
@@ -50,7 +51,7 @@ class Selection:
     given: ColumnsOrValues = None
     categorical: Columns = None
     table: TableOptions = TableOptions()  # noqa: RUF009  It is frozen.
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    kinds: Mapping[str, Kind | Bounds] = field(default_factory=dict)
     ahead: tuple[str, ...] = ()
     calendar: bool = False
 
@@ -87,16 +88,28 @@ def _texts(columns: Columns) -> tuple[str, ...]:
     return tuple(map(str, listed(columns)))
 
 
-def _kinds(chosen: Mapping[str, str] | Sequence[str] | str | None) -> dict[str, Kind]:
+def _kinds(chosen: Mapping[str, str] | Sequence[str] | str | None) -> dict[str, Kind | Bounds]:
     if not isinstance(chosen, Mapping):
         chosen = {name: kind for name, _, kind in (text.rpartition("=") for text in _texts(chosen))}
-    for name, kind in chosen.items():
-        if not name or kind not in KINDS:
+    kinds: dict[str, Kind | Bounds] = {}
+    for name, text in chosen.items():
+        kind = text if text in KINDS else _range(str(text))
+        if not name or kind is None:
             raise TebError(
                 f"{option('kind')} takes a column and one of {', '.join(KINDS)}, as in "
-                f"{option('kind', 'flow=positive')}. It got {kind!r}."
+                f"{option('kind', 'flow=positive')}, or a range such as 0..100. It got {text!r}."
             )
-    return {str(name): cast(Kind, kind) for name, kind in chosen.items()}
+        kinds[str(name)] = kind
+    return kinds
+
+
+def _range(text: str) -> Bounds | None:
+    """From "4..20", or with an open end, as in "..100"."""
+    with suppress(ValueError):
+        low, high = text.split("..")
+        floor, ceiling = float(low or "-inf"), float(high or "inf")
+        return (floor, ceiling) if floor < ceiling else None
+    return None
 
 
 @dataclass(frozen=True)

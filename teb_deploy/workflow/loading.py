@@ -11,6 +11,7 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
+from teb_deploy.data.bounds import with_bounds
 from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.kinds import with_kinds
 from teb_deploy.data.outliers import without_wild_values
@@ -23,7 +24,7 @@ from teb_deploy.data.table.sources import Source, sources_of
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task
-from teb_deploy.schema import Layout, Schema
+from teb_deploy.schema import Column, Layout, Schema
 from teb_deploy.train.series import SyntheticSeries
 from teb_deploy.workflow.arguments import Selection, refuse, require_source
 from teb_deploy.workflow.inheriting import with_codes_of, with_options_of
@@ -81,7 +82,7 @@ def read_table(selection: Selection, model: Schema | None = None) -> Recording:
         recording = read_recording(sources, options=selection.table, **columns)
     if model and "none" not in selection.table.missing_words:
         recording = with_codes_of(model, recording)
-    return _described(recording, selection)
+    return _described(recording, selection, model)
 
 
 def _read_arrays(selection: Selection) -> Recording:
@@ -118,8 +119,10 @@ def _with_names_for_positions(selection: Selection, header: RawTable) -> Selecti
     return replace(selection, kinds=kinds, ahead=tuple(map(name, selection.ahead)))
 
 
-def _described(recording: Recording, selection: Selection) -> Recording:
-    """Less wild values, and with the kinds, the columns that are known ahead, and any calendar."""
+def _described(
+    recording: Recording, selection: Selection, model: Schema | None = None
+) -> Recording:
+    """Less wild values, and with kinds, bounds, what is known ahead, and any calendar."""
     if selection.source is not None and recording.layout.source is None:
         require_source(None)
     recording = without_wild_values(recording)
@@ -130,7 +133,11 @@ def _described(recording: Recording, selection: Selection) -> Recording:
         for pattern, kind in selection.kinds.items()
         for name in _matching(pattern, names, "kind", "a source, target or given")
     }
-    recording = with_kinds(recording, kinds)
+    recording = with_kinds(
+        recording, {n: kind for n, kind in kinds.items() if isinstance(kind, str)}
+    )
+    earlier = {c.name: c.bounds for c in model.target.columns if c.range} if model else {}
+    recording = with_bounds(recording, kinds, earlier)
     inputs = [name for name in names if name not in signals["target"].names]
     ahead = {
         n for each in selection.ahead for n in _matching(each, inputs, "ahead", "a source or given")
@@ -154,12 +161,25 @@ def _matching(pattern: str, names: list[str], keyword: str, roles: str) -> list[
 
 
 def note_kinds(layout: Layout) -> None:
-    """Say each target's kind, and which other columns are angles."""
+    """Say each target's kind or bounds, and which other columns are angles."""
     for role, signal in layout.signals.items():
-        for kind in dict.fromkeys(column.kind for column in signal.columns):
-            names = [column.name for column in signal.columns if column.kind == kind]
+        plain = [column for column in signal.columns if not column.range]
+        for kind in dict.fromkeys(column.kind for column in plain):
+            names = [column.name for column in plain if column.kind == kind]
             if role == "target" or kind == "angle":
                 note(f"Taking the {role} {listing(names)} as {_KINDS_IN_WORDS[kind]}.")
+    for column in layout.target.columns:
+        if column.range:
+            _note_bounds(column)
+
+
+def _note_bounds(column: Column) -> None:
+    ends = zip(("below", "above"), column.bounds, strict=True)
+    limits = " or ".join(f"{side} {bound:.10g}" for side, bound in ends if np.isfinite(bound))
+    note(
+        f"Taking the target {column.name!r} as a number that never goes {limits}. "
+        f"If it can, pass {option('kind', f'{column.name}=real')}."
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -59,7 +59,11 @@ def read_possible_sources(selection: Selection) -> PossibleSources:
         check_size(len(found.alone), len(names))
         for name in names:
             try:
-                found.sources[name] = read_table(replace(selection, source=[name]))
+                recording = read_table(replace(selection, source=[name]))
+                layout = replace(
+                    recording.layout, target=found.alone.layout.target
+                )  # for its bounds
+                found.sources[name] = replace(recording, layout=layout)
                 _check_source(found.sources[name], found.alone)
             except TebError as error:
                 found.skip(name, error)

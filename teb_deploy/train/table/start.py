@@ -137,14 +137,18 @@ def start_blind_features(features: BlindFeatures, survey: Survey) -> None:
 def start_resolution(features: BlindFeatures, survey: Survey) -> None:
     values = survey.standard["target"]
     steps, usual_steps = survey.steps(values), features.usual_step.tolist()
-    by_target = zip(survey.schema.target.columns, values.T, steps.T, usual_steps, strict=True)
+    columns, readings = survey.schema.target.columns, survey.recording.values["target"]
+    by_target = zip(columns, readings.T, values.T, steps.T, usual_steps, strict=True)
     _fill(features.resolution, np.array([_least_scale(*each) for each in by_target]))
 
 
-def _least_scale(column: Column, values: Array, steps: Array, usual_step: float) -> float:
-    """The data's resolution, or more where values repeat exactly."""
-    # A positive target's zeros have a chance of their own, and need no floor.
-    has_density = values > (0 if column.kind == "positive" else -np.inf)
+def _least_scale(
+    column: Column, readings: Array, values: Array, steps: Array, usual_step: float
+) -> float:
+    """The data's resolution, or more where values repeat exactly. `readings` are not scaled."""
+    # A value on a bound, such as a positive target's zero, has a chance of its own.
+    floor, ceiling = column.bounds
+    has_density = (floor < readings) & (readings < ceiling)
     levels, counts = np.unique(values[has_density], return_counts=True)
     if len(levels) < 2:
         return TABLES.repeated_floor * usual_step
