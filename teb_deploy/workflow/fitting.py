@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
+from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords, TableOptions, read_as
@@ -271,7 +272,9 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
             "This model's inputs are not columns of a table. "
             "Pass a .npz file or a dict, with the arrays 'source' and 'target'."
         )
-    return without_wild_values(recording) if schema.is_table else recording
+    recording = without_wild_values(recording) if schema.is_table else recording
+    # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
+    return recording if schema.recent is None else without_interpolation(recording, options)
 
 
 def _report(

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from teb_deploy.data.arrays import is_array_file, read_arrays
+from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.pauses import seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
@@ -89,6 +90,7 @@ class HeldTable:
         for column in classed:
             cells[column.name] = _known_classes(cells[column.name], column)
         recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
+        recording = without_interpolation(recording, options)  # No monitor had such values live.
         return recording, np.flatnonzero(is_kept)[recording.place]
 
     def _cells(self, is_kept: Array) -> pd.DataFrame:

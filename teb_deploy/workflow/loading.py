@@ -13,6 +13,7 @@ from teb_deploy.console import note
 from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
 from teb_deploy.data.bounds import with_bounds
 from teb_deploy.data.calendar import cycles_of
+from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.kinds import with_kinds
 from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
@@ -122,7 +123,7 @@ def _with_names_for_positions(selection: Selection, header: RawTable) -> Selecti
 def _described(
     recording: Recording, selection: Selection, model: Schema | None = None
 ) -> Recording:
-    """Less wild values, and with kinds, bounds, what is known ahead, and any calendar."""
+    """Less wild and interpolated values, and with all that the layout says of each column."""
     if selection.source is not None and recording.layout.source is None:
         require_source(None)
     recording = without_wild_values(recording)
@@ -133,11 +134,6 @@ def _described(
         for pattern, kind in selection.kinds.items()
         for name in _matching(pattern, names, "kind", "a source, target or given")
     }
-    recording = with_kinds(
-        recording, {n: kind for n, kind in kinds.items() if isinstance(kind, str)}
-    )
-    earlier = {c.name: c.bounds for c in model.target.columns if c.range} if model else {}
-    recording = with_bounds(recording, kinds, earlier)
     inputs = [name for name in names if name not in signals["target"].names]
     ahead = {
         n for each in selection.ahead for n in _matching(each, inputs, "ahead", "a source or given")
@@ -147,7 +143,10 @@ def _described(
         layout = layout.with_column(replace(column, ahead=True))
     if selection.calendar:
         layout = replace(layout, calendar=cycles_of(recording))
-    return replace(recording, layout=layout)
+    recording = without_interpolation(replace(recording, layout=layout), selection.table)
+    named_kinds = {name: kind for name, kind in kinds.items() if isinstance(kind, str)}
+    earlier = {c.name: c.bounds for c in model.target.columns if c.range} if model else {}
+    return with_bounds(with_kinds(recording, named_kinds), kinds, earlier)
 
 
 def _matching(pattern: str, names: list[str], keyword: str, roles: str) -> list[str]:
