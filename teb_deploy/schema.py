@@ -119,6 +119,21 @@ class Signal:
         return sum(column.width for column in self.columns) or self.size
 
 
+MAX_JUMPS = 128
+"""In one cycle, for all the targets together."""
+
+
+@dataclass(frozen=True)
+class Jump:
+    """A step that one target takes at the same time of every day or week."""
+
+    target: int
+    time: float
+    """In seconds since the start of the cycle, counting cycles from 1970."""
+    size: float
+    """Over that of the target's largest jump."""
+
+
 @dataclass(frozen=True)
 class Cycle:
     """A cycle of the calendar, which networks see as sines and cosines of the row's time."""
@@ -126,6 +141,18 @@ class Cycle:
     name: str
     seconds: float
     harmonics: tuple[int, ...]
+    jumps: tuple[Jump, ...] = ()
+    """The targets' schedule, such as opening hours, which is too sharp for the harmonics."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How the times of the training rows were written; see `teb_deploy.data.clock`."""
+
+    utc_offsets: tuple[float, ...] = ()
+    """Those that they had, in seconds."""
+    zone: str | None = None
+    """A time zone that keeps the same time, if the offsets left no doubt of its rules."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +196,8 @@ class Layout:
     """The column that tells a long table's series apart."""
     calendar: tuple[Cycle, ...] = ()
     """The cycles that are given, if the model was trained with a calendar."""
+    clock: Clock | None = None
+    """None without dates, and in formats 1 and 2, whose calendars follow UTC."""
 
     @property
     def ahead_columns(self) -> tuple[tuple[str, int], ...]:

@@ -88,6 +88,7 @@ async def send(service, stream_id, rows, **options):
     """The lines that `service` gives for a list of rows."""
     posted = service.reader.read(json.dumps(rows).encode())
     job = Job(stream_id, posted.rows, posted.first_step, wants_lines=True, **options)
+    job.utc_offsets = posted.utc_offsets
     await service.run(job)
     return json.loads(msgspec.json.encode(job.lines))
 

@@ -25,6 +25,7 @@ from teb_deploy.monitor.charts import line_chart
 from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.monitor.tally import Tally
 from teb_deploy.monitor.view import View
+from teb_deploy.runtime.extra_inputs import as_moments
 from teb_deploy.runtime.rows import as_rows
 from teb_deploy.schema import FIELDS, Column, Signal, Thresholds
 
@@ -83,7 +84,7 @@ def test_streams_that_share_a_stepper_may_change_how_they_advance_at_any_row(see
         key, way = str(rng.choice(waiting)), rng.choice(["step", "run", "together"])
         if way == "step":
             row = next_rows(key)
-            values, time = take(row.values, 0), decode_time(row.time[0])
+            values, time = take(row.values, 0), decode_time(row.time[0])[0]
             keep(key, stepper.step(streams[key], **values, time=time))
         elif way == "run":
             rows, _ = as_rows(model.schema, next_rows(key, rng.integers(1, 6)), None, None)
@@ -94,7 +95,8 @@ def test_streams_that_share_a_stepper_may_change_how_they_advance_at_any_row(see
                 role: np.vstack([row.values[role] for row in rows]) for role in rows[0].values
             }
             times = np.concatenate([row.time for row in rows])
-            keep(waiting, stepper.step_together([streams[key] for key in waiting], values, times))
+            moments = as_moments(times, times.shape)
+            keep(waiting, stepper.step_together([streams[key] for key in waiting], values, moments))
     assert_carries_on(lines, 0)
 
 

@@ -84,7 +84,7 @@ def test_a_class_is_named_as_in_a_table_and_a_column_may_be_called_step():
     cells = [(1, True), (2.0, "FALSE"), ("3", "true"), (None, "n/a")]
     body = [{"gear": gear, "on": on, "step": 0.5} for gear, on in cells]
     body[0]["_step"] = 7
-    rows, step, _ = RowReader(schema, records).read(json.dumps(body).encode())
+    rows, step, *_ = RowReader(schema, records).read(json.dumps(body).encode())
     read = np.frombuffer(b"".join(rows), records.row)
     np.testing.assert_equal(read["source"], [[0, 1], [1, 0], [2, 1], [np.nan, np.nan]])
     assert step == 7 and (read["target"] == 0.5).all()

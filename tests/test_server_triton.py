@@ -120,11 +120,11 @@ def test_sequences_start_and_end_as_in_triton(client, rows):
         steps([2])
 
 
-def test_a_pause_restarts_the_history(client, rows):
+def test_a_long_pause_restarts_the_history(client, rows):
     infer(client, take(rows, [0, 1]), sequence_id=2, sequence_start=True)
     ready = [
         infer(client, take(rows, [2]), sequence_id=2, parameters={"time": time})["ready"][0]
-        for time in ("2024-01-01T00:00", "2024-01-01T13:00+12:00", "2024-01-02T00:00")
+        for time in ("2024-01-01T00:00", "2024-01-01T13:00+12:00", "2024-01-03T00:00")
     ]
     assert ready == [True, True, False]
 

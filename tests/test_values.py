@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from teb_deploy import TebError
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.table import read_as
 from teb_deploy.data.table.cells import INITIALS, NO_NUMBER
 from teb_deploy.data.values import decode_cell, decode_time
@@ -58,8 +59,9 @@ def test_a_time_is_utc_however_it_is_written():
         np.datetime64("1970-01-02", "ns"),
         pd.Timestamp("1970-01-02 09:00", tz="Asia/Tokyo"),
     ]
-    assert {decode_time(time) for time in written} == {86_400_000_000}
-    assert {decode_time(time) for time in (None, pd.NaT, np.datetime64("NaT", "s"))} == {None}
+    assert {decode_time(time)[0] for time in written} == {86_400_000_000}
+    assert [decode_time(time)[1] for time in written[-2:]] == [NO_OFFSET, 9 * 3600]
+    assert {decode_time(time)[0] for time in (None, pd.NaT, np.datetime64("NaT", "s"))} == {None}
 
 
 @pytest.mark.parametrize("time", ["01/02/2024", "", 5, True, [1], "0001-01-01T00:00+01:00"])

@@ -1,8 +1,12 @@
 """The cycles of the calendar that a recording is fine and long enough to show."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from teb_deploy.data.clock import Moments, clock_seconds
 from teb_deploy.data.recording import Recording
+from teb_deploy.data.schedule import jumps_of
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Cycle
 
@@ -39,4 +43,10 @@ def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
             f"These rows are too few or too far apart to show a day, a week or a year. "
             f"Leave out {option('calendar')}."
         )
+    if cycles[0].name == "day":  # Waves can follow any week that has only a row a day.
+        short = [cycle for cycle in cycles if cycle.name != "year"]
+        jumps = jumps_of(
+            recording, clock_seconds(recording.layout.clock, Moments.of(recording)), short
+        )
+        cycles[len(short) - 1] = replace(short[-1], jumps=jumps)
     return tuple(cycles)

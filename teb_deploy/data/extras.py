@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from teb_deploy.data.clock import Moments, clock_seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Schema
@@ -31,10 +32,10 @@ def _later_values(recording: Recording, schema: Schema) -> Array:
 
 
 def _seconds(recording: Recording, schema: Schema) -> Array:
-    """(rows, 1): seconds since 1970."""
+    """(rows, 1): seconds since 1970, on the clock that the calendar follows."""
     if recording.time is None:
         raise TebError("This model has a calendar, so its rows need dates. These have none.")
-    return ((recording.time - np.datetime64(0, "s")) / np.timedelta64(1, "s"))[:, None]
+    return clock_seconds(schema.clock, Moments.of(recording))[:, None]
 
 
 def _series_numbers(recording: Recording, schema: Schema) -> Array:

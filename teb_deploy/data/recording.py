@@ -36,6 +36,8 @@ class Recording:
     """Where a live feed had bad lines: each row's error or None. A bad line's row is blank."""
     is_absent: NDArray[np.bool_] | None = None
     """True for each blank row that stands for one that a short pause left out. None for none."""
+    utc_offset: Array | None = None
+    """The offset that each time was written with; see `teb_deploy.data.clock.Moments`."""
 
     def __len__(self) -> int:
         return len(self.breaks)
@@ -50,6 +52,7 @@ class Recording:
             place=None if self.place is None else self.place[rows],
             errors=None if self.errors is None else self.errors[rows],
             is_absent=None if self.is_absent is None else self.is_absent[rows],
+            utc_offset=None if self.utc_offset is None else self.utc_offset[rows],
         )
 
     def is_own(self) -> Array:

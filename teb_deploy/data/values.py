@@ -13,6 +13,7 @@ from numbers import Real
 
 import numpy as np
 
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column
 
@@ -47,18 +48,18 @@ def decode_cell(column: Column, cell: object) -> float:
         raise TebError(f"{column.name!r} holds a number too large for a float.") from error
 
 
-def decode_time(time: object) -> int | None:
-    """Microseconds since 1970, or None if it is missing. A time without a zone is taken as UTC."""
+def decode_time(time: object) -> tuple[int | None, float]:
+    """Microseconds since 1970, or None if it is missing, and its UTC offset, as in `Moments`."""
     if time is None:
-        return None
+        return None, NO_OFFSET
     try:
-        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        moment, offset = datetime.fromisoformat(time) if isinstance(time, str) else time, NO_OFFSET
         if moment != moment:  # NaT, of NumPy or of pandas
-            return None
-        if isinstance(moment, datetime) and moment.tzinfo:
-            moment = moment.astimezone(UTC).replace(tzinfo=None)
+            return None, NO_OFFSET
+        if isinstance(moment, datetime) and (east := moment.utcoffset()) is not None:
+            moment, offset = moment.astimezone(UTC).replace(tzinfo=None), east.total_seconds()
         if isinstance(moment, date | np.datetime64):
-            return int(np.array(moment, "datetime64[us]").view(np.int64))
+            return int(np.array(moment, "datetime64[us]").view(np.int64)), offset
     except (ValueError, TypeError, OverflowError):
         pass
     from teb_deploy.data.table.raw import quote

@@ -12,12 +12,14 @@ the calendar and the baseline itself say.
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.trace import Scorer, Trace, with_source
+from teb_deploy.nn.table.calendar import CalendarTerms
 from teb_deploy.schema import ModelInfo, Schema
 
 _ROWS_PER_TERM = 8
@@ -153,9 +155,9 @@ class _Past:
         return values[earlier].reshape(len(rows), -1)
 
     def _calendar(self, rows: Array) -> list[Array]:
-        rates = [n / cycle.seconds for cycle in self.schema.calendar for n in cycle.harmonics]
-        turns = [2 * np.pi * rate * self.extras["time"][rows] for rate in rates]
-        return [wave(turn) for turn in turns for wave in (np.sin, np.cos)]
+        if not self.schema.calendar:
+            return []
+        return [CalendarTerms(self.schema)(torch.tensor(self.extras["time"][rows])).numpy()]
 
     def _given_ahead(self, rows: Array) -> list[Array]:
         is_given = [role == "given" for role, _ in self.schema.ahead_columns]

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from teb_deploy.data.clock import Moments
 from teb_deploy.data.recording import Recording
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.extra_inputs import ExtraInputs
@@ -78,7 +79,8 @@ def _joined(first: Recording, second: Recording) -> Recording:
         np.concatenate([first.breaks, second.breaks]),
     )
     if first.time is not None and second.time is not None:
-        rows = replace(rows, time=np.concatenate([first.time, second.time]))
+        time, offsets = map(np.concatenate, zip(Moments.of(first), Moments.of(second), strict=True))
+        rows = replace(rows, time=time, utc_offset=offsets)
     if first.errors is not None or second.errors is not None:
         errors = [np.full(len(p), None) if p.errors is None else p.errors for p in (first, second)]
         rows = replace(rows, errors=np.concatenate(errors))

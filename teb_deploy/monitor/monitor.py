@@ -63,10 +63,10 @@ class Monitor:
         """
         if target is _OMITTED:
             return self._step_by_name(source, given, ahead, time, series)
-        stream, now = self._stream(series_name(series)), decode_time(time)
+        stream, (now, utc_offset) = self._stream(series_name(series)), decode_time(time)
         if now is not None and stream.last_time is not None and now > stream.last_time:
             self._check_rate((now - stream.last_time) / 1e6)
-        reading = self._stepper.step(stream, source, target, given, now, ahead)
+        reading = self._stepper.step(stream, source, target, given, now, ahead, utc_offset)
         self._streams[stream.series] = stream
         return reading
 

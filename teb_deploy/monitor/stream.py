@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from teb_deploy.data.absent import with_absent_rows
+from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.alarms import LINK_LOST, SURGE, Active, AlarmRules, Alarms
 from teb_deploy.monitor.snapshot import SavedStream, seal
@@ -151,20 +152,25 @@ class Stepper:
         given: object,
         time: int | None,
         ahead: object = None,
+        utc_offset: float = NO_OFFSET,
     ) -> Reading:
         """One row of one stream."""
         model, number = self.model, stream.steps
         moment = None if time is None else np.datetime64(time, "us")
+        written = None
+        if moment is not None and model.schema.calendar:
+            written = Moments(np.asarray(moment), np.asarray(utc_offset))
         if self._runner.series != stream.series:
             self._runner.series = stream.series
         self._load(stream.state)
-        step = self._runner.step(source, target, given, ahead=ahead, time=moment)
+        step = self._runner.step(source, target, given, ahead=ahead, time=written)
         if stream.is_interrupted(time, model.schema):
             # The row has now been checked. It is taken again, once the pause is accounted for.
             row = {name: own[None] for name, own in self._runner.last_inputs.items()}
-            self._catch_up([stream], _one_row_each(model.schema, row, np.array([moment])))
+            moments = Moments(np.array([moment]), np.array([utc_offset]))
+            self._catch_up([stream], _one_row_each(model.schema, row, moments))
             self._load(stream.state)
-            step = self._runner.step(source, target, given, ahead=ahead, time=moment)
+            step = self._runner.step(source, target, given, ahead=ahead, time=written)
         stream.state = self._unload()
         rules = self.rules
         values = rules.values_of_row(self._runner.last_inputs)
@@ -190,25 +196,26 @@ class Stepper:
         return self._run(rows, grouping, streams)
 
     def step_together(
-        self, streams: Sequence[MonitoredStream], values: Mapping[str, Array], time: Array
+        self, streams: Sequence[MonitoredStream], values: Mapping[str, Array], moments: Moments
     ) -> Reading:
-        """One row of each stream, as a batch. `time` may hold NaT.
+        """One row of each stream, as a batch. Its time may be NaT.
 
         `values` are checked numbers by role, and under "ahead" if the model takes that. They and
         the result have a first axis of streams.
         """
-        model, count, times = self.model, len(streams), _microseconds(time)
+        model, count, times = self.model, len(streams), _microseconds(moments.time)
         numbers = np.array([stream.steps for stream in streams])
         inputs = dict(values)
         if model.extras.signals:
-            inputs |= model.extras.of_tick((count,), values.get("ahead"), time)
+            inputs |= model.extras.of_tick((count,), values.get("ahead"), moments)
             inputs |= model.extras.of_series(count, [stream.series for stream in streams])
         if paused := _interrupted(streams, times, model.schema):
-            rows = _one_row_each(model.schema, inputs, time)
+            rows = _one_row_each(model.schema, inputs, moments)
             self._catch_up([streams[at] for at in paused], rows[np.array(paused)])
         step, states = model.batches.step(inputs, self._states(streams))
         _keep_states(streams, states)
-        return Reading.after(step, numbers, time, *self.record(streams, times, values, step))
+        alarms = self.record(streams, times, values, step)
+        return Reading.after(step, numbers, moments.time, *alarms)
 
     def record(
         self,
@@ -292,8 +299,9 @@ def _interrupted(
     return list(compress(range(len(streams)), answers))
 
 
-def _one_row_each(layout: Layout, values: dict[str, Array], time: Array) -> Recording:
-    return Recording(layout, values, np.zeros(len(time), bool), time)
+def _one_row_each(layout: Layout, values: dict[str, Array], moments: Moments) -> Recording:
+    time, utc_offset = moments
+    return Recording(layout, values, np.zeros(len(time), bool), time, utc_offset=utc_offset)
 
 
 def _keep_states(streams: Sequence[MonitoredStream], states: Array) -> None:

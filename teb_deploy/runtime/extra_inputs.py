@@ -1,10 +1,14 @@
 """What some models take beside their streams: values known ahead, the time, and the series."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from teb_deploy.console import note
+from teb_deploy.data.clock import NO_OFFSET, Moments, clock_seconds, doubt_of
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.values import decode_time
@@ -13,12 +17,18 @@ from teb_deploy.runtime.inputs import as_numbers
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import Schema, Signal
 
+note_once = cache(note)
+"""Each stream checks its own times, and thousands must not all say the same."""
+
 
 class ExtraInputs:
     """Checks callers' values for one model's `schema.extras`, and turns them into its numbers."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self.signals = schema, schema.extras
+        self.tell: Callable[[str], None] = note_once
+        """Where a doubt about the rows' clock goes."""
+        self._offsets_seen: set[float] = set()
 
     def of_tick(self, lead: tuple[int, ...], ahead: Any, time: Any) -> dict[str, Array]:
         """`ahead` and `time`, as far as the model takes them, with the leading axes `lead`."""
@@ -30,7 +40,9 @@ class ExtraInputs:
                 raise TebError(
                     f"This model has a calendar, so each step needs its {option('time')}."
                 )
-            values["time"] = _seconds(as_times(time, lead))[..., None]
+            moments = as_moments(time, lead)
+            self._check_clock(moments)
+            values["time"] = clock_seconds(self._schema.clock, moments)[..., None]
         return values
 
     def of_series(self, count: int, names: Any) -> dict[str, Array]:
@@ -69,12 +81,24 @@ class ExtraInputs:
                 "This model has a calendar, so its rows need dates: "
                 f"a table's time column, or {option('time')}."
             )
+        if "time" in self.signals:
+            self._check_clock(Moments.of(rows))
         grouping = Grouping(rows)
         grouped = rows[grouping.order]
         grouped = replace(grouped, breaks=grouped.breaks | grouping.is_first)
         values = with_extras(grouped, self._schema).values
         made = {name: grouping.ungrouped(values[name]) for name in self.signals}
         return replace(rows, values=rows.values | made)
+
+    def _check_clock(self, moments: Moments) -> None:
+        """Say so, once for each offset, if times may be on another clock than the model's."""
+        if self._offsets_seen.issuperset(moments.utc_offset.ravel().tolist()):
+            return
+        offsets = set(moments.utc_offset[~np.isnat(moments.time)].tolist())
+        for offset in sorted(offsets - self._offsets_seen):
+            if doubt := doubt_of(self._schema.clock, offset):
+                self.tell(doubt)
+        self._offsets_seen |= offsets
 
 
 def series_name(name: Any) -> str | None:
@@ -84,19 +108,21 @@ def series_name(name: Any) -> str | None:
     return None if name is None else str(name).strip()
 
 
-def as_times(time: Any, lead: tuple[int, ...]) -> Array:
-    """One time for all of `lead`, or one each, as datetime64. A missing one is NaT."""
+def as_moments(time: Any, lead: tuple[int, ...]) -> Moments:
+    """One time for all of `lead`, or one each. A missing one is NaT. `Moments` pass as they are."""
+    if isinstance(time, Moments):
+        return time
     times = np.asarray(time)
+    offsets = np.full(times.shape, NO_OFFSET)
     if times.dtype.kind != "M":
         decoded = [decode_time(each) for each in np.asarray(time, object).flat]
-        times = np.array(decoded, "M8[us]").reshape(times.shape)
-    if times.shape not in ((), lead):
+        offsets = np.reshape([offset for _, offset in decoded], times.shape)
+        times = np.array([each for each, _ in decoded], "M8[us]").reshape(times.shape)
+    if times.shape == lead:
+        return Moments(times.astype("M8[us]"), offsets)
+    if times.shape:
         raise TebError(f"{option('time')} has the shape {times.shape}. It takes {lead or 'one'}.")
-    return np.broadcast_to(times.astype("M8[us]"), lead)
-
-
-def _seconds(times: Array) -> Array:
-    return np.asarray((times - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    return Moments(np.full(lead, times, "M8[us]"), np.full(lead, offsets))
 
 
 def _short_shapes(signal: Signal) -> list[tuple[int, ...]]:

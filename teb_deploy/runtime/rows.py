@@ -8,7 +8,7 @@ import numpy as np
 from teb_deploy.data.absent import with_ahead
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
-from teb_deploy.runtime.extra_inputs import ExtraInputs, as_times
+from teb_deploy.runtime.extra_inputs import ExtraInputs, as_moments
 from teb_deploy.runtime.inputs import as_recording
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.series import Grouping, with_pauses
@@ -42,7 +42,8 @@ def as_rows(
         grouping = Grouping(rows)
         rows = replace(rows, breaks=rows.breaks & ~grouping.ungrouped(grouping.is_first))
     if time is not None:
-        rows = replace(rows, time=in_order_of_rows(as_times(time, (count,))))
+        times, offsets = map(in_order_of_rows, as_moments(time, (count,)))
+        rows = replace(rows, time=times, utc_offset=offsets)
         rows = rows[rows.is_own()]  # These times tell of any pause, in place of a counter.
     if ahead is not None:
         rows = with_ahead(rows, in_order_of_rows(ExtraInputs(schema).ahead((count,), ahead)))

@@ -9,6 +9,8 @@ from time import time as now
 
 import pandas as pd
 
+from teb_deploy.console import note
+from teb_deploy.data.clock import NO_OFFSET, in_words
 from teb_deploy.data.table.columns import names_in
 from teb_deploy.data.table.raw import fold, listing, quote
 from teb_deploy.errors import TebError, option
@@ -16,6 +18,7 @@ from teb_deploy.extras import needs
 from teb_deploy.files import StrPath
 from teb_deploy.monitor.lines import Questions
 from teb_deploy.runtime.model import Model, is_torchscript, load, locate
+from teb_deploy.schema import Column as ModelColumn
 from teb_deploy.schema import ModelInfo, Schema
 from teb_deploy.serve import spark_worker as worker
 
@@ -77,7 +80,9 @@ def score(
     columns = [column for signal in schema.signals.values() for column in signal.columns]
     if arrays:
         columns += schema.extras["ahead"].columns * schema.horizon
+    columns.append(ModelColumn("utc_offset"))
     inputs = _select(rows, positions, arrays, schema.horizon)
+    inputs = inputs.withColumn("utc_offset", _utc_offset(inputs, schema, time_type))
     decoded = inputs.mapInArrow(lambda batches: worker.decode(columns, batches), worker.DECODED)
     scorer = worker.KeyScorer(content, is_dated, idle, now(), asked, sensitivity, tuple(results))
     result_type = ", ".join(f"{name} {kind}" for name, kind in results.items())
@@ -165,6 +170,27 @@ def _select(
         for i in arrays
     ]
     return numbered.select(*(column.alias(f"_{i}") for i, column in enumerate([key, *rest])))
+
+
+def _utc_offset(inputs: DataFrame, schema: Schema, time_type: str) -> Column:
+    """That of each row's time, which is the second of `inputs`.
+
+    A timestamp keeps no offset. It goes on the model's clock if that is known, or else on the
+    session's, as Spark shows it.
+    """
+    clock = schema.clock
+    if time_type != "timestamp" or not (schema.calendar and clock):
+        return functions.lit(NO_OFFSET)
+    if clock.zone or clock.utc_offsets == (0,):
+        return functions.lit(0.0)
+    zone = inputs.sparkSession.conf.get("spark.sql.session.timeZone")
+    note(
+        f"The model was trained on times {in_words(clock.utc_offsets)}, which names no time zone. "
+        f"Its calendar follows the session's, {zone}. For another, set spark.sql.session.timeZone."
+    )
+    time = inputs[1]
+    local = functions.from_utc_timestamp(time, functions.current_timezone())
+    return (functions.unix_seconds(local) - functions.unix_seconds(time)).cast("double")
 
 
 def _plain(column: Column, kind: types.DataType) -> Column:

@@ -228,12 +228,13 @@ def _in_order(rows: pd.DataFrame, last: int | None) -> tuple[Array, Array, Array
 
 
 def _recording(schema: Schema, cells: Array, microseconds: Array | None) -> Recording:
-    """Any cells that follow the model's columns are the values ahead, lead by lead."""
+    """After the model's columns come any values ahead, lead by lead, and then the UTC offset."""
+    cells, utc_offset = cells[:, :-1], cells[:, -1]
     ends = np.cumsum([signal.size for signal in schema.signals.values()])
     *by_role, ahead = np.hsplit(cells, ends)
     values = dict(zip(schema.signals, by_role, strict=True))
     if ahead.size:
         values["ahead"] = ahead.reshape(len(cells), schema.horizon, -1)
     time = None if microseconds is None else microseconds.astype("datetime64[us]")
-    rows = Recording(schema, values, np.zeros(len(cells), bool), time)
+    rows = Recording(schema, values, np.zeros(len(cells), bool), time, utc_offset=utc_offset)
     return with_pauses(rows)

@@ -17,6 +17,7 @@ from pyspark.errors import StreamingQueryException
 from pyspark.sql import SparkSession
 from sites import as_dicts
 from test_format_1 import STORED, STREAMS, STREAMS_CUT, assert_carries_on, stream_rows
+from test_local_clock import fitted, street
 
 import teb_deploy as teb
 from teb_deploy.schema import FIELDS
@@ -322,3 +323,14 @@ def test_quantiles_classes_and_values_ahead(spark, sites, sites_model, tmp_path,
     ):
         np.testing.assert_allclose(np.array(found, float), wanted, rtol=2e-3, atol=2e-3)
     assert readings.ready.sum() > 200
+
+
+@pytest.mark.parametrize("hours", [1400, 1800], ids=["the session's zone", "the model's zone"])
+def test_a_calendar_follows_the_local_clock(spark, tmp_path, hours):
+    model = fitted(street(rows=hours), tmp_path / "model").model
+    rows = street("2023-03-23", 170).drop([110, 111])
+    stored = rows.assign(id="a", time=rows.time.dt.as_unit("us"))
+    table = spark.read.parquet(deliver(stored, tmp_path / "rows"))
+    results = sorted(score(table, model, key="id").collect(), key=lambda row: row.step)
+    found = np.array([row.prediction for row in results], float)
+    np.testing.assert_allclose(found, teb.Monitor(model).run(rows).prediction.ravel(), 1e-4)

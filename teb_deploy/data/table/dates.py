@@ -1,7 +1,7 @@
 """Cells to times: dates as dateutil reads them, and numbers that stand for times."""
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import lru_cache
 from itertools import pairwise
 from typing import TypeVar
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.cells import BadCells, Numbers, as_text, first_cells, is_number, refuse
 from teb_deploy.data.table.raw import HEAD_ROWS
@@ -78,6 +79,7 @@ _CUT_DATE, _CUT_PADDED_DATE = r"^\w{1,4}(\W\w{0,3}\W?)?$", r"^\d{4}-\d\d-\d(\d[T
 """dateutil reads 1999-01 and 1999-01-1, but among such dates as 1999-01-09 they are cut short."""
 _ROWS_TO_SHOW_A_RATE = 12
 _NAME_OF_DAYS = re.compile("dat|^ds$", re.I)
+_SECOND = np.timedelta64(1, "s")
 _MICROSECONDS = {"days": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
 
 
@@ -113,13 +115,12 @@ def _start_of_period(cell: str) -> datetime | None:
         start = datetime.strptime(f"{year} {found['number']}", "%Y %j").date()
     else:
         start = date(year, (int(found["number"]) - 1) * MONTHS_IN[kind] + 1, 1)
-    midnight = datetime.fromisoformat(f"{start} 00:00{clock}")
-    return midnight.replace(tzinfo=None) - (midnight.utcoffset() or timedelta())
+    return datetime.fromisoformat(f"{start} 00:00{clock}")
 
 
 @lru_cache(2**15)
 def _date(cell: str, order: str) -> datetime | None:
-    """In UTC where an offset is given. None unless the cell has a year and a month, in `order`."""
+    """With any offset that is given. None unless the cell has a year and a month, in `order`."""
     open_order = _OPEN_ORDER.search(cell)
 
     def parse(default: datetime) -> datetime:
@@ -141,7 +142,8 @@ def _date(cell: str, order: str) -> datetime | None:
         first = {"dmy": time.day, "mdy": time.month, "ymd": time.year % 100}[order]
         if open_order and int(open_order[1]) != first:
             return None
-        return time.replace(tzinfo=None) - (time.utcoffset() or timedelta())
+        time.utcoffset()  # This refuses an offset of a day or more.
+        return time
     except (ValueError, ArithmeticError):
         return None
 
@@ -189,9 +191,13 @@ def _plain_digits(number: str) -> str:
 
 
 def _times(text: pa.Array, order: str) -> Array:
+    return _moments(text, order).time
+
+
+def _moments(text: pa.Array, order: str) -> Moments:
     """NaT where a cell is unreadable. dateutil is slow, so it sees each day only once."""
     try:
-        return text.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False)
+        return _as_written(text.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         first = text.drop_null()[:_CELLS_TO_TELL_SPELLING].to_pylist()
     # A column has one spelling, so a pass over it is spared unless its first cells call for one.
@@ -201,8 +207,24 @@ def _times(text: pa.Array, order: str) -> Array:
     days = pc.replace_substring_regex(text, _CLOCK_IN_DATE, " 00:00", max_replacements=1)
     days = days.dictionary_encode()
     midnights = [_date(day[:64], order) for day in days.dictionary.to_pylist()]
-    times = pa.array(midnights, pa.timestamp("us")).take(days.indices)
-    return times.to_numpy(zero_copy_only=False) + _time_in_date(text)
+    written = pa.array([day and day.replace(tzinfo=None) for day in midnights], pa.timestamp("us"))
+    offsets = pa.array([day and day.utcoffset() for day in midnights], pa.duration("us"))
+    times, east = (each.take(days.indices).to_numpy(False) for each in (written, offsets))
+    has_offset = ~np.isnat(east)
+    times = np.where(has_offset, times - east, times) + _time_in_date(text)
+    return Moments(times, np.where(has_offset, east / _SECOND, NO_OFFSET))
+
+
+def _as_written(times: Array) -> Moments:
+    return Moments(times, np.full(len(times), NO_OFFSET))
+
+
+def _of_timestamps(cells: pa.Array) -> Moments:
+    times = cells.to_numpy(zero_copy_only=False).astype(TIME)
+    if cells.type.tz is None:
+        return _as_written(times)
+    local = cells.to_pandas().dt.tz_localize(None).to_numpy().astype(TIME)
+    return Moments(times, np.where(np.isnat(times), NO_OFFSET, (local - times) / _SECOND))
 
 
 def is_clock(cell: str) -> bool:
@@ -270,12 +292,18 @@ class Dates:
         return _respelled(text, self._unit) if self._unit in DIGIT_DATES else text
 
     def __call__(self, cells: pa.Array, rows: Array) -> Array:
+        return self.moments(cells, rows).time
+
+    def moments(self, cells: pa.Array, rows: Array) -> Moments:
         if pa.types.is_timestamp(cells.type):
-            return cells.to_numpy(zero_copy_only=False).astype(TIME)
+            return _of_timestamps(cells)
         if self._unit in _MICROSECONDS:
-            return self._from_numbers(cells, rows)
+            times = self._from_numbers(cells, rows)
+            is_unix_time = self._unit != "days" and not self.is_counter
+            return Moments(times, np.zeros(len(times))) if is_unix_time else _as_written(times)
         text = as_text(cells)
-        times, *others = (_times(self._spelled(text), order) for order in self.orders)
+        times, offsets = _moments(self._spelled(text), self.orders[0])
+        others = [_times(self._spelled(text), order) for order in self.orders[1:]]
         reason = f"is not a date. Correct that row, or pass {option('time', 0)} to ignore times"
         refuse(np.isnat(times) & np.asarray(text.is_valid()), self._name, text, rows, reason)
         if self._cut:
@@ -290,7 +318,7 @@ class Dates:
             if 2 * yearly.sum() > len(steps):  # days that were taken for years
                 reason = f"may be year first. Pass ymd, dmy or mdy as {option('date_order')}"
                 self._doubt(yearly, text, rows, reason)
-        return times
+        return Moments(times, offsets)
 
     def _doubt(self, unsure: Array, text: pa.Array, rows: Array, reason: str) -> None:
         """This is no fault of one row, so not even a live feed can go on."""

@@ -84,9 +84,10 @@ class Decoder:
 
     def skeleton(self, batch: pa.RecordBatch) -> Recording:
         """The rows' times and series, without their values."""
-        times = self.times(batch) if self.times else None
+        times, offsets = self.times.moments(batch) if self.times else (None, None)
         series, names = numbered(self.labels(batch)) if self.positions.by else (None, ())
-        return Recording(self.layout, {}, np.zeros(len(batch), bool), times, series, names)
+        breaks = np.zeros(len(batch), bool)
+        return Recording(self.layout, {}, breaks, times, series, names, utc_offset=offsets)
 
     def labels(self, batch: pa.RecordBatch) -> pa.Array:
         return labels_of([batch[str(index)] for index in self.positions.by])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.cells import BadCells
 from teb_deploy.data.table.decoder import Decoder
@@ -56,6 +57,7 @@ class Feed:
             None if rows.time is None else padded(rows.time, "NaT"),
             place=place,
             errors=np.append(np.full(len(rows), None), errors[is_bad]),
+            utc_offset=None if rows.utc_offset is None else padded(rows.utc_offset, NO_OFFSET),
         )
         if rows.series is not None:
             claimed = self._decoder.labels(batch.filter(pa.array(is_bad))).to_pylist()

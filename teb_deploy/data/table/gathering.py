@@ -204,6 +204,8 @@ def _grouped(pieces: list[Recording], layout: Layout) -> Recording:
     time = None if pieces[0].time is None else stacked(piece.time for piece in pieces)
     rows = Recording(layout, values, stacked(piece.breaks for piece in pieces), time)
     rows = replace(rows, place=stacked(piece.place for piece in pieces))
+    if time is not None:
+        rows = replace(rows, utc_offset=stacked(piece.utc_offset for piece in pieces))
     if all(piece.series is None for piece in pieces):
         return rows
     own_names = [piece.series_names or ("",) for piece in pieces]

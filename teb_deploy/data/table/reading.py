@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from teb_deploy.console import note
 from teb_deploy.data.absent import with_absent_rows
+from teb_deploy.data.clock import Moments, clock_of
 from teb_deploy.data.codes import with_codes_found
 from teb_deploy.data.pauses import usual_step, with_routine
 from teb_deploy.data.recording import Recording
@@ -63,8 +64,9 @@ def read_recording(
     _note_look_alikes(rows.series_names)
     untimed = Clocks().untimed(rows)
     rows = rows if is_dated else replace(rows, time=None)
-    layout = replace(rows.layout, step_seconds=usual_step(pauses))
-    rows = replace(rows, layout=layout if options.max_gap else with_routine(rows, pauses))
+    clock = clock_of(Moments.of(rows)) if is_dated else None
+    rows = replace(rows, layout=replace(rows.layout, step_seconds=usual_step(pauses), clock=clock))
+    rows = rows if options.max_gap else replace(rows, layout=with_routine(rows, pauses))
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
     rows = Holder()(_with_holds_measured(with_absent_rows(rows, pauses, untimed)))

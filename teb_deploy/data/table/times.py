@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.cells import as_text, first_cells, refuse
 from teb_deploy.data.table.dates import MONTHS, MONTHS_IN, TIME, Dates, full_year, time_of_day
@@ -60,12 +61,15 @@ class Times:
             self.dates.learn(batch[str(self._columns["date"])])
 
     def __call__(self, batch: pa.RecordBatch) -> Array:
+        return self.moments(batch).time
+
+    def moments(self, batch: pa.RecordBatch) -> Moments:
         cells = {part: batch[str(index)] for part, index in self._columns.items()}
         rows = batch["row"].to_numpy()
         if not self.dates:
-            return self.from_parts(cells, rows)
-        days = self.dates(cells.pop("date"), rows)
-        return days + self._time_of_day(cells, rows) if cells else days
+            return Moments(self.from_parts(cells, rows), np.full(len(rows), NO_OFFSET))
+        days, offsets = self.dates.moments(cells.pop("date"), rows)
+        return Moments(days + self._time_of_day(cells, rows) if cells else days, offsets)
 
     def from_parts(self, cells: Mapping[str, pa.Array], rows: Array) -> Array:
         """The time, without the "date" column. With no year either, it falls on 1970-01-01."""

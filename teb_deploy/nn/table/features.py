@@ -107,7 +107,7 @@ class BlindFeatures(nn.Module):
         if schema.given:
             shared["given"] = ColumnTerms(schema.given, lags.target, horizon)
         self.columns = nn.ModuleDict(shared)
-        self.calendar = CalendarTerms(schema.calendar) if schema.calendar else None
+        self.calendar = CalendarTerms(schema) if schema.calendar else None
 
         self.probes = constant(probe_leads(horizon))
         self.is_class = constant([column.kind == "class" for column in columns], torch.float64)

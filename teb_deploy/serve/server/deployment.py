@@ -4,15 +4,18 @@ A service has two of these while its streams move to a retrained model.
 """
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
-from teb_deploy.data.recording import Recording
+from teb_deploy.data.clock import NO_OFFSET, Moments
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.stream import Stepper
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.serve.server.drawings import Drawings
 from teb_deploy.serve.server.layouts import Conversion, StreamLayout
+from teb_deploy.serve.server.logs import log
 from teb_deploy.serve.server.lone import LoneStepper, can_step_alone
 from teb_deploy.serve.server.records import Records, split
 from teb_deploy.serve.server.retries import RetryMemory
@@ -27,6 +30,7 @@ Scores = tuple[list[float], list[float]]
 class Deployment:
     def __init__(self, model: Model, sensitivity: float, changed: dict[str, None]) -> None:
         self.model = model
+        model.extras.tell = lambda doubt: log("other_clock", "warning", message=doubt)
         self.records = Records(model.info)
         self.reader = RowReader(model.schema, self.records)
         self.streams: dict[str, ServedStream] = {}
@@ -51,12 +55,21 @@ class Deployment:
         inputs = np.frombuffer(b"".join(rows), records.row)
         values = {name: inputs[name] for name in records.inputs}
         monitored = [stream.monitored for _, stream in batch]
-        readings = self._stepper.step_together(monitored, values, inputs["time"])
+        moments = Moments(inputs["time"], self._utc_offsets(batch))
+        readings = self._stepper.step_together(monitored, values, moments)
         results = records.of(inputs, readings)
         packed = split(results.tobytes(), records.size)
         points = self.drawings.packed_points(results, readings.parameters)
         self._keep(batch, rows, packed, points, readings.ready.tolist())
         return readings.kl.tolist(), readings.gain.tolist()
+
+    def _utc_offsets(self, batch: Batch) -> Array:
+        """Those of each job's next row, which its stream then keeps. Only a calendar needs them."""
+        if not self.model.schema.calendar:
+            return np.full(len(batch), NO_OFFSET)
+        for job, stream in batch:
+            stream.utc_offset = job.utc_offsets[len(job.answers)] if job.utc_offsets else NO_OFFSET
+        return np.array([stream.utc_offset for _, stream in batch])
 
     def _step_alone(self, lone: LoneStepper, batch: Batch) -> Scores:
         [(job, stream)] = batch
@@ -99,7 +112,8 @@ class Deployment:
             recent, drawing = conversion.records(stream.recent), conversion.drawing(stream.drawing)
             rows = max(stream.rows, self._rows_in(recent), key=len)
             if conversion.old.digest != self.model.digest:
-                stream.monitored = stream.monitored.under(self.model, self._recording(rows))
+                history = self._recording(rows, stream.utc_offset)
+                stream.monitored = stream.monitored.under(self.model, history)
                 stream.ready = stream.ready and len(rows) >= self._warm_up_bytes
             stream.recent, stream.drawing = recent, drawing
             stream.rows = rows[-self._history_bytes :]
@@ -114,11 +128,11 @@ class Deployment:
         last = split(bytes(recent[-self.model.schema.reach * size :]), size)
         return bytearray().join(record[: self.records.row.itemsize] for record in last)
 
-    def _recording(self, packed: bytearray) -> Recording | None:
+    def _recording(self, packed: bytearray, utc_offset: float) -> Recording | None:
         """Rows as this model would have taken them, with each pause as it sees that."""
         if not packed:
             return None
         rows = np.frombuffer(bytes(packed), self.records.row)
         values = {name: rows[name] for name in self.records.inputs}
         recording = Recording(self.model.schema, values, np.zeros(len(rows), bool), rows["time"])
-        return with_pauses(recording)
+        return with_pauses(replace(recording, utc_offset=np.full(len(rows), utc_offset)))

@@ -122,10 +122,11 @@ def _job(service: Service, sequence: tensors.SequenceParameters, inputs: dict[st
         lead = (len(recording),) if ahead.ndim > 2 or len(recording) > 1 else ()
         values = {"ahead": service.model.extras.ahead(lead, ahead)}
         recording = replace(recording, values=recording.values | values)
+    time, utc_offset = decode_time(sequence.time)
     if sequence.time is not None:
         if len(recording) > 1:
             raise TebError("The parameter `time` is for a request of one step. Send them singly.")
-        recording = replace(recording, time=np.array([decode_time(sequence.time)], "M8[us]"))
+        recording = replace(recording, time=np.array([time], "M8[us]"))
     return Job(
         checked_id(str(sequence.sequence_id)),
         service.records.rows_of(recording),
@@ -133,6 +134,7 @@ def _job(service: Service, sequence: tensors.SequenceParameters, inputs: dict[st
         restart=sequence.sequence_start,
         create=sequence.sequence_start,
         end=sequence.sequence_end,
+        utc_offsets=[utc_offset] * len(recording),
     )
 
 

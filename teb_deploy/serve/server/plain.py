@@ -75,11 +75,14 @@ async def _answer(
         if is_short(most_rows, service.records):
             posted = service.reader.read(body)
             job = Job(stream_id, posted.rows, posted.first_step, asked, wants_lines=True)
+            job.utc_offsets = posted.utc_offsets
             await service.run(job)
             return msgspec.json.encode(job.lines if posted.is_list else job.lines[0])
         async with workload.room_for(most_rows, service.records):
             posted = service.reader.read(body)
-            job = Job(stream_id, posted.rows, posted.first_step, asked)
+            job = Job(
+                stream_id, posted.rows, posted.first_step, asked, utc_offsets=posted.utc_offsets
+            )
             await service.run(job)
             async with workload.writing:
                 lines = await _written_in_parts(job)

@@ -32,6 +32,8 @@ class PostedRows(NamedTuple):
     first_step: int | None
     """The first row's number, where the client counts."""
     is_list: bool
+    utc_offsets: list[float]
+    """Those of the rows' times."""
 
 
 class RowReader:
@@ -50,23 +52,25 @@ class RowReader:
         """The rows of a request's body, which is one object or a list of them."""
         content = _decode(_BODY, body.removeprefix(codecs.BOM_UTF8))
         if isinstance(content, dict):
-            row, step = self._row(content)
-            return PostedRows([row], step, False)
+            row, step, offset = self._row(content)
+            return PostedRows([row], step, False, [offset])
         self._records.check_count(len(content))
         rows: list[bytes] = []
-        first = None
+        first, offsets = None, []
         for index, raw in enumerate(content):
             try:
-                row, step = self._row(_decode(_ROW, raw))
+                row, step, offset = self._row(_decode(_ROW, raw))
                 first = first if rows else step
                 if step is not None and step - index != first:
                     raise TebError("Number the first row, and let the steps go up by one.")
             except TebError as error:
                 raise TebError(f"Row {index + 1} of the list: {error}") from error
             rows.append(row)
-        return PostedRows(rows, first, True)
+            offsets.append(offset)
+        return PostedRows(rows, first, True, offsets)
 
-    def _row(self, cells: Cells) -> tuple[bytes, int | None]:
+    def _row(self, cells: Cells) -> tuple[bytes, int | None, float]:
+        """The packed row, its step's number, and its time's UTC offset."""
         keys = self.keys
         cells = keys.respelled(cells)
         try:
@@ -75,9 +79,9 @@ class RowReader:
             raise keys.lacking(error) from error
         if (ahead := keys.ahead(cells)) is not None:
             values.append(ahead.tobytes())
-        time = decode_time(keys.time(cells))
+        time, offset = decode_time(keys.time(cells))
         values.append(_pack_time(NO_TIME if time is None else time))
-        return b"".join(values), _checked_step(keys.step(cells))
+        return b"".join(values), _checked_step(keys.step(cells)), offset
 
 
 def _checked_step(step: object) -> int | None:

@@ -186,6 +186,8 @@ async def _replay(service: Service, recording: Recording, rate: float) -> None:
             await asyncio.sleep(1 / rate)
         row = service.records.rows_of(recording[index : index + 1])
         job = Job(REPLAY_ID, row, restart=index == 0, after_break=recording.breaks[index])
+        if recording.utc_offset is not None:
+            job.utc_offsets = [float(recording.utc_offset[index])]
         if recording.series is not None:
             job.series = recording.series_names[recording.series[index]]
         with suppress(Refusal):  # there may be no room for it among the real streams

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import msgpack
 
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.snapshot import SavedStream, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream
@@ -40,6 +41,7 @@ class StateEntry(msgspec.Struct, frozen=True, gc=False):
     silent: bool
     arrived: float | None
     waits: tuple[float, ...]
+    utc_offset: float = NO_OFFSET
 
 
 Taken = list[tuple[ServedStream, int]]
@@ -84,6 +86,7 @@ class StateFile:
                 recent=recent,
                 numbered=entry.numbered,
                 rows=bytearray(entry.rows),
+                utc_offset=entry.utc_offset,
                 drawing=drawing,
                 episodes={episode.alarm: episode for episode in self._named(entry.episodes)},
                 ready=entry.ready,
@@ -206,6 +209,7 @@ def _add_stream(changes: Changes, stream_id: str, stream: ServedStream) -> int:
         silent=stream.silent,
         arrived=stream.arrived,
         waits=stream.waits,
+        utc_offset=stream.utc_offset,
     )
     sealed = seal(entry, key)
     changes.streams.append((stream_id, key, sealed))

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.monitor.lines import Line, Questions
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.schema import GRAVEST_FIRST
@@ -37,6 +39,8 @@ class Job:
     end: bool = False
     series: str | None = None
     """What the model takes the rows for, where that is not the stream's id."""
+    utc_offsets: Sequence[float] = ()
+    """Those that the rows' times were written with, if they have times."""
 
     stream: "ServedStream | None" = None
     """Set when its turn comes."""
@@ -62,6 +66,8 @@ class ServedStream:
     """How many of them answered the last request, if that had step numbers."""
     rows: bytearray = field(default_factory=bytearray)
     """The last `history` rows, which may be more than `recent` has room for."""
+    utc_offset: float = NO_OFFSET
+    """That of the last of them."""
     drawing: bytearray = field(default_factory=bytearray)
     episodes: dict[str, Episode] = field(default_factory=dict)
     """Those in force, by alarm."""

@@ -187,7 +187,7 @@ class _Search:
 
         shared = np.ones((len(self.rows), 1))
         if features.calendar:
-            shared = np.hstack([shared, features.calendar(self.view.time).numpy()])
+            shared = np.hstack([shared, features.calendar.waves(self.view.time).numpy()])
         nothing = _Fit(np.empty((*self.outcomes.shape, 0)), self.outcomes)
         return self._with(nothing, blind.own.numpy().transpose(2, 0, 1)[self.targets, None], shared)
 
