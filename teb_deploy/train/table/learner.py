@@ -154,7 +154,8 @@ class Learner:
         """How it was trained, for a card."""
         names = self.recording.series_names
         series = f" in {len(names):,} series" if names[1:] else ""
-        data = f"A table of {len(self.recording):,} rows{series}. Figures are from held-out rows."
+        data = f"A table of {self.recording.own_count():,} rows{series}. "
+        data += "Figures are from held-out rows."
         return {"data": data, "arch": "table", "seed": self.seed, "steps": self.steps}
 
     def _start_blind(self, features: BlindFeatures, output: Output) -> None:

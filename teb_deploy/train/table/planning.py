@@ -101,8 +101,8 @@ def _check_rows(learner: Learner) -> None:
         if typical_length(recording) <= (warm_up := learner.schema.warm_up):
             remedy = f", with at least {warm_up + 1} in a row from each series"
         raise TebError(
-            f"Too few rows to train: of these {len(recording):,}, {len(usable):,} can be forecast "
-            f"from, and holding a fifth of them out leaves {fewest}, where it takes "
+            f"Too few rows to train: of these {recording.own_count():,}, {len(usable):,} can be "
+            f"forecast from, and holding a fifth of them out leaves {fewest}, where it takes "
             f"{_FEWEST_ROWS}. Give more rows{remedy}."
         )
     if folds.is_later[usable].sum() < 2:
