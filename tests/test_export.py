@@ -79,6 +79,8 @@ def test_plain_onnx_runtime_starts_from_zeros_and_takes_bad_input_for_a_blank(mi
         "next_state",
         "distribution",
         "last_distribution",
+        "stages",
+        "rejected",
     ]
     streams = spoiled(model.info)
     fields, state = stepped(mixed_model, streams)

@@ -56,7 +56,7 @@ class TableScorer:
             for chunk in in_chunks(model.memory, own):
                 with torch.no_grad(), one_thread():
                     report, kl = model(past.take(chunk))
-                yield self._forecasts(past, chunk, report, kl)
+                yield self._forecasts(chunk, report, kl)
 
     def _tracked(self, past: Past, rows: Array, breaks: Array) -> Iterator[Forecasts]:
         """The trackers start afresh wherever `rows` leave some out."""
@@ -66,14 +66,14 @@ class TableScorer:
             return
         with torch.no_grad(), one_thread():
             judgement = judge(model, past.take(chosen), torch.as_tensor(starts))
-        for places in in_chunks(model.memory, torch.arange(len(rows))):
+        for places in in_chunks(model.memory, past.is_ready[chosen].nonzero()[:, 0]):
             with torch.no_grad(), one_thread():
                 stages, kl = model.stages(past.take(chosen[places]))
                 report, of_stages = model.tracked(stages, judgement.take(places))
-            yield self._forecasts(past, chosen[places], report, kl, stages=of_stages)
+            yield self._forecasts(chosen[places], report, kl, stages=of_stages)
 
     def _forecasts(
-        self, past: Past, rows: Tensor, report: Report, kl: Tensor, **others: Tensor
+        self, rows: Tensor, report: Report, kl: Tensor, **others: Tensor
     ) -> Forecasts:
         shape = (2, len(rows), *self.info.schema.forecast_shape)
         (prediction, baseline), (scale, _) = (
@@ -81,7 +81,7 @@ class TableScorer:
         )
         outputs = {"prediction": prediction, "scale": scale, "baseline": baseline, **others}
         outputs |= {"kl": kl.double(), "distribution": report.distribution}
-        outputs |= {"gain": kl.double() * np.nan, "ready": past.is_ready[rows]}
+        outputs |= {"gain": kl.double() * np.nan, "ready": torch.ones_like(kl, dtype=torch.bool)}
         arrays = {name: each.numpy() for name, each in outputs.items()}
         return Forecasts(rows.numpy(), Step.of(self.info, arrays, None))
 
