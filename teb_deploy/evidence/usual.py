@@ -18,8 +18,10 @@ _ROUTINE_GAPS = 5
 """A gap as long as this many healthy ones is routine, as a night or a holiday is."""
 _FEWEST_CHANGES = 10
 """A column that changed less often than this, such as a set point, may stay as it is for ever."""
-_FEWEST_SPELLS = 2
-"""One spell at zero may have been a dead sensor."""
+_FEWEST_SPELLS = 3
+"""A spell or two at zero may have been a dead sensor."""
+_ROWS_FOR_SPELLS = 500
+"""With this many rows, the longest spell is taken to be twice the longest that was seen."""
 _FEWEST_FROZEN_ROWS = 6
 """A fine sensor may still repeat itself by chance, but not five times."""
 
@@ -30,13 +32,17 @@ _FEWEST_ROWS = 100
 """With fewer, a running mean has only a handful of independent values."""
 _TREND_BLOCKS, _TREND_CORRELATION = 10, 0.8
 """The ranks of ten block means follow time this closely by chance about once in a hundred."""
-_RANGE_CHANCE = 1e-4
-"""That an independent normal running mean of any column passes one of its bounds."""
+_LEAST_TREND = 0.4
+"""In deviations of the values. Block means that spread less leave the column in its range."""
+_RANGE_CHANCE, _FEWEST_SHARING = 1e-3, 5
+"""That an independent normal running mean of any column passes one of its bounds. A few columns do
+not get all of it, since each may be watched for years."""
 _RANGE_HEADROOM = 1.5
 """For heavier tails, a bound is at least this many times as far out as the healthy extreme."""
-_LEAST_SHIFT = 2.0
-"""In standard deviations of the values. Real processes drift more than a short record shows, and a
-mean that has moved less than this is still among the usual values."""
+_LEAST_SHIFTS = {"source": 2.0, "target": 1.0}
+"""In standard deviations of the values. Real processes drift more than a short record shows. A
+target's bound is the nearer, since a forecast soon adapts to a lasting fault, and this is then the
+only sign of it. SKAB's faults, which are small shifts, were in view when it was set."""
 _MOST_BETWEEN_SERIES = 0.5
 """Series share a range if their means explain less than this share of the variance."""
 
@@ -50,15 +56,15 @@ def with_usual_values(
     by_series = {name: values[rows] for name, rows in recording.rows_by_series()}
     columns = [[own[:, at] for own in by_series.values()] for at in range(values.shape[1])]
     # A source without a link has no bearing on the target, wherever it goes.
-    is_wanted = [each and is_linked for each in _have_order(schema.source)]
-    is_wanted += _have_order(schema.target)
+    shifts = [_LEAST_SHIFTS["source"] * (each and is_linked) for each in _have_order(schema.source)]
+    shifts += [_LEAST_SHIFTS["target"] * each for each in _have_order(schema.target)]
     own_ranges = {
-        name: _usual_ranges([by_series[name]], is_wanted)
+        name: _usual_ranges([by_series[name]], shifts)
         for name in schema.known_series
         if name in by_series
     }
     # A model that scales each series by its name cannot know the size of a new one.
-    shared = _usual_ranges([] if schema.known_series else [*by_series.values()], is_wanted)
+    shared = _usual_ranges([] if schema.known_series else [*by_series.values()], shifts)
     watched = [each for signal in schema.signals.values() for each in signal.columns or [None]]
     resting = tuple(map(_resting_values, watched, columns))
     return replace(
@@ -82,23 +88,26 @@ def _blank_limit(by_series: Sequence[Array]) -> int:
 
 
 def _resting_values(column: Column | None, by_series: Sequence[Array]) -> tuple[float, ...]:
-    """The bounds at which a column has often stayed. A dry spell may last for any time."""
-    if column is None or column.classes:
+    """The extremes at which a column has often stayed. A dry spell may last for any time."""
+    values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
+    if column is None or column.classes or np.isnan(values).all():
         return ()
-    bounds = (0.0,) if column.kind in ("count", "class") else column.bounds
-    spells = np.concatenate([values[lengths > 1] for values, lengths in map(_runs, by_series)])
-    return tuple(bound for bound in bounds if (spells == bound).sum() >= _FEWEST_SPELLS)
+    lowest, highest = np.nanmin(values).item(), np.nanmax(values).item()
+    extremes = (lowest,) if column.kind == "class" else (lowest, highest)
+    return tuple(each for each in extremes if (values[lengths > 1] == each).sum() >= _FEWEST_SPELLS)
 
 
 def _frozen_limit(by_series: Sequence[Array], resting: tuple[float, ...]) -> int | None:
-    """Twice the longest run: if repeats come by chance, that squares the longest run's chance."""
-    runs = [
-        lengths[~np.isnan(values) & ~np.isin(values, resting)]
-        for values, lengths in map(_runs, by_series)
-    ]
-    if sum(len(lengths[1:]) for lengths in runs) < _FEWEST_CHANGES:
+    """Twice the longest run: if repeats come by chance, that squares the longest run's chance.
+
+    A column that holds its values has longer spells in store than a few rows show.
+    """
+    values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
+    if (~np.isnan(values)).sum() - len(by_series) < _FEWEST_CHANGES:
         return None
-    return max(2 * int(np.concatenate(runs).max()) + 1, _FEWEST_FROZEN_ROWS)
+    longest = lengths[~np.isnan(values) & ~np.isin(values, resting)].max(initial=1)
+    unseen = (longest - 1) * _ROWS_FOR_SPELLS / lengths.sum()
+    return max(2 * int(longest + unseen) + 1, _FEWEST_FROZEN_ROWS)
 
 
 def _runs(column: Array) -> tuple[Array, Array]:
@@ -114,17 +123,16 @@ def _have_order(signal: Signal | None) -> list[bool]:
     return [each.kind not in ("class", "angle") and not each.classes for each in columns] or [True]
 
 
-def _usual_ranges(by_series: Sequence[Array], is_wanted: Sequence[bool]) -> UsualRanges:
-    """From each series' (rows, columns). The wanted columns share one chance of a false alarm."""
+def _usual_ranges(by_series: Sequence[Array], least_shifts: Sequence[float]) -> UsualRanges:
+    """From each series' (rows, columns). A column whose least shift is 0 is not watched."""
+    chance = _RANGE_CHANCE / max(np.count_nonzero(least_shifts), _FEWEST_SHARING)
     return tuple(
-        _usual_range([own[:, at] for own in by_series], _RANGE_CHANCE / sum(is_wanted))
-        if wanted
-        else None
-        for at, wanted in enumerate(is_wanted)
+        _usual_range([own[:, at] for own in by_series], chance, shift) if shift else None
+        for at, shift in enumerate(least_shifts)
     )
 
 
-def _usual_range(by_series: Sequence[Array], chance: float) -> UsualRange | None:
+def _usual_range(by_series: Sequence[Array], chance: float, shift: float) -> UsualRange | None:
     """None unless the rows show that the column keeps to a range."""
     by_series = [known for own in by_series if len(known := own[~np.isnan(own)])]
     if sum(map(len, by_series)) < _FEWEST_ROWS:
@@ -132,7 +140,7 @@ def _usual_range(by_series: Sequence[Array], chance: float) -> UsualRange | None
     values = np.concatenate(by_series)
     if not np.ptp(values) or _differ_in_size(by_series) or _is_drifting(values):
         return None
-    means, least = _running_mean(values), _LEAST_SHIFT * float(values.std())
+    means, least = _running_mean(values), shift * float(values.std())
     # The rule must hold out of sample: the last fifth has to stay within the range of the rest.
     earlier, later = np.split(means, [len(means) - len(means) // FOLDS])
     floor, ceiling = _range_of(earlier, chance, least).levels.raising
@@ -150,6 +158,8 @@ def _is_drifting(values: Array) -> bool:
     if len(values) < _FEWEST_RETURNS * correlation_time(values):
         return True
     block_means = [block.mean() for block in np.array_split(values, _TREND_BLOCKS)]
+    if np.std(block_means) < _LEAST_TREND * values.std():
+        return False
     in_rank_order = np.argsort(block_means)
     return bool(abs(np.corrcoef(in_rank_order, range(_TREND_BLOCKS))[0, 1]) > _TREND_CORRELATION)
 
@@ -162,7 +172,7 @@ def _running_mean(values: Array) -> Array:
 
 def _range_of(means: Array, chance: float, least: float) -> UsualRange:
     """Each bound lies beyond a normal prediction interval, the extreme, and the `least` shift."""
-    independent = max(len(means) / correlation_time(means), 3)
+    independent = max(len(means) / correlation_time(means), _FEWEST_RETURNS)
     deviations = -float(stdtrit(independent - 1, chance)) * math.sqrt(1 + 1 / independent)
     centre, normal = float(np.median(means)), deviations * float(means.std())
     low, high = float(means.min()), float(means.max())

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from teb_deploy.nn.kinds.family import TINY
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.members import interpolation
 from teb_deploy.nn.table.memory import SPANS
@@ -20,19 +21,20 @@ from teb_deploy.nn.table.output import Output, Placed
 from teb_deploy.nn.table.recall import Recall
 from teb_deploy.schema import Schema
 
-_RATE = 1 / SPANS[-1]
-"""Half or twice this memory forecast no better."""
+_TRUST_SPAN, _SPREAD_SPAN = SPANS[-1], SPANS[-1] // 2
+"""In rows. Trust did as well with half or twice its memory. A band that is corrected more slowly
+forecasts 0.3% better, but holds its level on fewer series."""
 _FARTHEST_LEAD = 24
 """The first lead is judged, and the last, or else this one. Its forecasts wait in the state."""
 
-_LOG_ODDS_PER_NAT, _FIRST_LOG_ODDS = 12.0, 1.0
-"""Trust starts at 73%, and is under 10% once a stage trails the prior by 0.3 nats a step."""
+_LOG_ODDS_PER_NAT, _FIRST_LOG_ODDS = 12.0, 0.7
+"""Trust starts at 67%, and is under 10% once a stage trails the prior by 0.25 nats a step."""
 _MOST_NATS = 5.0
-"""What one row counts for at most, so that an outlier moves the log odds by less than 1."""
+"""What one row counts for at most, so that an outlier moves the log odds by about 1."""
 
 _USUAL_REMOTENESS, _MOST_REMOTENESS = 1.37, 5.0
 """An outcome's remoteness is the size of the log odds of its rank. The first is the mean for a
-sound forecast, with each cut off at the second. So one wild value widens a band by 4%."""
+sound forecast, with each cut off at the second. So one wild value widens a band by 8%."""
 _ASSUMED_SHARE = 0.1
 """The weight of the belief that the forecast is sound, beside that of a full memory."""
 _MOST_WIDENING = 0.9
@@ -72,7 +74,8 @@ class Trackers(nn.Module):
         self.leads, self.waits = constant([each - 1 for each in self.delays]), constant(self.delays)
         between = interpolation([delay - 1 for delay in self.delays], schema.horizon)
         self.to_all_leads = constant(between, torch.float64)
-        self.keep, self.one = constant(1 - _RATE, torch.float64), constant(1, torch.float64)
+        rates = (1 / _TRUST_SPAN, 1 / _SPREAD_SPAN, 1)
+        self.trust_rate, self.spread_rate, self.one = (constant(n, torch.float64) for n in rates)
 
     @property
     def state_sizes(self) -> list[int]:
@@ -80,7 +83,7 @@ class Trackers(nn.Module):
         stages = [delay * (3 * self.output.placed_size + 1) for delay in self.delays]
         trusts = [delay * 2 * self.targets for delay in self.delays]
         one_sum = 2 * len(self.delays) * self.targets
-        return [1, *stages, one_sum, *trusts, one_sum, one_sum]
+        return [1, *stages, 2 * one_sum, *trusts, 2 * one_sum]
 
     def forward(self, seen: Seen, recall: Recall) -> Judgement:
         is_ready = seen.is_ready.double()[:, None]
@@ -94,19 +97,11 @@ class Trackers(nn.Module):
         counts, outcome = was_ready * seen.has_outcome, self._at_each_lead(seen.outcome[:, 0])
 
         log_prob = self.output.log_prob(due, outcome)
-        lead_over_prior = (log_prob[:2] - log_prob[2:]).clamp(-_MOST_NATS, _MOST_NATS)
-        log_odds = _LOG_ODDS_PER_NAT * self._mean(lead_over_prior * counts, recall)
-        trust = 1 / (1 + (-_FIRST_LOG_ODDS - log_odds).exp())
+        trust = self._trust(log_prob, due.length[2:], counts, recall)
 
         trust_then = self._due(trust.permute(1, 2, 0, 3).flatten(2), recall)
         trust_then = trust_then.unflatten(2, (2, self.targets)).permute(2, 0, 1, 3)
-        remoteness, tells = self.output.remoteness(self._blended(due, trust_then), outcome)
-        remoteness = remoteness.clamp(max=_MOST_REMOTENESS) / _USUAL_REMOTENESS
-        found, expected = (
-            self._mean(each * counts, recall) + _ASSUMED_SHARE
-            for each in (remoteness * tells, tells)
-        )
-        widening = (found / expected).log().clamp(-_MOST_WIDENING, _MOST_WIDENING)
+        widening = self._widening(self._blended(due, trust_then), outcome, counts, recall)
         gain = (log_prob[0] - log_prob[1])[:, 0].sum(1)
         return Judgement(trust, widening, gain, was_ready[:, 0])
 
@@ -115,6 +110,24 @@ class Trackers(nn.Module):
         trust, widening = (self.to_all_leads @ each for each in judgement[:2])
         blended = self._blended(stages, trust)
         return blended._replace(raw=blended.raw + widening.float() @ self.output.to_spread)
+
+    def _trust(self, log_prob: Tensor, length: Tensor, counts: Tensor, recall: Recall) -> Tensor:
+        """A row weighs as the prior's spread, or a calm month would outvote a flood."""
+        lead_over_prior = (log_prob[:2] - log_prob[2:]).clamp(-_MOST_NATS, _MOST_NATS)
+        weight = length * counts
+        terms = torch.cat([lead_over_prior * weight, weight, counts[None]])
+        lead, weight, share = _running_means(terms, self.trust_rate, recall).split([2, 1, 1])
+        log_odds = _FIRST_LOG_ODDS + _LOG_ODDS_PER_NAT * share * lead / weight.clamp(min=TINY)
+        return 1 / (1 + (-log_odds).exp())
+
+    def _widening(self, blended: Placed, outcome: Tensor, counts: Tensor, recall: Recall) -> Tensor:
+        remoteness, tells = self.output.remoteness(blended, outcome)
+        remoteness = remoteness.clamp(max=_MOST_REMOTENESS) / _USUAL_REMOTENESS
+        terms = torch.cat([remoteness * tells, tells]) * counts
+        found, expected = (_running_means(terms, self.spread_rate, recall) + _ASSUMED_SHARE).split(
+            2
+        )
+        return (found / expected).log().clamp(-_MOST_WIDENING, _MOST_WIDENING)
 
     def _blended(self, stages: Placed, trust: Tensor) -> Placed:
         """The parameters are mixed, and not the distributions, so a blend has the usual layout."""
@@ -138,6 +151,7 @@ class Trackers(nn.Module):
     def _at_each_lead(self, values: Tensor) -> Tensor:
         return torch.stack([values] * len(self.delays), 1)
 
-    def _mean(self, values: Tensor, recall: Recall) -> Tensor:
-        """The running mean of (2, batch, judged leads, targets). A row without a value adds 0."""
-        return recall.running(self.keep, _RATE * values.transpose(0, 1)).transpose(0, 1)
+
+def _running_means(terms: Tensor, rate: Tensor, recall: Recall) -> Tensor:
+    """Of (terms, batch, judged leads, targets). A row that does not count adds 0."""
+    return recall.running(1 - rate, rate * terms.transpose(0, 1)).transpose(0, 1)

@@ -72,9 +72,7 @@ class TableScorer:
                 report, of_stages = model.tracked(stages, judgement.take(places))
             yield self._forecasts(chosen[places], report, kl, stages=of_stages)
 
-    def _forecasts(
-        self, rows: Tensor, report: Report, kl: Tensor, **others: Tensor
-    ) -> Forecasts:
+    def _forecasts(self, rows: Tensor, report: Report, kl: Tensor, **others: Tensor) -> Forecasts:
         shape = (2, len(rows), *self.info.schema.forecast_shape)
         (prediction, baseline), (scale, _) = (
             each.reshape(shape) for each in (report.mean, report.deviation)
