@@ -80,6 +80,7 @@ def test_plain_onnx_runtime_starts_from_zeros_and_takes_bad_input_for_a_blank(mi
         "distribution",
         "last_distribution",
         "stages",
+        "last_stage",
         "rejected",
     ]
     streams = spoiled(model.info)

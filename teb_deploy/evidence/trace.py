@@ -66,7 +66,7 @@ class Trace:
     outcomes: Outcomes
     """At every lead of the horizon."""
     surprise: Array | None
-    """Each target's, as the monitor has it. Only tables have one."""
+    """Each target's, as the monitor's alarms have it. Only tables have one."""
     leads: tuple[int, ...]
     """Counted from 1: all of them, unless their forecasts would fill the memory."""
     rival_errors: dict[str, Array] = field(default_factory=dict)
@@ -202,7 +202,7 @@ def _scored_parts(
         outcomes = Outcomes.of(steps, last, future, whole_gain)
         surprise = None
         if steps.parameters is not None:
-            surprise = surprise_of(info, steps.parameters[:, 0, 0], future[:, 0])
+            surprise = surprise_of(info, steps.by_stages().parameters[:, 0, 0], future[:, 0])
         part = Trace(
             row=rows + 1,
             time=None,
@@ -229,7 +229,9 @@ def _at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
     forecasts = {name: getattr(steps, name)[:, at] for name in ("prediction", "scale", "baseline")}
     parameters = None if steps.parameters is None else steps.parameters[:, :, at]
     of_stages = None if steps.stage_parameters is None else steps.stage_parameters[:, :, at]
-    dropped: dict[str, Any] = dict.fromkeys(("last_parameters", "rejected", "target"))
+    dropped: dict[str, Any] = dict.fromkeys(
+        ("last_parameters", "last_stage_parameters", "rejected", "target")
+    )
     return replace(steps, **forecasts, **dropped, parameters=parameters, stage_parameters=of_stages)
 
 

@@ -125,7 +125,7 @@ def _have_order(signal: Signal | None) -> list[bool]:
 
 def _usual_ranges(by_series: Sequence[Array], least_shifts: Sequence[float]) -> UsualRanges:
     """From each series' (rows, columns). A column whose least shift is 0 is not watched."""
-    chance = _RANGE_CHANCE / max(np.count_nonzero(least_shifts), _FEWEST_SHARING)
+    chance = _RANGE_CHANCE / max(sum(map(bool, least_shifts)), _FEWEST_SHARING)
     return tuple(
         _usual_range([own[:, at] for own in by_series], chance, shift) if shift else None
         for at, shift in enumerate(least_shifts)

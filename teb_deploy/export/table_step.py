@@ -20,14 +20,14 @@ from teb_deploy.train.table.scoring import judge
 class TableStep(nn.Module):
     """The function that docs/formats.md describes, from a tick's inputs and a state to results.
 
-    The state holds the model's memory, that of its trackers, and the last forecast.
+    The state holds the model's memory, that of its trackers, and the last forecasts.
     """
 
     def __init__(self, model: TableModel, schema: Schema) -> None:
         super().__init__()
         self.model, self.schema = model.with_members(IN_THE_FILE), schema
-        last_forecast = model.likelihood.memory_size // 2
-        self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecast]
+        last_forecasts = model.likelihood.memory_size
+        self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecasts]
         self.state_size = sum(self.parts)
         self.last, self.targets = constant([1]), constant(model.memory.is_target.nonzero()[:, 0])
         self.results = Results(schema, model.likelihood)
@@ -63,8 +63,9 @@ class TableStep(nn.Module):
     ) -> list[Tensor]:
         ready, was_ready = past.is_ready[:, None], judgement.was_ready
         report, of_stages = self.model.tracked(stages, judgement)
-        first_lead = torch.where(ready, report.distribution[:, 0, 0], 0)
-        last_forecast = recall.window(first_lead, 2).at(self.last)[:, 0]
+        first_leads = torch.cat([report.distribution[:, 0, 0], of_stages[:, 0, 0]], 1)
+        kept = recall.window(torch.where(ready, first_leads, 0), 2).at(self.last)[:, 0]
+        last_forecast, last_stage = kept.split(self.results.forecast_size, 1)
 
         # A forecast is scored if every target has a value. A rejected one has only its surprise.
         is_rejected = past.is_rejected.double()
@@ -75,4 +76,5 @@ class TableStep(nn.Module):
         )
         gain = torch.where(has_gain[:, 0], judgement.gain, math.nan)
         results = self.results(report, kl, gain, last_forecast, ready, scored)
-        return [*results, torch.where(ready[..., None, None], of_stages, math.nan), is_rejected]
+        of_stages = torch.where(ready[..., None, None], of_stages, math.nan)
+        return [*results, of_stages, torch.where(scored, last_stage, math.nan), is_rejected]

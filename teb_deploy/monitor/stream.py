@@ -174,7 +174,9 @@ class Stepper:
         stream.state = self._unload()
         rules = self.rules
         values = rules.values_of_row(self._runner.last_inputs)
-        surprises = step.surprise_by_target.tolist() if rules.thresholds.surprise else ()
+        surprises = (
+            step.by_stages().surprise_by_target.tolist() if rules.thresholds.surprise else ()
+        )
         rejected = () if step.rejected is None else step.rejected.tolist()
         active = stream.record(rules, time, step.kl, step.gain, values, surprises, rejected)
         alarm, columns = next(iter(active.items()), (None, ()))
@@ -226,7 +228,11 @@ class Stepper:
     ) -> tuple[Array, Array]:
         """Record each of `steps` in its stream, and give their `gravest_alarms`."""
         rules = self.rules
-        surprises = steps.surprise_by_target.tolist() if rules.thresholds.surprise else repeat(())
+        surprises = (
+            steps.by_stages().surprise_by_target.tolist()
+            if rules.thresholds.surprise
+            else repeat(())
+        )
         rejected = repeat(()) if steps.rejected is None else steps.rejected.tolist()
         scores = steps.kl.tolist(), steps.gain.tolist(), rules.values(values), surprises, rejected
         self.last_active = list(map(MonitoredStream.record, streams, repeat(rules), times, *scores))

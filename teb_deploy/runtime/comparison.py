@@ -9,7 +9,7 @@ from teb_deploy.runtime.engine import Engines
 from teb_deploy.runtime.extra_inputs import ExtraInputs
 from teb_deploy.schema import FIELDS, Column, ModelInfo
 
-_DISTRIBUTIONS = ("distribution", "last_distribution", "stages")
+_DISTRIBUTIONS = ("distribution", "last_distribution", "stages", "last_stage")
 TOLERANCES = dict.fromkeys(FIELDS, 1e-4) | dict.fromkeys(("kl", *_DISTRIBUTIONS), 1e-3)
 TOLERANCES |= {"gain": 1e-2, "rejected": 0.0}
 """Absolute in standardised units, and relative for large values. Scores get more, since they divide

@@ -49,6 +49,7 @@ class Ports:
             outputs["last_distribution"] = Port((parameters,), dtype)
         if schema.recent is not None:
             outputs["stages"] = outputs["distribution"]
+            outputs["last_stage"] = outputs["last_distribution"]
             outputs["rejected"] = Port((sum(each.size for each in schema.signals.values()),), dtype)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
 

@@ -21,6 +21,7 @@ KEPT_AS = {
     "distribution": "parameters",
     "last_distribution": "last_parameters",
     "stages": "stage_parameters",
+    "last_stage": "last_stage_parameters",
     "rejected": "rejected",
 }
 """The outputs that only some files have, and the fields of a `Step` that hold them."""
@@ -61,8 +62,10 @@ class Step:
     """Its `last_distribution` output."""
     stage_parameters: Any = field(default=None, repr=False)
     """Its `stages` output: the same two forecasts before any blending or tracking."""
+    last_stage_parameters: Any = field(default=None, repr=False)
+    """Its `last_stage` output: the last forecast with the source, likewise."""
     rejected: Any = field(default=None, repr=False)
-    """By column, 1 where this tick's value was wild or impossible. Only format 3 has these two."""
+    """By column, 1 where this tick's value was wild or impossible. Only format 3 has these three."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
 
@@ -102,11 +105,16 @@ class Step:
         return self._forecast(with_source=False)
 
     def by_stages(self) -> "Step":
-        """With the distributions of the head and the control themselves, which `gain` compares."""
+        """With the distributions of the head and the control themselves, which alarms watch."""
         if self.stage_parameters is None:
             return self
-        scores = (getattr(self, name) for name in FIELDS)
-        return Step(*scores, info=self.info, parameters=self.stage_parameters)
+        stages = object.__new__(Step)  # A monitor asks for this on every row, so it must be quick.
+        vars(stages).update(
+            {name: getattr(self, name) for name in (*FIELDS, "info", "target")},
+            parameters=self.stage_parameters,
+            last_parameters=self.last_stage_parameters,
+        )
+        return stages
 
     def quantile(self, level: Any) -> Array:
         """The value that each target stays at or under with this chance, at every lead."""

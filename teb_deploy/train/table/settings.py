@@ -61,11 +61,15 @@ class TableSettings:
     bound_margin: float = 0.25
     """In deviations. A sensor at rest may read just below zero."""
     leeway: float = 1.75
-    leeway_rows: float = 1000.0
-    """A wild value lies this many times as far out as any in training. Few rows have not seen a
-    real extreme, so with as few as these the factor doubles."""
+    """A wild value lies this many times as far out as any in training: six deviations, for a normal
+    column."""
+    leeway_rows: float = 500.0
+    longest_tail: float = 8.0
+    """A few rows of a long-tailed column have not seen a real extreme, and so get more leeway."""
     rows_per_wild_value: int = 2000
+    """So few of the training values may be wild themselves, and do not count as the furthest."""
     changes_for_wildness: int = 30
+    """A column that has changed less often has not shown how far it goes, and is always believed."""
     least_blank_widening: float = 0.25
     """Of the variance that a guess adds. Networks that widen for a blank cannot tell a wild one."""
 

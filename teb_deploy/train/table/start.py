@@ -88,18 +88,18 @@ def _start_plausibility(
     _fill(plausibility.low, (lows - margin).clip(min=-UNBOUNDED))
     _fill(plausibility.high, (highs + margin).clip(max=UNBOUNDED))
 
-    # A long record has a few wild values of its own, which must not excuse later ones.
     apart = np.nan_to_num(abs(values - _mean(values)))
     rank = len(values) - 1 - len(values) // TABLES.rows_per_wild_value
     farthest = np.maximum(np.partition(apart, rank, axis=0)[rank], deviation)
-    # A column that is nearly always the same has not shown how far it goes when it moves.
     is_rare = (np.diff(values, axis=0) != 0).sum(0) < TABLES.changes_for_wildness
     has_no_size = is_rare | [column.kind in ("class", "angle") for column in columns]
     farthest = np.where(has_no_size, UNBOUNDED, farthest).clip(max=UNBOUNDED)
-    leeway = TABLES.leeway * (1 + TABLES.leeway_rows / len(values))
+    # The furthest of normal values is about twice as far out as nine tenths of them.
+    tail = farthest / np.quantile(apart, 0.9, axis=0).clip(min=farthest / TABLES.longest_tail)
+    leeway = TABLES.leeway * (1 + (tail - 2).clip(min=0) * TABLES.leeway_rows / len(values))
     _fill(plausibility.centre, _mean(values))
     _fill(plausibility.farthest, farthest)
-    plausibility.log_leeway.fill_(np.log(leeway))
+    _fill(plausibility.log_leeway, np.log(leeway))
     blanks_variance = deviation**2 * (1 - memory.carry.numpy() ** 2).clip(min=1e-6)
     _fill(memory.wild_doubt, np.where(has_no_size, 0, (leeway * farthest) ** 2 / blanks_variance))
 
