@@ -16,6 +16,7 @@ from markdown_table import main, table
 import teb_deploy as teb
 
 TRAINING_ROWS, LATER_ROWS = 365, 3000
+SHUFFLES = 8
 CHRONOS = "hf://amazon/chronos-bolt-tiny"
 
 
@@ -84,37 +85,34 @@ def weak():
         yield from real(prior=teb.train_prior(target=noise, output=Path(scratch, "prior")))
 
 
+def is_transfer_when_shuffled(frame, head, rng):
+    year = frame[:TRAINING_ROWS]
+    shuffled = year.assign(x=rng.permutation(year.x))
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"start_from": head, "export": False, "output": scratch}
+        return teb.fit(shuffled, source="x", target="y", **options).verdict == "transfer"
+
+
 def new_rivers():
     """A year of each of four rivers, from a prior and head that were trained on the other eight."""
     rivers = read("rivers.csv")
     set_aside = sorted(set(rivers.site))[1::3]
     others = rivers[~rivers.site.isin(set_aside)]
-    table("river", "year", "model", "baseline", "verdict", "with shuffled rain")
+    table("river", "year", "model", "baseline", "verdict", "`transfer` with shuffled rain")
     with tempfile.TemporaryDirectory() as pooled:
         options = {"target": "Qmmd", "by": "site"}
         prior = teb.train_prior(others, **options, output=Path(pooled, "prior"))
         head = teb.train_head(
             others, source="Ptot", **options, prior=prior, output=Path(pooled, "head")
         )
-        ratios = []
+        ratios, rng = [], np.random.default_rng(0)
         for site, year in product(set_aside, (1999, 2003)):
             own = rivers[(rivers.site == site) & (rivers.Date >= str(year))]
             frame = pd.DataFrame({"x": own.Ptot.values, "y": own.Qmmd.values})
             fitted, _, later = on_later_rows(frame, start_from=head)
-            shuffled = frame[:TRAINING_ROWS].assign(
-                x=lambda rows: rows.x.sample(frac=1, random_state=0).values
-            )
-            unrelated = teb.fit(
-                shuffled,
-                source="x",
-                target="y",
-                start_from=head,
-                export=False,
-                output=Path(pooled, "null"),
-                force=True,
-            )
+            false = sum(is_transfer_when_shuffled(frame, head, rng) for _ in range(SHUFFLES))
             ratios.append([over_persistence(later, name) for name in ("model", "baseline")])
-            yield site, year, *ratios[-1], fitted.verdict, unrelated.verdict
+            yield site, year, *ratios[-1], fitted.verdict, f"{false} of {SHUFFLES}"
         yield "median", "", *np.median(ratios, axis=0), "", ""
 
 

@@ -58,23 +58,50 @@ def power():
         yield nats, rows, RUNS, verdicts["transfer"], verdicts["none"], by_granger, gain
 
 
-def nulls():
+NULLS = {
+    "independent streams": processes.independent_noise,
+    "a target that drives the source nonlinearly": processes.reverse_nonlinear,
+    "two random walks": processes.random_walks,
+    "heavy tails with a changing spread": processes.changing_spread,
+    "a shared cycle, with `--calendar`": processes.shared_cycle,
+}
+MORE_NULLS = {
+    "a target that drives the source linearly": processes.reverse_only,
+    "rain at two unrelated places": processes.mostly_zero,
+    "values that are held for ten rows": processes.held_values,
+    "an echo of a given column": processes.echo_of_given,
+    "an echo of another target": processes.echo_of_other_target,
+}
+
+
+def nulls(cases=NULLS):
     """Streams in which the source carries nothing."""
-    cases = {
-        "independent streams": processes.independent_noise,
-        "a target that drives the source nonlinearly": processes.reverse_nonlinear,
-        "two random walks": processes.random_walks,
-        "heavy tails with a changing spread": processes.changing_spread,
-        "a shared cycle, with `--calendar`": processes.shared_cycle,
-        "a target that drives the source linearly": processes.reverse_only,
-        "rain at two unrelated places": processes.mostly_zero,
-        "values that are held for ten rows": processes.held_values,
-        "an echo of a given column": processes.echo_of_given,
-        "an echo of another target": processes.echo_of_other_target,
-    }
     table("null case", "runs", "`transfer`", "`inconclusive`", "`none`", "mean `gain`")
     for name, make in cases.items():
         yield name, *_null_figures(make)
+
+
+def more_nulls():
+    yield from nulls(MORE_NULLS)
+
+
+def nulls_with_blanks():
+    """A tenth of the cells are blank, in runs of three on average. Both columns share half."""
+
+    def with_blanks(make):
+        def spoiled(rows, seed):
+            pair, rng = make(rows, seed), np.random.default_rng([seed, 1])
+            lengths = (rng.random((3, rows)) < 0.05 / 3) * rng.geometric(1 / 3, (3, rows))
+            shared, *own = np.maximum.accumulate(np.arange(rows) + lengths, 1) > np.arange(rows)
+            source, target = (
+                np.where(shared | is_blank, np.nan, np.ravel(values))
+                for values, is_blank in zip(pair[:2], own, strict=True)
+            )
+            return pair._replace(source=source, target=target)
+
+        return spoiled
+
+    yield from nulls({name: with_blanks(make) for name, make in NULLS.items()})
 
 
 def weak_prior():
@@ -111,4 +138,4 @@ def missed():
 
 
 if __name__ == "__main__":
-    main(power, nulls, weak_prior, missed)
+    main(power, nulls, more_nulls, nulls_with_blanks, weak_prior, missed)

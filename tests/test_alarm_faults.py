@@ -143,7 +143,7 @@ def test_limits_follow_what_healthy_columns_did():
     target[100:120] = 0
     source[np.arange(1000) % 100 < 4] = source[500:700] = np.nan  # routine gaps, and an outage
     thresholds = usual(recording_of(target, source))
-    assert (thresholds.blank_rows, thresholds.frozen_rows) == ((9, 3), (6, 41))
+    assert (thresholds.blank_rows, thresholds.frozen_rows) == ((9, 3), (6, 59))
     set_point = np.repeat([1.0, 2.0, 1.0, 3.0], 250)
     assert usual(recording_of(target, set_point)).frozen_rows[0] is None
 
@@ -172,7 +172,7 @@ def test_a_frame_that_stands_still_is_told_from_one_whose_dot_moves():
     thresholds = usual(recording_of(frames, schema=schema))
     frames[280:] = frames[280]
     active = follow(thresholds, recording_of(frames, schema=schema))
-    assert not any(active[:280]) and active[-1] == {"no_data": ("target",)}
+    assert not any(active[:280]) and active[-1]["no_data"] == ("target",)
 
 
 def test_surprise_is_quiet_on_sound_forecasts_and_catches_errors_three_times_the_size():

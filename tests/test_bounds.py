@@ -144,6 +144,6 @@ def test_a_fitted_model_stays_within_the_bounds_and_its_band_holds(tmp_path):
     outcomes = later[targets].to_numpy()[11:, None]
     at_ceiling = run.chance_above([99.95, 19.995])[10:-1]
     assert at_ceiling.mean(0) == pytest.approx((outcomes >= [100, 20]).mean(0), abs=0.05)
-    steps = run.take(np.arange(10, ROWS - 1))
+    steps = run.take(np.arange(10, ROWS - 1)).by_stages()
     gain = steps.distribution.log_prob(outcomes) - steps.baseline_distribution.log_prob(outcomes)
     np.testing.assert_allclose(run.gain[11:], gain.sum((1, 2)), atol=1e-6)

@@ -166,7 +166,10 @@ def test_a_relation_that_flips_is_said_to_make_the_forecast_worse(trained):
     source, shocks = noise(900)
     result = trained(source, np.roll(source, 1) * np.where(np.arange(900) < 720, 1, -1) + shocks)
     assert result.verdict != "none"
-    assert result.rmse["model"] > 1.2 * result.rmse["baseline"]
+    # The head is now wrong, and the forecast has fallen back on the prior.
+    assert (
+        result.forward.gain.mean() < -0.5 and result.rmse["model"] < 1.1 * result.rmse["baseline"]
+    )
     assert "makes the forecast worse" in result.reason
 
 

@@ -129,4 +129,6 @@ def test_each_row_is_scored_by_its_own_member_and_the_last_fifth_by_the_forward_
         np.testing.assert_allclose(own.prediction, forecasts(slice(member, member + 1), own), 1e-5)
     forward = forward_trace(tested.head, learner, tested.is_scored)
     assert forward.row.tolist() == [*range(320, 400)]
-    np.testing.assert_allclose(forward.prediction, forecasts(FORWARD, forward), 1e-5)
+    weights, locations, _ = np.split(forward.forecast.stage_parameters[:, 0, 0], 3, 1)
+    untracked = (weights * locations).sum(1, keepdims=True)
+    np.testing.assert_allclose(untracked, forecasts(FORWARD, forward), 1e-5)

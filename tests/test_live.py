@@ -78,10 +78,10 @@ def test_a_stream_a_fleet_and_kept_states_agree_with_run(model, rows):
     assert np.nanmax(abs(general.prediction - expected.prediction)) > 1e-3
 
 
-def test_the_graphs_gain_is_that_of_its_distributions(model, rows):
+def test_the_graphs_gain_is_that_of_its_stages(model, rows):
     steps = model.run(one_site(rows), series="north")
     outcomes = steps.target[1:, None]
-    before = steps.take(slice(-1))
+    before = steps.take(slice(-1)).by_stages()
     ratio = before.distribution.log_prob(outcomes) - before.baseline_distribution.log_prob(outcomes)
     scored = np.isfinite(steps.gain[1:])
     assert scored.sum() > 30

@@ -83,7 +83,7 @@ def test_a_joint_baseline_reads_the_source(digits_prior, loss):
 
 
 def test_beta_moves_geometrically_over_the_first_half():
-    schedule = TransferBottleneck(None, None, beta=10, start=1000).beta_at
+    schedule = TransferBottleneck(None, beta=10, start=1000).beta_at
     assert [schedule(done) for done in (0, 0.25, 0.5, 1)] == pytest.approx([1000, 100, 10, 10])
 
 

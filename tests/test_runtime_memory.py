@@ -11,7 +11,7 @@ from teb_deploy.runtime import model as loading
 from teb_deploy.runtime import offline
 from teb_deploy.runtime.series import Grouping
 
-ROWS, RESTARTS = 2600, (150, 151, 2400)
+ROWS, RESTARTS = 2800, (150, 151, 2600)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def expected(model, rows):
 
 
 def test_only_a_start_or_a_long_outage_leaves_rows_without_a_forecast(expected, rows):
-    assert not expected.ready[[0, 1, 150, 151, 152, 1259, 1959, 2400, 2401]].any()
+    assert not expected.ready[[0, 1, 150, 151, 152, 1259, 1959, 2600, 2601]].any()
     for stretch in (slice(10, 150), slice(160, 1220), slice(1270, 1920), slice(1970, 2400)):
         assert expected.ready[stretch].all() and np.isfinite(expected.prediction[stretch]).all()
         is_blank = np.isnan(rows.values["target"][stretch, 0])

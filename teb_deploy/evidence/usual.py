@@ -30,10 +30,8 @@ _FEWEST_RETURNS = 20
 simulated random walks, 99% held fewer than 16."""
 _FEWEST_ROWS = 100
 """With fewer, a running mean has only a handful of independent values."""
-_TREND_BLOCKS, _TREND_CORRELATION = 10, 0.8
-"""The ranks of ten block means follow time this closely by chance about once in a hundred."""
-_LEAST_TREND = 0.4
-"""In deviations of the values. Block means that spread less leave the column in its range."""
+_TREND_BLOCKS, _TREND_CORRELATION = 10, 0.9
+"""The ranks of ten block means follow time this closely by chance about once in a thousand."""
 _RANGE_CHANCE, _FEWEST_SHARING = 1e-3, 5
 """That an independent normal running mean of any column passes one of its bounds. A few columns do
 not get all of it, since each may be watched for years."""
@@ -90,10 +88,12 @@ def _blank_limit(by_series: Sequence[Array]) -> int:
 def _resting_values(column: Column | None, by_series: Sequence[Array]) -> tuple[float, ...]:
     """The extremes at which a column has often stayed. A dry spell may last for any time."""
     values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
-    if column is None or column.classes or np.isnan(values).all():
+    if column is None or column.classes or column.kind == "angle" or np.isnan(values).all():
         return ()
     lowest, highest = np.nanmin(values).item(), np.nanmax(values).item()
-    extremes = (lowest,) if column.kind == "class" else (lowest, highest)
+    if column.kind == "class":  # A bit rests at 0 if it marks rare events.
+        return (0.0,) if lengths[values == 0].sum() > 2 * lengths[values == 1].sum() else ()
+    extremes = lowest, highest
     return tuple(each for each in extremes if (values[lengths > 1] == each).sum() >= _FEWEST_SPELLS)
 
 
@@ -158,8 +158,6 @@ def _is_drifting(values: Array) -> bool:
     if len(values) < _FEWEST_RETURNS * correlation_time(values):
         return True
     block_means = [block.mean() for block in np.array_split(values, _TREND_BLOCKS)]
-    if np.std(block_means) < _LEAST_TREND * values.std():
-        return False
     in_rank_order = np.argsort(block_means)
     return bool(abs(np.corrcoef(in_rank_order, range(_TREND_BLOCKS))[0, 1]) > _TREND_CORRELATION)
 

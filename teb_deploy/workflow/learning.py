@@ -1,9 +1,11 @@
 """From a recording to a trained head and its figures."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.task import RecordedTask
 from teb_deploy.errors import TebError
@@ -69,6 +71,7 @@ def learn(
     if not recording.layout.is_table:
         return _learn_frames(recording, settings, variant, prior)
     if prior is None and takes_pretrained and suits_series_prior(recording, settings):
+        note(f"Using the pretrained {SERIES_PRIOR}.")
         prior = open_prior(SERIES_PRIOR)
     learner = plan_table(recording, settings, variant, prior, earlier)
     note_plan(learner, settings)
@@ -91,7 +94,7 @@ def _table_evaluation(tested: Tested, learner: Learner) -> Evaluation:
     forward = forward_trace(head, learner, tested.is_scored)
     evaluation = summarise(links, head.schema, rows, tested.share_seen_before, forward)
     # The verdict pools all the rows, so a link that changed late can still be "transfer".
-    if evaluation.error_ratio > WORSE_WITH_SOURCE and beats(-forward.gain):
+    if beats(-forward.gain, math.log(WORSE_WITH_SOURCE)):
         caution = "On the last fifth the source makes the forecast worse: a link may have changed."
         return replace(evaluation, reason=f"{evaluation.reason} {caution}")
     return evaluation

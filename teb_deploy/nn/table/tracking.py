@@ -13,8 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from teb_deploy.nn.kinds.family import TINY
-from teb_deploy.nn.layers import constant
+from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.members import interpolation
 from teb_deploy.nn.table.memory import SPANS
 from teb_deploy.nn.table.output import Output, Placed
@@ -35,10 +34,10 @@ _MOST_NATS = 5.0
 _USUAL_REMOTENESS, _MOST_REMOTENESS = 1.37, 5.0
 """An outcome's remoteness is the size of the log odds of its rank. The first is the mean for a
 sound forecast, with each cut off at the second. So one wild value widens a band by 8%."""
-_ASSUMED_SHARE = 0.1
+_ASSUMED_SHARE = 0.05
 """The weight of the belief that the forecast is sound, beside that of a full memory."""
 _MOST_WIDENING = 0.9
-"""As a logarithm. Errors of over 2.5 times the forecast's own spread stay surprising."""
+"""As a logarithm, either way. Errors of over 2.5 times the spread stay surprising."""
 
 
 class Seen(NamedTuple):
@@ -86,15 +85,11 @@ class Trackers(nn.Module):
         return [1, *stages, 2 * one_sum, *trusts, 2 * one_sum]
 
     def forward(self, seen: Seen, recall: Recall) -> Judgement:
-        is_ready = seen.is_ready.double()[:, None]
-        rows = recall.running(self.one, is_ready * 0 + 1, most=self.delays[-1] + 1)
-        waiting = [self.output.packed(seen.stages), self._at_each_lead(is_ready)]
-        packed, was_ready = self._due(torch.cat(waiting, 2), recall).split(
-            [3 * self.output.placed_size, 1], 2
+        due, was_ready = self._due_forecasts(seen, recall)
+        counts, outcome = (
+            was_ready * seen.has_outcome,
+            torch.cat([seen.outcome] * len(self.delays), 1),
         )
-        was_ready = was_ready * (rows > self.waits.double()).double()[..., None]
-        due = self.output.unpacked(torch.where(was_ready > 0, packed, 1))
-        counts, outcome = was_ready * seen.has_outcome, self._at_each_lead(seen.outcome[:, 0])
 
         log_prob = self.output.log_prob(due, outcome)
         trust = self._trust(log_prob, due.length[2:], counts, recall)
@@ -111,13 +106,27 @@ class Trackers(nn.Module):
         blended = self._blended(stages, trust)
         return blended._replace(raw=blended.raw + widening.float() @ self.output.to_spread)
 
+    def _due_forecasts(self, seen: Seen, recall: Recall) -> tuple[Placed, Tensor]:
+        """Those that were made for this row, and 1 where there was one: (batch, leads, 1)."""
+        packed = self.output.packed(seen.stages)
+        # A prior from elsewhere may give NaN, which would stay in the running sums for good.
+        is_sound = seen.is_ready[:, None, None] & (packed.abs().sum(2, keepdim=True) < UNBOUNDED)
+        waiting = torch.where(is_sound, torch.cat([packed, is_sound.double()], 2), 0)
+        rows = recall.running(self.one, waiting[:, 0, -1:] * 0 + 1, most=self.delays[-1] + 1)
+        packed, was_sound = self._due(waiting, recall).split([3 * self.output.placed_size, 1], 2)
+        was_ready = was_sound * (rows > self.waits.double()).double()[..., None]
+        # Any forecast that can be scored stands in for one that is lacking.
+        return self.output.unpacked(torch.where(was_ready > 0, packed, 1)), was_ready
+
     def _trust(self, log_prob: Tensor, length: Tensor, counts: Tensor, recall: Recall) -> Tensor:
         """A row weighs as the prior's spread, or a calm month would outvote a flood."""
         lead_over_prior = (log_prob[:2] - log_prob[2:]).clamp(-_MOST_NATS, _MOST_NATS)
         weight = length * counts
         terms = torch.cat([lead_over_prior * weight, weight, counts[None]])
         lead, weight, share = _running_means(terms, self.trust_rate, recall).split([2, 1, 1])
-        log_odds = _FIRST_LOG_ODDS + _LOG_ODDS_PER_NAT * share * lead / weight.clamp(min=TINY)
+        log_odds = _FIRST_LOG_ODDS + _LOG_ODDS_PER_NAT * share * lead / weight.clamp(
+            min=1 / UNBOUNDED
+        )
         return 1 / (1 + (-log_odds).exp())
 
     def _widening(self, blended: Placed, outcome: Tensor, counts: Tensor, recall: Recall) -> Tensor:
@@ -147,9 +156,6 @@ class Trackers(nn.Module):
         """Of (batch, judged leads, size), each as it was on the row that forecast this one."""
         by_lead = zip(values.unbind(1), self.delays, self.waits.split(1), strict=True)
         return torch.cat([recall.window(v, delay + 1).at(wait) for v, delay, wait in by_lead], 1)
-
-    def _at_each_lead(self, values: Tensor) -> Tensor:
-        return torch.stack([values] * len(self.delays), 1)
 
 
 def _running_means(terms: Tensor, rate: Tensor, recall: Recall) -> Tensor:

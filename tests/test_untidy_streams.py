@@ -1,0 +1,220 @@
+"""Streams that nobody cleans: with blanks, growth, wild values and unfamiliar rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import teb_deploy as teb
+
+
+def fitted(rows, folder, **options):
+    return teb.fit(rows, source="x", target="y", output=folder, **options)
+
+
+def linear(rows, seed, lag=1):
+    x, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    return pd.DataFrame({"x": x, "y": lfilter([1], [1, -0.5], np.roll(x, lag) + noise)})
+
+
+def river(days, seed):
+    rng = np.random.default_rng(seed)
+    rain = (rng.exponential(6, days) * (rng.random(days) < 0.45)).round(1)
+    flow = lfilter([0, 0.06], [1, -0.85], rain) * np.exp(0.03 * rng.standard_normal(days))
+    return pd.DataFrame({"x": rain, "y": 0.2 + flow**1.3})
+
+
+def with_blanks(rows, share, seed=0):
+    return rows.mask(np.random.default_rng(seed).random(rows.shape) < share)
+
+
+def band_of(readings, lead=1):
+    return readings.quantile([0.05, 0.95])[:, :, lead - 1, 0]
+
+
+def share_in_band(readings, rows, lead=1, start=10):
+    low, high = band_of(readings, lead)[:, start:-lead]
+    outcomes = rows.y.to_numpy()[start + lead :]
+    return np.mean((low <= outcomes) & (outcomes <= high))
+
+
+def alarms_of(readings):
+    """By row, for those that have one."""
+    named = enumerate(zip(readings.alarm, readings.alarm_columns, strict=True))
+    return {row: alarm for row, alarm in named if alarm[0]}
+
+
+@pytest.fixture(scope="module")
+def linear_file(tmp_path_factory):
+    return fitted(linear(1500, 0), tmp_path_factory.mktemp("linear"), horizon=3).model
+
+
+@pytest.fixture(scope="module")
+def linear_model(linear_file):
+    return teb.load(linear_file)
+
+
+@pytest.fixture(scope="module")
+def river_model(tmp_path_factory):
+    model = teb.load(fitted(river(2500, 0), tmp_path_factory.mktemp("river")).model)
+    assert model.schema.target.columns[0].kind == "positive"
+    return model
+
+
+def test_a_distant_link_is_found_among_scattered_blanks(tmp_path):
+    result = fitted(with_blanks(linear(3000, 1, lag=6), 0.12), tmp_path, export=False)
+    # The link is ½·ln 2, less what the blank sources take.
+    assert result.verdict == "transfer" and 0.24 < result.transfer_entropy < 0.35
+
+
+def test_blanks_that_both_columns_share_are_no_link(tmp_path):
+    rows = linear(1200, 2).assign(x=np.random.default_rng(3).standard_normal(1200))
+    starts = np.random.default_rng(4).random(1200) < 0.03
+    rows[np.convolve(starts, np.ones(4))[:1200] > 0] = np.nan
+    assert fitted(rows, tmp_path, export=False).verdict != "transfer"
+
+
+def test_a_blank_widens_the_band_and_is_not_held_against_the_link(linear_model):
+    rows = linear(3000, 5)
+    gappy = rows.assign(x=with_blanks(rows.x, 0.3))
+    whole, readings = (teb.Monitor(linear_model).run(each) for each in (rows, gappy))
+    is_blank = gappy.x.isna().to_numpy() & readings.ready
+    assert readings.ready[10:].all() and "link_lost" not in readings.alarm
+    assert np.mean(readings.scale[is_blank, 0] / whole.scale[is_blank, 0]) > 1.25
+    assert share_in_band(readings, rows) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("rate", [0.003, -0.003])
+def test_a_target_that_grows_or_shrinks_keeps_its_link_and_its_band(rate, tmp_path):
+    x, noise = np.random.default_rng(6).standard_normal((2, 2000))
+    wobble = lfilter([1], [1, -0.5], 0.04 * np.roll(x, 1) + 0.02 * noise)
+    rows = pd.DataFrame({"x": x, "y": 5000 * np.exp(rate * np.arange(2000) + wobble)})
+    result, later = fitted(rows[:1200], tmp_path), rows[1200:]
+    readings = teb.Monitor(result.model).run(later)
+    exact = np.log(5) / 2
+    assert result.transfer_entropy == pytest.approx(exact, abs=0.1)
+    assert np.nanmean(readings.gain) == pytest.approx(exact, abs=0.1)
+    assert share_in_band(readings, later) == pytest.approx(0.9, abs=0.04)
+    assert not alarms_of(readings)
+
+
+def test_the_forecast_falls_back_on_the_prior_where_the_stages_fail(linear_model):
+    rows = linear(800, 7)
+    rows["y"] += 0.05 * np.arange(800)  # The trained stages go on pulling it back to its old mean.
+    steps, outcomes = linear_model.run(rows), rows.y.to_numpy()[401:, None, None]
+    steps = steps.take(slice(400, -1))
+    final, own = (each.distribution.quantile(0.5)[:, :1] for each in (steps, steps.by_stages()))
+    persistence = abs(np.diff(rows.y)).mean()
+    assert abs(final - outcomes).mean() < 1.1 * persistence < abs(own - outcomes).mean() / 2
+
+
+def test_a_blend_does_not_hide_a_broken_link(linear_model):
+    rows = linear(900, 8)
+    rows.loc[300:, "x"] = np.random.default_rng(9).standard_normal(600)
+    readings = teb.Monitor(linear_model).run(rows)
+    assert set(readings.alarm[360:]) == {"link_lost"} and readings.gain[500:].mean() < -0.3
+    # The forecast has long stopped following the source, which used to move it by 0.8.
+    assert abs(readings.prediction - readings.baseline)[600:, 0].mean() < 0.35
+
+
+def test_nothing_of_the_source_reaches_the_baseline(linear_model):
+    rows = with_blanks(linear(600, 10), 0.03)
+    other = rows.assign(x=with_blanks(linear(600, 11).x, 0.1, seed=1))
+    other.loc[300, "x"] = 1e4
+    one, another = (linear_model.run(each).take(slice(5, None)) for each in (rows, other))
+    np.testing.assert_array_equal(one.parameters[:, 1], another.parameters[:, 1])
+    assert not np.allclose(one.prediction, another.prediction)
+
+
+@pytest.mark.parametrize("noise", [0.5, 2.5])
+def test_the_band_holds_its_level_at_every_lead_when_the_noise_changes(linear_model, noise):
+    x, errors = np.random.default_rng(12).standard_normal((2, 2500))
+    rows = pd.DataFrame({"x": x, "y": lfilter([1], [1, -0.5], np.roll(x, 1) + noise * errors)})
+    steps = linear_model.run(rows)
+    for lead in (1, 3):
+        assert share_in_band(steps, rows, lead, start=200) == pytest.approx(0.9, abs=0.035)
+
+
+def test_a_lasting_fault_stays_in_alarm_while_the_forecast_adapts(linear_model):
+    rows = linear(1500, 13)
+    rows.loc[300:, "y"] += 5
+    readings = teb.Monitor(linear_model).run(rows)
+    assert set(readings.alarm[330:]) == {"unusual"}
+    assert share_in_band(readings, rows, start=600) > 0.85
+
+
+@pytest.mark.parametrize("value", [20, -500, 1e7])
+def test_a_wild_target_is_named_on_its_row_and_then_forgotten(linear_model, value):
+    rows = linear(700, 14)
+    spiked = rows.copy()
+    spiked.loc[300, "y"] = value
+    clean, readings = (teb.Monitor(linear_model).run(each) for each in (rows, spiked))
+    assert alarms_of(readings) == {300: ("unusual", ("y",))}
+    assert readings.surprise[300] > 10 and np.isnan(readings.gain[300])
+    assert readings.scale[300, 0] > 2 * clean.scale[300, 0]
+    assert abs(readings.prediction - clean.prediction)[310:].max() < 0.5
+
+
+@pytest.mark.parametrize(("value", "days"), [(300, 1), (9999, 1), (9999, 3)])
+def test_wild_rain_widens_the_band_and_the_flow_is_not_blamed(river_model, value, days):
+    rows = river(500, 15)
+    stormy, spoiled = rows.copy(), rows.copy()
+    stormy.loc[200, "x"], spoiled.loc[200 : 199 + days, "x"] = 30, value
+    storm, readings = (teb.Monitor(river_model).run(each) for each in (stormy, spoiled))
+    alarms = alarms_of(readings)
+    assert min(alarms) == 200 and max(alarms) < 220 and {*alarms.values()} == {("surge", ("x",))}
+    assert np.ptp(band_of(readings)[:, 200]) > 3 * np.ptp(band_of(storm)[:, 200])
+
+
+@pytest.mark.parametrize(("column", "alarm"), [("x", "surge"), ("y", "unusual")])
+def test_an_impossible_value_is_named_and_taken_for_a_blank(river_model, column, alarm):
+    impossible, blank = river(300, 16), river(300, 16)
+    impossible.loc[100, column], blank.loc[100, column] = -99, np.nan
+    readings = teb.Monitor(river_model).run(impossible)
+    assert alarms_of(readings) == {100: (alarm, (column,))}
+    np.testing.assert_array_equal(readings.parameters, river_model.run(blank).parameters)
+
+
+def test_a_new_level_is_believed_once_it_has_lasted(linear_model):
+    rows = linear(400, 17)
+    rows.loc[200:, "y"] += 100
+    steps = linear_model.run(rows)
+    assert steps.rejected[200].tolist() == [0, 1] and not steps.rejected[220:].any()
+    assert steps.ready[5:].all() and abs(steps.prediction[350:, 0] - 100).max() < 10
+
+
+def test_a_dry_spell_is_no_dead_gauge_but_a_stuck_one_is(river_model):
+    dry, stuck = river(400, 18), river(400, 18)
+    dry.loc[100:, "x"], stuck.loc[100:, "x"] = 0.0, 2.5
+    assert "no_data" not in teb.Monitor(river_model).run(dry).alarm
+    assert set(teb.Monitor(river_model).run(stuck).alarm[130:]) == {"no_data"}
+
+
+def test_every_way_of_stepping_agrees_on_rows_with_blanks_and_wild_values(
+    linear_model, linear_file
+):
+    # There are enough rows for `run` to cut them into lanes, which must forget how they began.
+    rows = with_blanks(linear(4000, 19), 0.08)
+    rows.loc[[500, 2500], "y"], rows.loc[1800, "x"], rows.loc[3000:3030, "y"] = 90, -400, np.nan
+    offline = teb.Monitor(linear_model).run(rows)
+
+    def stepped(model, restart_at=None):
+        monitor = teb.Monitor(model)
+        for at, (x, y) in enumerate(rows.to_numpy()):
+            if at == restart_at:
+                saved, monitor = monitor.snapshot(), teb.Monitor(model)
+                monitor.restore(saved)
+            yield monitor.step(x, y)
+
+    fleet = teb.Monitor(linear_model).streams(2)
+    ways = {
+        "restored": stepped(linear_model, restart_at=2501),
+        "compiled": stepped(teb.load(linear_file, compile=True)),
+        "fleet": (fleet.step([x, 0], [y, 1]).take(0) for x, y in rows.to_numpy()),
+    }
+    for way, readings in ways.items():
+        readings = list(readings)
+        assert [each.alarm for each in readings] == offline.alarm.tolist(), way
+        for name in ("prediction", "scale", "baseline", "kl", "gain"):
+            found = [getattr(each, name) for each in readings]
+            np.testing.assert_allclose(found, getattr(offline, name), 1e-3, 1e-3, err_msg=way)
