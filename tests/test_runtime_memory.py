@@ -54,7 +54,7 @@ def expected(model, rows):
 
 def test_only_a_start_or_a_long_outage_leaves_rows_without_a_forecast(expected, rows):
     assert not expected.ready[[0, 1, 150, 151, 152, 1259, 1959, 2600, 2601]].any()
-    for stretch in (slice(10, 150), slice(160, 1220), slice(1270, 1920), slice(1970, 2400)):
+    for stretch in (slice(10, 150), slice(160, 1220), slice(1270, 1920), slice(1970, 2600)):
         assert expected.ready[stretch].all() and np.isfinite(expected.prediction[stretch]).all()
         is_blank = np.isnan(rows.values["target"][stretch, 0])
         np.testing.assert_array_equal(np.isnan(expected.gain[stretch]), is_blank)
@@ -76,7 +76,7 @@ def test_a_run_in_parts_gives_each_row_once(model, rows, expected, monkeypatch):
 
 def test_a_long_run_leaves_the_state_that_stepping_does(model, rows, expected):
     stream = model.stream()
-    for piece in (slice(151, 2100), slice(2100, 2400)):
+    for piece in (slice(151, 2100), slice(2100, 2600)):
         assert_same(stream.run(**take(rows.values, piece)), part(expected, piece))
 
 

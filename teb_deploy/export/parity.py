@@ -21,8 +21,9 @@ def check_parity(step: StepModule | TableStep, model: Model) -> float:
     """Run both from a fresh state, past a missing value. Returns the largest difference."""
     info, rng, worst = model.info, np.random.default_rng(0), 0.0
     for batch in BATCH_SIZES:
-        # One batch shows a stream's start, and the others a whole history.
-        lead_in = info.schema.history if batch > 1 else 0
+        # One batch of a table shows a whole history, and the others a stream's start.
+        is_long = batch == BATCH_SIZES[1] or (batch > 1 and not isinstance(step, TableStep))
+        lead_in = info.schema.history if is_long else 0
         streams = probe(info, lead_in + _COMPARED_TICKS, batch, rng)
         streams["target"][-_COMPARED_TICKS // 2, -1] = np.nan
         extras = probe_extras(info, batch, rng)
