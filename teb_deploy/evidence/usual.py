@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,17 +33,30 @@ _FEWEST_ROWS = 100
 """With fewer, a running mean has only a handful of independent values."""
 _TREND_BLOCKS, _TREND_CORRELATION = 10, 0.9
 """The ranks of ten block means follow time this closely by chance about once in a thousand."""
-_RANGE_CHANCE, _FEWEST_SHARING = 1e-3, 5
-"""That an independent normal running mean of any column passes one of its bounds. A few columns do
-not get all of it, since each may be watched for years."""
+_FEWEST_SHARING = 5
+"""A few columns do not get all of the chance of a false alarm, since they are watched for years."""
 _RANGE_HEADROOM = 1.5
 """For heavier tails, a bound is at least this many times as far out as the healthy extreme."""
-_LEAST_SHIFTS = {"source": 2.0, "target": 1.0}
-"""In standard deviations of the values. Real processes drift more than a short record shows. A
-target's bound is the nearer, since a forecast soon adapts to a lasting fault, and this is then the
-only sign of it. SKAB's faults, which are small shifts, were in view when it was set."""
 _MOST_BETWEEN_SERIES = 0.5
 """Series share a range if their means explain less than this share of the variance."""
+
+
+class _Margin(NamedTuple):
+    """How far beyond its healthy values a running mean may go."""
+
+    chance: float
+    """That an independent normal running mean of any column passes one of its bounds."""
+    allows_wander: bool
+    """Whether a slow wander under a column's noise makes the record count for few values."""
+    least_shift: float
+    """In deviations of the values. Real processes drift more than a short record shows."""
+
+
+_OF_A_SOURCE = _Margin(chance=1e-4, allows_wander=True, least_shift=2.0)
+"""A wide one, since a season that the rows lack is no fault."""
+_OF_A_TARGET = _Margin(chance=1e-3, allows_wander=False, least_shift=1.0)
+"""A forecast soon adapts to a lasting shift, and this is then the only sign of it. SKAB's faults,
+which are small shifts, were in view when it was set."""
 
 
 def with_usual_values(
@@ -54,15 +68,15 @@ def with_usual_values(
     by_series = {name: values[rows] for name, rows in recording.rows_by_series()}
     columns = [[own[:, at] for own in by_series.values()] for at in range(values.shape[1])]
     # A source without a link has no bearing on the target, wherever it goes.
-    shifts = [_LEAST_SHIFTS["source"] * (each and is_linked) for each in _have_order(schema.source)]
-    shifts += [_LEAST_SHIFTS["target"] * each for each in _have_order(schema.target)]
+    margins = [_OF_A_SOURCE if has and is_linked else None for has in _have_order(schema.source)]
+    margins += [_OF_A_TARGET if has else None for has in _have_order(schema.target)]
     own_ranges = {
-        name: _usual_ranges([by_series[name]], shifts)
+        name: _usual_ranges([by_series[name]], margins)
         for name in schema.known_series
         if name in by_series
     }
     # A model that scales each series by its name cannot know the size of a new one.
-    shared = _usual_ranges([] if schema.known_series else [*by_series.values()], shifts)
+    shared = _usual_ranges([] if schema.known_series else [*by_series.values()], margins)
     watched = [each for signal in schema.signals.values() for each in signal.columns or [None]]
     resting = tuple(map(_resting_values, watched, columns))
     return replace(
@@ -86,14 +100,14 @@ def _blank_limit(by_series: Sequence[Array]) -> int:
 
 
 def _resting_values(column: Column | None, by_series: Sequence[Array]) -> tuple[float, ...]:
-    """The extremes at which a column has often stayed. A dry spell may last for any time."""
+    """Zero and the extremes, if a column has often stayed there. A dry spell may be long."""
     values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
     if column is None or column.classes or column.kind == "angle" or np.isnan(values).all():
         return ()
     lowest, highest = np.nanmin(values).item(), np.nanmax(values).item()
     if column.kind == "class":  # A bit rests at 0 if it marks rare events.
         return (0.0,) if lengths[values == 0].sum() > 2 * lengths[values == 1].sum() else ()
-    extremes = lowest, highest
+    extremes = sorted({lowest, 0.0, highest})
     return tuple(each for each in extremes if (values[lengths > 1] == each).sum() >= _FEWEST_SPELLS)
 
 
@@ -123,16 +137,17 @@ def _have_order(signal: Signal | None) -> list[bool]:
     return [each.kind not in ("class", "angle") and not each.classes for each in columns] or [True]
 
 
-def _usual_ranges(by_series: Sequence[Array], least_shifts: Sequence[float]) -> UsualRanges:
-    """From each series' (rows, columns). A column whose least shift is 0 is not watched."""
-    chance = _RANGE_CHANCE / max(sum(map(bool, least_shifts)), _FEWEST_SHARING)
+def _usual_ranges(by_series: Sequence[Array], margins: Sequence[_Margin | None]) -> UsualRanges:
+    """From each series' (rows, columns). The columns that have a margin share its chance."""
+    sharing = max(sum(map(bool, margins)), _FEWEST_SHARING)
+    shared = (margin and margin._replace(chance=margin.chance / sharing) for margin in margins)
     return tuple(
-        _usual_range([own[:, at] for own in by_series], chance, shift) if shift else None
-        for at, shift in enumerate(least_shifts)
+        _usual_range([own[:, at] for own in by_series], margin) if margin else None
+        for at, margin in enumerate(shared)
     )
 
 
-def _usual_range(by_series: Sequence[Array], chance: float, shift: float) -> UsualRange | None:
+def _usual_range(by_series: Sequence[Array], margin: _Margin) -> UsualRange | None:
     """None unless the rows show that the column keeps to a range."""
     by_series = [known for own in by_series if len(known := own[~np.isnan(own)])]
     if sum(map(len, by_series)) < _FEWEST_ROWS:
@@ -140,12 +155,16 @@ def _usual_range(by_series: Sequence[Array], chance: float, shift: float) -> Usu
     values = np.concatenate(by_series)
     if not np.ptp(values) or _differ_in_size(by_series) or _is_drifting(values):
         return None
-    means, least = _running_mean(values), shift * float(values.std())
+    means, deviation = _running_mean(values), float(values.std())
+    # A running mean of white noise has the correlation time 2 / SMOOTHING − 1.
+    memory = correlation_time(means)
+    if not margin.allows_wander:
+        memory = min(memory, 2 * correlation_time(values) + 2 / SMOOTHING - 1)
     # The rule must hold out of sample: the last fifth has to stay within the range of the rest.
     earlier, later = np.split(means, [len(means) - len(means) // FOLDS])
-    floor, ceiling = _range_of(earlier, chance, least).levels.raising
+    floor, ceiling = _range_of(earlier, memory, deviation, margin).levels.raising
     holds = floor <= later.min() and later.max() <= ceiling
-    return _range_of(means, chance, least) if holds else None
+    return _range_of(means, memory, deviation, margin) if holds else None
 
 
 def _differ_in_size(by_series: Sequence[Array]) -> bool:
@@ -168,14 +187,14 @@ def _running_mean(values: Array) -> Array:
     return from_the_mean.ewm(alpha=SMOOTHING, adjust=False).mean().to_numpy()[1:]
 
 
-def _range_of(means: Array, chance: float, least: float) -> UsualRange:
-    """Each bound lies beyond a normal prediction interval, the extreme, and the `least` shift."""
-    independent = max(len(means) / correlation_time(means), _FEWEST_RETURNS)
-    deviations = -float(stdtrit(independent - 1, chance)) * math.sqrt(1 + 1 / independent)
+def _range_of(means: Array, memory: float, deviation: float, margin: _Margin) -> UsualRange:
+    """Each bound lies beyond a normal prediction interval, the extreme, and the least shift."""
+    independent = max(len(means) / memory, 3)
+    deviations = -float(stdtrit(independent - 1, margin.chance)) * math.sqrt(1 + 1 / independent)
     centre, normal = float(np.median(means)), deviations * float(means.std())
     low, high = float(means.min()), float(means.max())
     below, above = (
-        max(normal, least, _RANGE_HEADROOM * extreme) - extreme
+        max(normal, margin.least_shift * deviation, _RANGE_HEADROOM * extreme) - extreme
         for extreme in (centre - low, high - centre)
     )
     return UsualRange(low, high, below, above)

@@ -67,7 +67,7 @@ class TableStep(nn.Module):
         kept = recall.window(torch.where(ready, first_leads, 0), 2).at(self.last)[:, 0]
         last_forecast, last_stage = kept.split(self.results.forecast_size, 1)
 
-        # A forecast is scored if every target has a value. A rejected one has only its surprise.
+        # A forecast is scored if every target has a value. An absurd one has only its surprise.
         is_rejected = past.is_rejected.double()
         is_present = past.roles["target"].is_present
         has_value = is_present + is_rejected.index_select(1, self.targets)

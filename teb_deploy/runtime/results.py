@@ -65,7 +65,7 @@ class Step:
     last_stage_parameters: Any = field(default=None, repr=False)
     """Its `last_stage` output: the last forecast with the source, likewise."""
     rejected: Any = field(default=None, repr=False)
-    """By column, 1 where this tick's value was wild or impossible. Only format 3 has these three."""
+    """By column, 1 where this tick's value was wild or impossible. These three are of format 3."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
 

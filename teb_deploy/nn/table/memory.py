@@ -119,7 +119,7 @@ class Memory(nn.Module):
         """The share of its last value that a blank keeps. The rest comes from the slowest mean."""
         self.plausibility = Plausibility(len(columns))
         self.wild_doubt = nn.Buffer(torch.zeros(len(columns), dtype=torch.float64))
-        """A wild value may be true after all, so it is this many times as unsure as a blank."""
+        """A wild value may be true, so it is up to this many times as unsure as a blank."""
         signals = schema.signals.items()
         self.is_target = constant([role == "target" for role, s in signals for _ in s.columns])
 
@@ -138,18 +138,17 @@ class Memory(nn.Module):
         values = torch.cat([inputs[role] for role in self.schema.signals], 1)
         has_value = self.presence(values)
         values = torch.where(has_value, values, 0)
-        is_impossible, is_wild, drawn_in = self.plausibility(values, has_value, recall)
-        is_rejected = is_impossible | is_wild
-        is_present = (has_value & ~is_rejected).double()
-        values, is_blank = values * is_present, 1 - is_present
+        screened = self.plausibility(values, has_value, recall)
+        # Every forecast starts from the target's newest value, so that is never drawn in.
+        values = torch.where(screened.is_wild & ~self.is_target, screened.drawn_in, values)
+        is_present = (has_value & ~screened.is_impossible & ~screened.is_absurd).double()
         means, shares = running_mean(recall, values[:, None], is_present[:, None], self.rates)
 
-        # A cloudburst must still raise the forecast, so the window keeps a wild source, drawn in.
-        # A wild target is guessed as a blank is, or it would come back a season later.
-        is_kept = (is_wild & ~self.is_target).double()
-        is_guessed = is_blank - is_kept
-        guess = is_kept * drawn_in + is_guessed * (1 - self.carry) * means[:, -1]
-        filled = recall.running(is_guessed * self.carry, values + guess)
+        # A cloudburst must raise the forecast, so the window keeps even an absurd source. An absurd
+        # target is guessed as a blank is, or it would come back a season later.
+        is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
+        guess = (1 - self.carry) * means[:, -1]
+        filled = recall.running(is_guessed * self.carry, torch.where(is_guessed > 0, guess, values))
         is_alive = (shares[:, 0] > (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)).double()
         rows = recall.running(is_alive, is_alive, most=max(self.lengths.values()))
 
@@ -159,12 +158,14 @@ class Memory(nn.Module):
             for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
         }
         step_sizes = self._step_sizes(roles["target"], recall)
-        doubt = recall.running(
-            is_blank * self.carry**2, is_blank + is_wild.double() * self.wild_doubt
-        )
+        is_changed = (screened.is_absurd | ~self.is_target).double()
+        new_doubt = 1 - is_present + is_changed * screened.doubt * self.wild_doubt
+        doubt = recall.running((1 - is_present) * self.carry**2, new_doubt)
         doubts = Doubts(recall.window(doubt, self.lengths["source"]), rows)
         extras, is_ready = self._extras(inputs, rows.amin(1) >= self.schema.warm_up)
-        return Past(roles, step_sizes, doubts, extras, is_ready, is_rejected)
+        return Past(
+            roles, step_sizes, doubts, extras, is_ready, screened.is_impossible | screened.is_wild
+        )
 
     def _step_sizes(self, target: Columns, recall: Recall) -> Tensor:
         step = self.turns(target.newest() - target.window.at(self.lag_one))

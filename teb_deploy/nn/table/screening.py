@@ -1,5 +1,6 @@
 """Which of a row's values are measurements, and which of those can be believed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from teb_deploy.schema import Signal
 
 _SPAN = 8
 """In rows. A new level is believed after about so many, and sooner the nearer it lies."""
+_LOG_ABSURD = math.log(2.5)
+"""An absurd value lies this much further out than a wild one. An epidemic's wave came near that."""
 
 
 class Presence(nn.Module):
@@ -46,8 +49,12 @@ class Screened(NamedTuple):
 
     is_impossible: Tensor
     is_wild: Tensor
+    is_absurd: Tensor
+    """Whether it is so wild that not even a flood or an outbreak would explain it."""
     drawn_in: Tensor
-    """The values, with a wild one brought back to the furthest that would have been believed."""
+    """The values, with a wild one brought back to the furthest that would not have been."""
+    doubt: Tensor
+    """From 0 to 1: the square of what was cut off a value, over what is left of it."""
 
 
 class Plausibility(nn.Module):
@@ -75,5 +82,7 @@ class Plausibility(nn.Module):
         log_excess = (apart.abs() / self.farthest).clamp(min=1).log()
         of_late, _ = running_mean(recall, log_excess, counts.double(), self.rate)
         too_far = log_excess - of_late - self.log_leeway
-        drawn_in = self.centre + apart * (-too_far).exp()
-        return Screened(is_impossible, counts & (too_far > 0), drawn_in)
+        kept = (-too_far).clamp(max=0).exp()
+        is_wild, is_absurd = (counts & (too_far > least) for least in (0, _LOG_ABSURD))
+        doubt = (1 / kept - 1).clamp(max=1).square() * counts.double()
+        return Screened(is_impossible, is_wild, is_absurd, self.centre + apart * kept, doubt)

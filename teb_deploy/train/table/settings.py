@@ -69,7 +69,7 @@ class TableSettings:
     rows_per_wild_value: int = 2000
     """So few of the training values may be wild themselves, and do not count as the furthest."""
     changes_for_wildness: int = 30
-    """A column that has changed less often has not shown how far it goes, and is always believed."""
+    """A column that changed less often has not shown how far it goes, and is always believed."""
     least_blank_widening: float = 0.25
     """Of the variance that a guess adds. Networks that widen for a blank cannot tell a wild one."""
 
