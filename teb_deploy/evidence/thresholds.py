@@ -35,6 +35,8 @@ _LEAST_GAIN = 0.02
 _SURPRISE_ALLOWANCE = 2.0
 """Times the mean healthy surprise, which is 1 for a sound forecast. A CUSUM with this allowance is
 tuned to a mean surprise of 5, as errors of three times the usual size give."""
+_ROWS_FOR_REGIMES = 200
+"""A few rows lack many of a stream's usual states. With so few, the allowance doubles."""
 _SURPRISE_EXPONENT = 0.8
 """Lundberg's, for exponential surprises of mean 1 less that allowance: e⁻²ᶿ = 1 − θ."""
 _ROWS_PER_STRAY_EVENT = 2000
@@ -102,7 +104,8 @@ def surprise_levels(by_series: Sequence[Array]) -> tuple[tuple[float, ...], tupl
     """
     surprise = np.concatenate(by_series)
     rows, targets = surprise.shape
-    allowances = _SURPRISE_ALLOWANCE * np.maximum(surprise.mean(0), 1)
+    for_unseen = 1 + min(_ROWS_FOR_REGIMES / rows, 1) ** 2
+    allowances = _SURPRISE_ALLOWANCE * for_unseen * np.maximum(surprise.mean(0), 1)
     least = (_EVIDENCE + math.log(targets)) / _SURPRISE_EXPONENT
     levels = []
     for at, allowance in enumerate(allowances):
