@@ -74,6 +74,9 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
         surprises = repeat(()) if surprise is None else surprise[rows].tolist()
         scores = kl[rows].tolist(), gain[rows].tolist(), values, surprises
         active = list(map(Alarms().update, repeat(rules), *scores, repeat(name)))
+        # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
+        is_own = recording.is_own()[rows]
+        active = [active[at] for at in np.maximum.accumulate(np.arange(len(active)) * is_own)]
         for alarm, found in episodes.items():
             found += _episodes(alarm, active, name, rows)
         replayed += rows.stop - rows.start

@@ -58,6 +58,9 @@ _DISTRIBUTION = """
  *   angle     3 weights, 3 directions and 3 concentrations of von Mises; TURN spans 2 pi
  * Where a target has a FLOOR or a CEILING, all chance beyond that is a mass at it.
  * A quantile is where the weighted sum of the distribution functions reaches its level. */"""
+_PAUSES = """
+/* A pause of more than MAX_GAP steps of STEP_SECONDS leaves rows out. Step a row of NaN for each,
+   or reset the stream if they are more than LONGEST_BLANK. */"""
 _ON_THE_STACK = "A step's working memory is on the stack, so each thread can step its own state."
 _ALARM_ARRAYS = """\
 /* SURPRISE and its allowance go by target, and the ROWS by column: source, target, given.
@@ -122,7 +125,7 @@ def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:
     yield define("warm_up", schema.warm_up)
     yield define("longest_blank", schema.longest_blank)
     if schema.step_seconds:
-        yield "\n/* Reset a stream after a pause of more than MAX_GAP steps of STEP_SECONDS. */"
+        yield _PAUSES
         yield define("step_seconds", _number(schema.step_seconds))
         yield define("max_gap", _number(schema.longest_pause / schema.step_seconds))
 

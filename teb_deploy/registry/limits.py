@@ -9,6 +9,7 @@ from teb_deploy.schema import (
     MAX_COLUMNS,
     MAX_HISTORY,
     MAX_HORIZON,
+    MAX_JUMPS,
     MAX_KNOWN_SERIES,
     MAX_TARGETS,
     MAX_WINDOW,
@@ -149,6 +150,8 @@ def _schema_sizes(schema: Schema) -> Iterator[_Size]:
     for cycle in schema.calendar:
         what = f"the cycle {cycle.name!r}"
         yield _Size(f"the number of harmonics of {what}", len(cycle.harmonics), MAX_HARMONICS)
+        if cycle.jumps:
+            yield _Size(f"the number of jumps of {what}", len(cycle.jumps), MAX_JUMPS)
         for harmonic in cycle.harmonics:
             yield _Size(f"a harmonic of {what}", harmonic, MAX_HARMONIC)
 
