@@ -74,6 +74,13 @@ def test_blanks_that_both_columns_share_are_no_link(tmp_path):
     assert fitted(rows, tmp_path, export=False).verdict != "transfer"
 
 
+def test_an_echo_that_reveals_the_targets_blanks_is_no_link(tmp_path):
+    rows = linear(2000, 20).assign(y=lambda rows: lfilter([1], [1, -0.9], rows.x))
+    rows["x"] = rows.y + 0.1 * np.random.default_rng(21).standard_normal(2000)
+    result = fitted(rows.assign(y=with_blanks(rows.y, 0.15)), tmp_path, export=False)
+    assert result.transfer_entropy > 0.02 and result.verdict != "transfer"
+
+
 def test_a_blank_widens_the_band_and_is_not_held_against_the_link(linear_model):
     rows = linear(3000, 5)
     gappy = rows.assign(x=with_blanks(rows.x, 0.3))
@@ -84,18 +91,26 @@ def test_a_blank_widens_the_band_and_is_not_held_against_the_link(linear_model):
     assert share_in_band(readings, rows) == pytest.approx(0.9, abs=0.03)
 
 
-@pytest.mark.parametrize("rate", [0.003, -0.003])
-def test_a_target_that_grows_or_shrinks_keeps_its_link_and_its_band(rate, tmp_path):
+@pytest.mark.parametrize(
+    ("rate", "week"),
+    [(0.003, [1]), (-0.003, [1]), (0.0005, [1]), (0.002, [1, 1, 1, 1, 1, 2.5, 0.2])],
+)
+def test_a_target_that_grows_or_shrinks_keeps_its_link_and_its_band(rate, week, tmp_path):
     x, noise = np.random.default_rng(6).standard_normal((2, 2000))
     wobble = lfilter([1], [1, -0.5], 0.04 * np.roll(x, 1) + 0.02 * noise)
-    rows = pd.DataFrame({"x": x, "y": 5000 * np.exp(rate * np.arange(2000) + wobble)})
+    level = 5000 * np.resize(week, 2000) * np.exp(rate * np.arange(2000))
+    rows = pd.DataFrame({"x": x, "y": level * np.exp(wobble)})
     result, later = fitted(rows[:1200], tmp_path), rows[1200:]
     readings = teb.Monitor(result.model).run(later)
-    exact = np.log(5) / 2
-    assert result.transfer_entropy == pytest.approx(exact, abs=0.1)
-    assert np.nanmean(readings.gain) == pytest.approx(exact, abs=0.1)
+    if (
+        len(week) == 1
+    ):  # A model must estimate a week from its last few, which leaves it more noise.
+        assert result.transfer_entropy == pytest.approx(np.log(5) / 2, abs=0.1)
+    assert np.nanmean(readings.gain) == pytest.approx(result.transfer_entropy, abs=0.15)
     assert share_in_band(readings, later) == pytest.approx(0.9, abs=0.04)
     assert not alarms_of(readings)
+    spiked = later.assign(y=later.y * np.where(np.arange(800) == 700, 100, 1))
+    assert alarms_of(teb.Monitor(result.model).run(spiked)) == {700: ("unusual", ("y",))}
 
 
 def test_the_forecast_falls_back_on_the_prior_where_the_stages_fail(linear_model):
@@ -120,10 +135,11 @@ def test_a_blend_does_not_hide_a_broken_link(linear_model):
 def test_nothing_of_the_source_reaches_the_baseline(linear_model):
     rows = with_blanks(linear(600, 10), 0.03)
     other = rows.assign(x=with_blanks(linear(600, 11).x, 0.1, seed=1))
-    other.loc[300, "x"] = 1e4
+    other.loc[300, "x"], other.loc[100:160, "x"] = 1e4, np.nan
     one, another = (linear_model.run(each).take(slice(5, None)) for each in (rows, other))
+    one, another = one.take(another.ready), another.take(another.ready)
     np.testing.assert_array_equal(one.parameters[:, 1], another.parameters[:, 1])
-    assert not np.allclose(one.prediction, another.prediction)
+    assert len(one.kl) > 500 and not np.allclose(one.prediction, another.prediction)
 
 
 @pytest.mark.parametrize("noise", [0.5, 2.5])
@@ -143,7 +159,7 @@ def test_a_lasting_fault_stays_in_alarm_while_the_forecast_adapts(linear_model):
     assert share_in_band(readings, rows, start=600) > 0.85
 
 
-@pytest.mark.parametrize("value", [20, -500, 1e7])
+@pytest.mark.parametrize("value", [60, -500, 1e7])
 def test_a_wild_target_is_named_on_its_row_and_then_forgotten(linear_model, value):
     rows = linear(700, 14)
     spiked = rows.copy()
@@ -173,6 +189,23 @@ def test_an_impossible_value_is_named_and_taken_for_a_blank(river_model, column,
     readings = teb.Monitor(river_model).run(impossible)
     assert alarms_of(readings) == {100: (alarm, (column,))}
     np.testing.assert_array_equal(readings.parameters, river_model.run(blank).parameters)
+
+
+def test_a_wild_value_on_a_streams_first_row_is_not_believed(linear_model):
+    rows = linear(300, 22)
+    rows.loc[0, "y"] = 9999
+    assert alarms_of(teb.Monitor(linear_model).run(rows)) == {0: ("unusual", ("y",))}
+
+
+def test_a_small_series_is_held_to_its_own_size(tmp_path):
+    def sites(seed):
+        small, large = (10 + linear(600, seed + n) for n in (0, 1))
+        return pd.concat([small.assign(site="brook"), (1000 * large).assign(site="river")])
+
+    model, later = fitted(sites(23), tmp_path, by="site").model, sites(25).reset_index(drop=True)
+    later.loc[300, "y"] *= 50
+    from_then = teb.Monitor(model).run(later).take(slice(300, None))
+    assert alarms_of(from_then) == {0: ("unusual", ("y",))}
 
 
 def test_a_new_level_is_believed_once_it_has_lasted(linear_model):

@@ -28,6 +28,9 @@ _MOST_TERMS, _MOST_ROWS = 160, 25_000
 """In one regression. A longer record is cleared a stretch at a time."""
 _LAGS, _OTHERS_LAGS, _BENT_LAGS = 16, 3, 3
 """Of the target itself, of the other columns, and of the target for a response that bends."""
+_WHOLE_LAGS = 4
+"""A source that only echoes the target does tell what a blank of the target was. That helps the
+forecast and is still no link, so a row is tested only where so many of those values are there."""
 _KNOTS = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
 """The quantiles at which it may bend. They reach into the tails, where a baseline is weakest."""
 _LARGEST_MOVE = 3.0
@@ -44,7 +47,7 @@ class Agreement(NamedTuple):
     """Frames count as one target."""
 
     products: Array
-    """(rows, leads, targets), whose mean is 0 without a link."""
+    """(rows, leads, targets), whose mean is 0 without a link. Rows that are not tested are NaN."""
     error_share: Array
     """(leads, targets): the most of the products' scatter that luck alone could give.
 
@@ -69,17 +72,20 @@ def agreement(
     products = np.empty(move.shape, np.float32)
     by_luck = np.zeros(move.shape[1:])
     for rows in np.array_split(np.arange(len(trace.row)), 1 + len(trace.row) // _MOST_ROWS):
-        most = min(len(rows) // _ROWS_PER_TERM, _MOST_TERMS)
         origins = trace.row[rows] - 1
         for target in range(info.schema.target.size):
+            is_fair = past.is_whole(origins, target)
+            most = min(is_fair.sum() // _ROWS_PER_TERM, _MOST_TERMS)
             shortfalls, moves = _cleared(
-                shortfall=outcomes.shortfall[rows, :, target],
+                shortfall=np.where(is_fair[:, None], outcomes.shortfall[rows, :, target], np.nan),
                 move=move[rows, :, target],
                 baseline=outcomes.blind_change[rows, :, target] / past.unit[origins, target, None],
                 terms=past.terms(origins, target)[:, :most],
             )
             products[rows, :, target] = shortfalls * moves
-            variance = np.maximum(np.nan_to_num(shortfalls).var(0), _VARIANCE_OF_A_RANK)
+            variance = np.maximum(
+                np.ma.masked_invalid(shortfalls).var(0).filled(0), _VARIANCE_OF_A_RANK
+            )
             by_luck[:, target] += variance * np.nansum(moves**2, 0)
     scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
     error_share = np.sqrt(np.minimum(by_luck, scatter) / scatter)
@@ -113,7 +119,9 @@ def _cleared(shortfall: Array, move: Array, baseline: Array, terms: Array) -> Ar
     """
     is_known = np.isfinite(shortfall)
     together = np.nan_to_num(np.hstack([shortfall, move * is_known, baseline * is_known]))
-    shortfall, move, baseline = np.hsplit(residuals(terms, together), 3)
+    if (is_used := is_known.any(1)).any():
+        together[is_used] = residuals(terms[is_used], together[is_used])
+    shortfall, move, baseline = np.hsplit(together, 3)
     # Each lead has a baseline of its own, so that is cleared apart from the terms.
     direction = baseline / np.linalg.norm(baseline, axis=0).clip(min=np.finfo(float).eps)
     shortfall, move = (each - direction * (direction * each).sum(0) for each in (shortfall, move))
@@ -127,6 +135,8 @@ class _Past:
         self.schema = schema
         self.extras = with_extras(recording, schema).values
         self.blank_sources = np.isnan(recording.values["source"].sum(1, keepdims=True))
+        self.blank_targets = np.isnan(recording.values["target"])
+        self.blank_given = np.isnan(recording.values.get("given", self.blank_targets[:, :0])).any(1)
         self.first_row = first_rows(recording)
         _, self.unit = _series_units(recording, "target")
         self.values: dict[str, Array] = {}
@@ -149,6 +159,11 @@ class _Past:
             _bends(own[:, 0] - own[:, 1]),
         ]
         return np.hstack([*parts, self._lags(others, rows, _OTHERS_LAGS)], dtype=float)
+
+    def is_whole(self, rows: Array, target: int) -> Array:
+        """Whether the target and the given columns have had no blank of late."""
+        is_blank = self.blank_targets[:, target] | self.blank_given
+        return np.asarray(~self._lags(is_blank, rows, _WHOLE_LAGS).any(1))
 
     def _lags(self, values: Array, rows: Array, count: int) -> Array:
         earlier = np.maximum(rows[:, None] - np.arange(count), self.first_row[rows, None])

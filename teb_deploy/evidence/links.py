@@ -70,7 +70,7 @@ class Links:
         last_lead = range(1, self.agreement.products.shape[1] + 1)[leads][-1]
         return Evidence.of(
             _by_row(gain)[order],
-            _by_row(agreement[..., targets])[order],
+            _by_row(_over_known_targets(agreement[..., targets]))[order],
             self.calibration,
             block=_SHORTEST_BLOCK * last_lead * abreast,
             missed=float(self.missed[targets].max()),
@@ -91,6 +91,12 @@ def _abreast(series: Array) -> int:
     """
     takes_turns = (series[1:] != series[:-1]).mean() > 0.5 if len(series) > 1 else False
     return len(np.unique(series)) if takes_turns else 1
+
+
+def _over_known_targets(values: Array) -> Array:
+    """The sum, so that one target's blank does not keep the others from being tested."""
+    is_known = np.isfinite(values).any(2, keepdims=True)
+    return np.where(is_known, np.nansum(values, 2, keepdims=True), np.nan)
 
 
 def _by_row(values: Array) -> Array:

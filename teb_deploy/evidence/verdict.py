@@ -37,6 +37,8 @@ class Evidence:
     gain: Mean
     agreement: Mean
     """See `teb_deploy.evidence.agreement`."""
+    tested_gain: Mean
+    """On the rows that have an agreement."""
     rows: int
     unlearned: float
     """The nats a step that so few rows are not enough to learn."""
@@ -62,13 +64,13 @@ class Evidence:
 
         `error_factor` corrects the agreement's standard error.
         """
+        tested_gain = Mean.of(gain[np.isfinite(gain) & np.isfinite(agreement)])
         gain, agreement = gain[np.isfinite(gain)], agreement[np.isfinite(agreement)]
         agreed = Mean.of(agreement, block)
         agreed = replace(agreed, error=agreed.error * error_factor)
         unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
-        return cls(
-            Mean.of(gain), agreed, len(gain), unlearned, calibration.calibrated, missed, idle_gain
-        )
+        means = Mean.of(gain), agreed, tested_gain
+        return cls(*means, len(gain), unlearned, calibration.calibrated, missed, idle_gain)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -87,7 +89,7 @@ class Evidence:
         So a gain that is clearly above what a head wins by luck also counts.
         """
         luck = RULED_OUT + self.unlearned + self.idle_gain
-        beyond_luck = replace(self.gain, value=self.gain.value - luck)
+        beyond_luck = replace(self.tested_gain, value=self.tested_gain.value - luck)
         return min(self.agreement.p_value, beyond_luck.p_value if self.is_transfer_entropy else 1)
 
     @property

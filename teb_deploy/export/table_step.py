@@ -29,7 +29,7 @@ class TableStep(nn.Module):
         last_forecasts = model.likelihood.memory_size
         self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecasts]
         self.state_size = sum(self.parts)
-        self.last, self.targets = constant([1]), constant(model.memory.is_target.nonzero()[:, 0])
+        self.last = constant([1])
         self.results = Results(schema, model.likelihood)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
@@ -70,7 +70,7 @@ class TableStep(nn.Module):
         # A forecast is scored if every target has a value. An absurd one has only its surprise.
         is_rejected = past.is_rejected.double()
         is_present = past.roles["target"].is_present
-        has_value = is_present + is_rejected.index_select(1, self.targets)
+        has_value = is_present + is_rejected.index_select(1, self.model.memory.targets)
         scored, has_gain = (
             (was_ready * each).amin(1, keepdim=True) > 0 for each in (has_value, is_present)
         )

@@ -38,6 +38,8 @@ SURGE_HOLD = 10
 """A surge clears after this many steps in a row below its release level."""
 FEWEST_BLANK_ROWS = 3
 """One or two lost samples are a nuisance, and no outage."""
+ROWS_TO_RETURN = 64
+"""A target that has been out of its range stays in the running means of a model for so long."""
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
 
@@ -79,6 +81,8 @@ class AlarmRules:
 
     def __init__(self, schema: Schema, thresholds: Thresholds) -> None:
         self.thresholds, self.history = thresholds, schema.recent or schema.history
+        self.screens_values = schema.recent is not None
+        self.rows_to_return = max(self.history, ROWS_TO_RETURN * self.screens_values)
         self.names = watched_names(schema)
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")
@@ -158,7 +162,8 @@ class Alarms:
     ) -> Active:
         """Take one row's scores and values, and give `active`. A NaN score is no evidence.
 
-        `rejected` is the model's output of that name, where it has one.
+        `rejected` is the model's output of that name, where it has one. A column that is dead,
+        out of range or rejected is named, and silences the scores that it would mislead.
         """
         thresholds, wild = rules.thresholds, tuple(compress(rules.names, rejected))
         if None in self.last_values and self._rests_on_a_guess(thresholds):
@@ -168,14 +173,15 @@ class Alarms:
             ranges = thresholds.series_ranges.get(series or "") or thresholds.usual_ranges
             self._follow_ranges(ranges, values)
         is_outside = True in self.is_outside[rules.first_target :]
-        if rejected and (wild or self.settling):
+        if rules.screens_values and (wild or self.settling):
             # The column at fault has been named, and `kl` would go on to blame every source.
             kl = math.nan
         if wild:
             surprises = [math.nan] * len(surprises)
         if dead or is_outside or wild:
             # Neither forecast was trained on such rows, so `gain` says nothing of the link.
-            self.settling, gain = rules.history, math.nan
+            settling = rules.rows_to_return if is_outside else rules.history
+            self.settling, gain = max(settling, self.settling - 1), math.nan
             if is_outside or self._has_frozen_target(rules, dead):
                 # The fault began before it was noticed, and was held against the source meanwhile.
                 self.cusum, self.link_lost = 0.0, False

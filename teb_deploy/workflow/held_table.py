@@ -18,13 +18,13 @@ from teb_deploy.data.pauses import seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
 from teb_deploy.data.table.options import listed
-from teb_deploy.data.table.reading import _rows
+from teb_deploy.data.table.reading import decoded_rows
 from teb_deploy.data.table.sources import sources_of
 from teb_deploy.data.table.typed import as_frame, side_by_side
 from teb_deploy.schema import Column, Schema
 from teb_deploy.workflow.arguments import Selection, require_source
 from teb_deploy.workflow.inheriting import with_options_of
-from teb_deploy.workflow.loading import _header, _require_target, _with_names_for_positions
+from teb_deploy.workflow.loading import header_of, require_target, with_names_for_positions
 
 _ROLES = ("source", "target", "given")
 _TIME, _SERIES = "(time)", "(series)"
@@ -50,14 +50,14 @@ class HeldTable:
             selection = _arrays_as_table(selection)
         with sources_of(selection.data) as sources:
             if model or selection.kinds or selection.ahead:
-                header = _header(sources[0], selection, model)
-                selection = _with_names_for_positions(selection, header)
+                header = header_of(sources[0], selection, model)
+                selection = with_names_for_positions(selection, header)
                 selection = with_options_of(model, selection, header) if model else selection
             require_source(selection.source)
-            _require_target(selection.target)
+            require_target(selection.target)
             roles = {role: refs for role in _ROLES if (refs := listed(getattr(selection, role)))}
             categorical = listed(selection.categorical)
-            rows, is_dated = _rows(sources, roles, selection.table, categorical=categorical)
+            rows, is_dated = decoded_rows(sources, roles, selection.table, categorical=categorical)
         names: dict[str, Any] = {role: signal.names for role, signal in rows.layout.signals.items()}
         frame, options = _frame(rows, is_dated), _options(rows, selection.table)
         selection = replace(selection, data=frame, table=options, categorical=None, **names)
@@ -106,7 +106,7 @@ def _arrays_as_table(selection: Selection) -> Selection:
         streams = read_arrays(selection.data, **named)
     selection.refuse_table_options("is for a table with named columns.")
     require_source(streams["source"])
-    _require_target(streams["target"])
+    require_target(streams["target"])
     frames = {role: as_frame(values) for role, values in streams.items() if values is not None}
     own = [name for frame in frames.values() for name in frame.columns]
     if len({name.casefold() for name in own if isinstance(name, str)}) < len(own):

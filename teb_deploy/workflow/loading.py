@@ -74,10 +74,10 @@ def read_table(selection: Selection, model: Schema | None = None) -> Recording:
         return _described(_read_arrays(selection), selection)
     with sources_of(selection.data) as sources:  # These can be read twice, even from a pipe.
         if model or any(map(str.isdecimal, [*selection.kinds, *selection.ahead])):
-            header = _header(sources[0], selection, model)
-            selection = _with_names_for_positions(selection, header)
+            header = header_of(sources[0], selection, model)
+            selection = with_names_for_positions(selection, header)
             selection = with_options_of(model, selection, header) if model else selection
-        _require_target(selection.target)
+        require_target(selection.target)
         roles = {role: getattr(selection, role) for role in (*_ROLES, "categorical")}
         columns = {role: _plain(refs) for role, refs in roles.items() if refs is not None}
         recording = read_recording(sources, options=selection.table, **columns)
@@ -93,17 +93,17 @@ def _read_arrays(selection: Selection) -> Recording:
         streams = dict.fromkeys(streams) | read_arrays(selection.data, **named)
     if any(isinstance(values, np.ndarray) and values.ndim > 2 for values in streams.values()):
         raise TebError("A table's streams have at most two axes. Only `fit` takes frames too.")
-    _require_target(streams["target"])
+    require_target(streams["target"])
     selection.refuse_table_options("is for a table with named columns.")
     return from_arrays(**streams)
 
 
-def _require_target(target: object) -> None:
+def require_target(target: object) -> None:
     if target is None:
         raise TebError(f"Say which column to forecast, with {option('target')}.")
 
 
-def _header(source: Source, selection: Selection, model: Schema | None) -> RawTable:
+def header_of(source: Source, selection: Selection, model: Schema | None) -> RawTable:
     """The table's column names. Its notes are held back, since reading it will repeat them."""
     default = model.target.names if model else ()
     # A name that must be there helps to tell the header from a title.
@@ -112,7 +112,7 @@ def _header(source: Source, selection: Selection, model: Schema | None) -> RawTa
         return table
 
 
-def _with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
+def with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
     def name(column: str) -> str:
         return header.names[header.index(column)] if column.isdecimal() else column
 

@@ -57,7 +57,7 @@ def read_recording(
     if "target" not in refs:
         raise TebError(f"Name the column to forecast with {option('target')}.")
     with sources_of(data) as sources:
-        rows, is_dated = _rows(sources, refs, options, categorical=listed(categorical))
+        rows, is_dated = decoded_rows(sources, refs, options, categorical=listed(categorical))
     pauses = Clocks().pauses(rows)
     if repeated := int((pauses == 0).sum()):
         note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
@@ -80,7 +80,7 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     """Read a table through an existing layout: its columns, classes, codes and routine pauses."""
     names_in(layout)
     with sources_of(data) as sources:
-        rows, is_dated = _rows(sources, refs_of(layout), options, model=layout)
+        rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
     pauses, untimed = Clocks().pauses(rows), Clocks().untimed(rows)
     check_rate(rows.layout, pauses, refuse=is_dated)
     rows = rows if is_dated else replace(rows, time=None)
@@ -119,7 +119,7 @@ def column_names(
         return [name for index, name in enumerate(table.names) if index not in taken]
 
 
-def _rows(
+def decoded_rows(
     sources: Sequence[Source],
     refs: Refs,
     options: TableOptions,
@@ -133,7 +133,9 @@ def _rows(
         parts = _without_constant_matches(parts)
     decoders = decoders_for(parts, model or _layout(parts, categorical, options), options)
     if by := hidden_by(parts, decoders, refs, options):
-        return _rows(sources, refs, replace(options, by=by), model=model, categorical=categorical)
+        return decoded_rows(
+            sources, refs, replace(options, by=by), model=model, categorical=categorical
+        )
     return joined(parts, decoders, options), decoders[0].is_dated
 
 

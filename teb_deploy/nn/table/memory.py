@@ -69,8 +69,12 @@ class Past(NamedTuple):
     """Those of `Schema.extras`, with zeros for what is unknown."""
     is_ready: Tensor
     """(batch,): whether there is enough for a forecast."""
+    has_baseline: Tensor
+    """The same, whatever the sources do."""
     is_rejected: Tensor
     """(batch, all columns): whether the newest row's value is wild or impossible."""
+    strangeness: Tensor
+    """(batch, targets); see `Screened`."""
 
     def take(self, rows: Tensor) -> "Past":
         """Some of a recording's rows."""
@@ -80,8 +84,8 @@ class Past(NamedTuple):
             roles[role] = Columns(own.window.take(rows), *(each[rows] for each in tensors))
         extras = {name: values[rows] for name, values in self.extras.items()}
         doubts = Doubts(self.doubts.window.take(rows), self.doubts.rows[rows])
-        flags = self.is_ready[rows], self.is_rejected[rows]
-        return Past(roles, self.step_sizes[rows], doubts, extras, *flags)
+        others = self.is_ready, self.has_baseline, self.is_rejected, self.strangeness
+        return Past(roles, self.step_sizes[rows], doubts, extras, *(each[rows] for each in others))
 
 
 class Turns(nn.Module):
@@ -117,18 +121,22 @@ class Memory(nn.Module):
         self.lag_one = constant([1])
         self.carry = nn.Buffer(torch.ones(len(columns), dtype=torch.float64))
         """The share of its last value that a blank keeps. The rest comes from the slowest mean."""
-        self.plausibility = Plausibility(len(columns))
+        self.plausibility = Plausibility(len(columns), len(schema.known_series))
         self.wild_doubt = nn.Buffer(torch.zeros(len(columns), dtype=torch.float64))
         """A wild value may be true, so it is up to this many times as unsure as a blank."""
         signals = schema.signals.items()
         self.is_target = constant([role == "target" for role, s in signals for _ in s.columns])
+        first_target = schema.source.size if schema.source else 0
+        self.targets = constant(range(first_target, first_target + schema.target.size))
 
     @property
     def state_sizes(self) -> list[int]:
         """Of what `forward` asks a `Recall` for, in that order."""
         columns, signals = sum(self.sizes), self.schema.signals
         windows = [(self.lengths[role] - 1) * signal.size for role, signal in signals.items()]
-        sums = [columns, columns, len(SPANS) * columns, len(SPANS) * columns, columns, columns]
+        of_screening, of_means = [columns] * 2, [len(SPANS) * columns] * 2
+        filled = rows = columns
+        sums = [*of_screening, *of_means, filled, rows]
         step_sizes = len(SPANS) * self.schema.target.size
         doubts = [columns, (self.lengths["source"] - 1) * columns]
         return [size for size in (*sums, *windows, step_sizes, *doubts) if size]
@@ -138,11 +146,14 @@ class Memory(nn.Module):
         values = torch.cat([inputs[role] for role in self.schema.signals], 1)
         has_value = self.presence(values)
         values = torch.where(has_value, values, 0)
-        screened = self.plausibility(values, has_value, recall)
+        screened = self.plausibility(values, has_value, inputs.get("series"), recall)
         # Every forecast starts from the target's newest value, so that is never drawn in.
-        values = torch.where(screened.is_wild & ~self.is_target, screened.drawn_in, values)
+        is_drawn_in = screened.is_wild & ~self.is_target
+        values = torch.where(is_drawn_in, screened.drawn_in, values)
         is_present = (has_value & ~screened.is_impossible & ~screened.is_absurd).double()
-        means, shares = running_mean(recall, values[:, None], is_present[:, None], self.rates)
+        # A false cloudburst would linger in the means for weeks, and the target would be blamed.
+        is_summed = is_present * (~is_drawn_in).double()
+        means, shares = running_mean(recall, values[:, None], is_summed[:, None], self.rates)
 
         # A cloudburst must raise the forecast, so the window keeps even an absurd source. An absurd
         # target is guessed as a blank is, or it would come back a season later.
@@ -162,9 +173,11 @@ class Memory(nn.Module):
         new_doubt = 1 - is_present + is_changed * screened.doubt * self.wild_doubt
         doubt = recall.running((1 - is_present) * self.carry**2, new_doubt)
         doubts = Doubts(recall.window(doubt, self.lengths["source"]), rows)
-        extras, is_ready = self._extras(inputs, rows.amin(1) >= self.schema.warm_up)
+        extras, is_ready, has_baseline = self._readiness(inputs, roles)
+        is_rejected = screened.is_impossible | screened.is_wild
+        strangeness = screened.strangeness.index_select(1, self.targets)
         return Past(
-            roles, step_sizes, doubts, extras, is_ready, screened.is_impossible | screened.is_wild
+            roles, step_sizes, doubts, extras, is_ready, has_baseline, is_rejected, strangeness
         )
 
     def _step_sizes(self, target: Columns, recall: Recall) -> Tensor:
@@ -172,14 +185,24 @@ class Memory(nn.Module):
         size = step.abs() * target.is_known(self.lag_one).double()
         return recall.running(1 - self.rates, size * self.rates)
 
-    def _extras(self, inputs: Inputs, is_ready: Tensor) -> tuple[Inputs, Tensor]:
-        """An extra that is unknown spoils only this forecast."""
+    def _readiness(
+        self, inputs: Inputs, roles: dict[str, Columns]
+    ) -> tuple[Inputs, Tensor, Tensor]:
+        """The extras, `is_ready` and `has_baseline`. An unknown extra spoils only this forecast."""
+        needs = {role: [own.rows >= self.schema.warm_up] for role, own in roles.items()}
         extras = {}
         for name in self.schema.extras:
             values = inputs[name]
-            is_known = values.abs() < UNBOUNDED
             if name == "ahead" and self.presence_ahead:
                 is_known = self.presence_ahead(values)
+                for (role, _), own in zip(
+                    self.schema.ahead_columns, is_known.unbind(2), strict=True
+                ):
+                    needs[role].append(own)
+            else:
+                is_known = values.abs() < UNBOUNDED
+                needs["target"].append(is_known)
             extras[name] = torch.where(is_known, values, 0)
-            is_ready = is_ready & (is_known.double().flatten(1).amin(1) > 0)
-        return extras, is_ready
+        is_met = {role: torch.cat(own, 1).double().amin(1) for role, own in needs.items()}
+        has_baseline = is_met["target"] * is_met.get("given", 1)
+        return extras, has_baseline * is_met.get("source", 1) > 0, has_baseline > 0

@@ -163,7 +163,10 @@ class TableModel(nn.Module):
     def seen(self, past: Past, stages: Placed) -> Seen:
         target = past.roles["target"]
         judged = stages.at_leads(self.trackers.leads)
-        return Seen(judged, past.is_ready, target.newest(), target.is_present[:, None])
+        is_ready = torch.stack([past.is_ready, past.has_baseline], 1)
+        # A stage that reads only the target's changes does not mind where its level has gone.
+        strangeness = (past.strangeness * self.control.features.has_level)[:, None]
+        return Seen(judged, is_ready, target.newest(), target.is_present[:, None], strangeness)
 
     def tracked(self, stages: Placed, judgement: Judgement) -> tuple[Report, Tensor]:
         """The forecast and its baseline after the trackers, and the stages' own distributions."""

@@ -11,9 +11,9 @@ from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.recall import Recall, running_mean
 from teb_deploy.schema import Signal
 
-_SPAN = 8
+SPAN = 8
 """In rows. A new level is believed after about so many, and sooner the nearer it lies."""
-_LOG_ABSURD = math.log(2.5)
+ABSURD = 2.5
 """An absurd value lies this much further out than a wild one. An epidemic's wave came near that."""
 
 
@@ -55,6 +55,8 @@ class Screened(NamedTuple):
     """The values, with a wild one brought back to the furthest that would not have been."""
     doubt: Tensor
     """From 0 to 1: the square of what was cut off a value, over what is left of it."""
+    strangeness: Tensor
+    """The logarithm of how many times further out than the training rows a believed value lies."""
 
 
 class Plausibility(nn.Module):
@@ -64,25 +66,39 @@ class Plausibility(nn.Module):
     So a column may grow without end, as long as it does not leap.
     """
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self, columns: int, known_series: int) -> None:
         super().__init__()
+        self.low, self.high = (
+            nn.Buffer(torch.full((columns,), bound, dtype=torch.float64))
+            for bound in (-UNBOUNDED, UNBOUNDED)
+        )
+        self.limits = nn.Buffer(torch.ones(1 + known_series, 4, columns, dtype=torch.float64))
+        """For an unknown series and then each known one: the centre; how far from it the training
+        rows went; the logarithm of the leeway beyond that; and 1 where a stream's values are
+        expected to have those rows' size."""
+        self.numbers = constant(range(1, 1 + known_series), torch.float64)
+        self.rate = constant(1 / SPAN, torch.float64)
 
-        def filled(value: float) -> Tensor:
-            return nn.Buffer(torch.full((columns,), value, dtype=torch.float64))
+    def forward(
+        self, values: Tensor, has_value: Tensor, series: Tensor | None, recall: Recall
+    ) -> Screened:
+        limits = self.limits
+        if series is not None:
+            is_known = (series == self.numbers).double()
+            is_series = torch.cat([1 - is_known.sum(1, keepdim=True), is_known], 1)
+            limits = (is_series @ limits.flatten(1)).unflatten(1, (4, -1))
+        centre, farthest, log_leeway, scepticism = limits.unbind(1)
 
-        self.low, self.high = filled(-UNBOUNDED), filled(UNBOUNDED)
-        self.centre, self.farthest = filled(0), filled(UNBOUNDED)
-        """How far from the centre the training rows went."""
-        self.log_leeway = filled(0)
-        self.rate = constant(1 / _SPAN, torch.float64)
-
-    def forward(self, values: Tensor, has_value: Tensor, recall: Recall) -> Screened:
         is_impossible = has_value & ((values < self.low) | (values > self.high))
-        counts, apart = has_value & ~is_impossible, values - self.centre
-        log_excess = (apart.abs() / self.farthest).clamp(min=1).log()
-        of_late, _ = running_mean(recall, log_excess, counts.double(), self.rate)
-        too_far = log_excess - of_late - self.log_leeway
+        counts, apart = has_value & ~is_impossible, values - centre
+        log_excess = (apart.abs() / farthest).clamp(min=1).log()
+        of_late, share = running_mean(recall, log_excess, counts.double(), self.rate)
+        # At the start of a stream, the training rows count as one more of its latest.
+        of_late = of_late * share / (share + scepticism * self.rate * (1 - share) + 1e-6)
+        too_far = log_excess - of_late - log_leeway
         kept = (-too_far).clamp(max=0).exp()
-        is_wild, is_absurd = (counts & (too_far > least) for least in (0, _LOG_ABSURD))
+        is_wild, is_absurd = (counts & (too_far > least) for least in (0, math.log(ABSURD)))
         doubt = (1 / kept - 1).clamp(max=1).square() * counts.double()
-        return Screened(is_impossible, is_wild, is_absurd, self.centre + apart * kept, doubt)
+        strangeness = scepticism * log_excess * (counts & ~is_absurd).double()
+        drawn_in = centre + apart * kept
+        return Screened(is_impossible, is_wild, is_absurd, drawn_in, doubt, strangeness)

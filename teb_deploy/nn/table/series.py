@@ -34,6 +34,8 @@ _SIZE_SPANS = (4, 16, 64)
 """In rows: the time constants over which the size of a step is averaged."""
 _LEAST_SIZE = 0.01
 """In usual steps. It keeps a flat window's unit from being 0, and lets a series shrink far."""
+_USUAL_LOG_ROWS = 3
+"""It centres the feature that says how many rows have been seen."""
 _VIEWS = 2 * PERIODS
 """Of each period: the last season, and the mean of the last few."""
 _GUIDES = 2 * _VIEWS + 2
@@ -95,6 +97,7 @@ class SeriesPrior(nn.Module):
         weights = [[math.exp(-lag / span) for span in _SIZE_SPANS] for lag in range(WINDOW)]
         self.recency = constant(weights)
 
+        # These count the features that the two `_read` methods list.
         of_window = _STEPS_READ + _LEVELS_READ + 4 * _CORRELATIONS + MASKED
         of_sizes = 3 * len(_SIZE_SPANS) + 3
         of_seasons = _VIEWS * (_RESIDUALS_READ + 7)
@@ -145,7 +148,7 @@ class SeriesPrior(nn.Module):
         centred = (path / size - means[:, -1:]) * seen
         reach = centred.abs().sum(1, keepdim=True) / seen.sum(1, keepdim=True) + _LEAST_SIZE
         features = [(sizes / size).log(), means / reach, trends, glimpse.is_blank]
-        features += [size.log(), reach.log(), weight[:, -1:].log() - 3]
+        features += [size.log(), reach.log(), weight[:, -1:].log() - _USUAL_LOG_ROWS]
         for values, count in ((steps / size, _STEPS_READ), (centred / reach, _LEVELS_READ)):
             bounded = compressed(values)
             spectrum = bounded @ self.to_spectrum

@@ -20,6 +20,9 @@ from teb_deploy.nn.table.output import Output, Placed
 from teb_deploy.nn.table.recall import Recall
 from teb_deploy.schema import Schema
 
+_TRAINED, _PRIOR = slice(2), slice(2, 3)
+"""Where the stages lie among the variants: the head and the control, and then the prior."""
+
 _TRUST_SPAN, _SPREAD_SPAN = SPANS[-1], SPANS[-1] // 2
 """In rows. Trust did as well with half or twice its memory. A band that is corrected more slowly
 forecasts 0.3% better, but holds its level on fewer series."""
@@ -28,6 +31,8 @@ _FARTHEST_LEAD = 24
 
 _LOG_ODDS_PER_NAT, _FIRST_LOG_ODDS = 12.0, 0.7
 """Trust starts at 67%, and is under 10% once a stage trails the prior by 0.25 nats a step."""
+_LOG_ODDS_PER_STRANGENESS = 4.0
+"""A target that lies twice as far out as in training brings trust from 67% to 11% at once."""
 _MOST_NATS = 5.0
 """What one row counts for at most, so that an outlier moves the log odds by about 1."""
 
@@ -46,9 +51,11 @@ class Seen(NamedTuple):
     stages: Placed
     """With the source, without it, and by the prior, at the leads that are judged."""
     is_ready: Tensor
+    """(batch, 2): whether the first two have enough for a forecast."""
     outcome: Tensor
     has_outcome: Tensor
-    """These two are (batch, 1, targets)."""
+    strangeness: Tensor
+    """These three are (batch, 1, targets). `Screened` explains the last."""
 
 
 class Judgement(NamedTuple):
@@ -79,10 +86,10 @@ class Trackers(nn.Module):
     @property
     def state_sizes(self) -> list[int]:
         """Of what `forward` asks a `Recall` for, in that order."""
-        stages = [delay * (3 * self.output.placed_size + 1) for delay in self.delays]
+        stages = [delay * (3 * self.output.placed_size + 2) for delay in self.delays]
         trusts = [delay * 2 * self.targets for delay in self.delays]
         one_sum = 2 * len(self.delays) * self.targets
-        return [1, *stages, 2 * one_sum, *trusts, 2 * one_sum]
+        return [*stages, 1, 3 * one_sum, *trusts, 2 * one_sum]
 
     def forward(self, seen: Seen, recall: Recall) -> Judgement:
         due, was_ready = self._due_forecasts(seen, recall)
@@ -92,47 +99,53 @@ class Trackers(nn.Module):
         )
 
         log_prob = self.output.log_prob(due, outcome)
-        trust = self._trust(log_prob, due.length[2:], counts, recall)
+        log_odds = self._log_odds_of_trust(log_prob, due.length[_PRIOR], counts, recall)
+        trust = 1 / (1 + (_LOG_ODDS_PER_STRANGENESS * seen.strangeness - log_odds).exp())
 
         trust_then = self._due(trust.permute(1, 2, 0, 3).flatten(2), recall)
         trust_then = trust_then.unflatten(2, (2, self.targets)).permute(2, 0, 1, 3)
         widening = self._widening(self._blended(due, trust_then), outcome, counts, recall)
         gain = (log_prob[0] - log_prob[1])[:, 0].sum(1)
-        return Judgement(trust, widening, gain, was_ready[:, 0])
+        return Judgement(trust, widening, gain, was_ready[0, :, 0])
 
     def adjusted(self, stages: Placed, judgement: Judgement) -> Placed:
         """From the three stages at every lead to the forecast and its baseline."""
-        trust, widening = (self.to_all_leads @ each for each in judgement[:2])
+        trust, widening = judgement.trust, judgement.widening
+        if len(self.delays) > 1:
+            trust, widening = self.to_all_leads @ trust, self.to_all_leads @ widening
         blended = self._blended(stages, trust)
         return blended._replace(raw=blended.raw + widening.float() @ self.output.to_spread)
 
     def _due_forecasts(self, seen: Seen, recall: Recall) -> tuple[Placed, Tensor]:
-        """Those that were made for this row, and 1 where there was one: (batch, leads, 1)."""
+        """Those that were made for this row, and 1 where there was one: (2, batch, leads, 1)."""
         packed = self.output.packed(seen.stages)
         # A prior from elsewhere may give NaN, which would stay in the running sums for good.
-        is_sound = seen.is_ready[:, None, None] & (packed.abs().sum(2, keepdim=True) < UNBOUNDED)
-        waiting = torch.where(is_sound, torch.cat([packed, is_sound.double()], 2), 0)
-        rows = recall.running(self.one, waiting[:, 0, -1:] * 0 + 1, most=self.delays[-1] + 1)
-        packed, was_sound = self._due(waiting, recall).split([3 * self.output.placed_size, 1], 2)
-        was_ready = was_sound * (rows > self.waits.double()).double()[..., None]
+        is_finite = packed.abs().sum(2, keepdim=True) < UNBOUNDED
+        is_ready = (seen.is_ready[:, None] & is_finite).double()
+        waiting = torch.where(is_finite, torch.cat([packed, is_ready], 2), 0)
+        packed, was_ready = self._due(waiting, recall).split([3 * self.output.placed_size, 2], 2)
+        # Rows are counted, since a forecast from before the stream's start is not for this row.
+        ones = 0 * is_ready[:, 0, :1] + 1
+        rows = recall.running(self.one, ones, most=self.delays[-1] + 1)
+        was_ready = (was_ready * (rows > self.waits.double()).double()[..., None]).permute(2, 0, 1)
         # Any forecast that can be scored stands in for one that is lacking.
-        return self.output.unpacked(torch.where(was_ready > 0, packed, 1)), was_ready
+        due = self.output.unpacked(torch.where(was_ready[1, ..., None] > 0, packed, 1))
+        return due, was_ready[..., None]
 
-    def _trust(self, log_prob: Tensor, length: Tensor, counts: Tensor, recall: Recall) -> Tensor:
+    def _log_odds_of_trust(
+        self, log_prob: Tensor, length: Tensor, counts: Tensor, recall: Recall
+    ) -> Tensor:
         """A row weighs as the prior's spread, or a calm month would outvote a flood."""
-        lead_over_prior = (log_prob[:2] - log_prob[2:]).clamp(-_MOST_NATS, _MOST_NATS)
+        lead_over_prior = (log_prob[_TRAINED] - log_prob[_PRIOR]).clamp(-_MOST_NATS, _MOST_NATS)
         weight = length * counts
-        terms = torch.cat([lead_over_prior * weight, weight, counts[None]])
-        lead, weight, share = _running_means(terms, self.trust_rate, recall).split([2, 1, 1])
-        log_odds = _FIRST_LOG_ODDS + _LOG_ODDS_PER_NAT * share * lead / weight.clamp(
-            min=1 / UNBOUNDED
-        )
-        return 1 / (1 + (-log_odds).exp())
+        terms = torch.cat([lead_over_prior * weight, weight, counts])
+        lead, weight, share = _running_means(terms, self.trust_rate, recall).split(2)
+        return _FIRST_LOG_ODDS + _LOG_ODDS_PER_NAT * share * lead / weight.clamp(min=1 / UNBOUNDED)
 
     def _widening(self, blended: Placed, outcome: Tensor, counts: Tensor, recall: Recall) -> Tensor:
         remoteness, tells = self.output.remoteness(blended, outcome)
         remoteness = remoteness.clamp(max=_MOST_REMOTENESS) / _USUAL_REMOTENESS
-        terms = torch.cat([remoteness * tells, tells]) * counts
+        terms = torch.cat([remoteness * tells * counts, tells * counts])
         found, expected = (_running_means(terms, self.spread_rate, recall) + _ASSUMED_SHARE).split(
             2
         )
@@ -142,13 +155,12 @@ class Trackers(nn.Module):
         """The parameters are mixed, and not the distributions, so a blend has the usual layout."""
 
         def mixed(values: Tensor, share: Tensor) -> Tensor:
-            trained, prior = values.split([2, 1])
-            return prior + share * (trained - prior)
+            return values[_PRIOR] + share * (values[_TRAINED] - values[_PRIOR])
 
         return Placed(
             origin=mixed(stages.origin, trust),
             length=mixed(stages.length.log(), trust).exp(),
-            floor=stages.floor[:2],
+            floor=stages.floor[_TRAINED],
             raw=mixed(stages.raw, trust.float().index_select(3, self.output.target_of_raw)),
         )
 

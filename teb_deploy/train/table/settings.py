@@ -49,13 +49,15 @@ class TableSettings:
     """A prior's float32 feature must vary by this share of its size, or scaling it would magnify
     its rounding past what the export check allows."""
 
-    level_block: int = 30
-    least_growth: float = 2.0
+    level_block: int = 28
+    fewest_level_blocks: int = 5
+    """A column's level is judged in blocks of whole weeks, and a line needs a few of those."""
+    trend_correlation: float = 0.85
+    """Of those levels with time. One year of a yearly cycle stays under it, at any phase."""
     least_proportion: float = 0.6
-    """A column is read in units of its level if, among blocks of so many rows, that level varies by
-    this factor, and its steps grow with it to this power. Poisson's noise alone gives 0.5."""
+    """The power of the level with which steps must grow. Poisson's noise alone gives 0.5."""
     least_level_share: float = 0.02
-    """Of the lowest block's level. A column that shrinks further than this keeps its unit."""
+    """Of a low value in training. A column that shrinks further than this keeps its unit."""
 
     # Values that are not believed.
     bound_margin: float = 0.25
@@ -70,6 +72,8 @@ class TableSettings:
     """So few of the training values may be wild themselves, and do not count as the furthest."""
     changes_for_wildness: int = 30
     """A column that changed less often has not shown how far it goes, and is always believed."""
+    most_wild_steps: float = 300.0
+    """In usual steps. A wild value widens a band by about this at most, which keeps it finite."""
     least_blank_widening: float = 0.25
     """Of the variance that a guess adds. Networks that widen for a blank cannot tell a wild one."""
 

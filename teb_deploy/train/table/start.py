@@ -10,13 +10,15 @@ from teb_deploy.nn.kinds.classes import ClassChances
 from teb_deploy.nn.kinds.count import NegativeBinomialMixture
 from teb_deploy.nn.kinds.family import Family
 from teb_deploy.nn.kinds.real import FIRST_OFFSETS, FIRST_SCALES, StudentMixture
-from teb_deploy.nn.layers import UNBOUNDED
 from teb_deploy.nn.scaling import StoredScaling
 from teb_deploy.nn.table.features import BlindFeatures, Normaliser
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.output import Output
+from teb_deploy.nn.table.screening import ABSURD
 from teb_deploy.nn.table.terms import ColumnTerms
 from teb_deploy.schema import Column, Schema
+from teb_deploy.train.table.growth import longest_series
+from teb_deploy.train.table.plausibility import start_plausibility
 from teb_deploy.train.table.settings import TABLES
 
 _WILDEST = 1e9
@@ -42,9 +44,11 @@ class Survey:
                 # Steps in units of the level are those of the logarithm.
                 standard[:, at] = np.log(abs(values[:, at]) / units.least_level[at] + 1)
             self.standard[role] = standard
-        longest = sorted(rows_of.values(), key=len, reverse=True)[: TABLES.series_for_drift]
-        long = [rows for rows in longest if len(rows) >= TABLES.rows_for_drift]
-        self._long_series = long or [np.arange(len(recording))]
+        self.least_levels = {
+            role: np.array(scaling[role].least_level or np.zeros(signal.size))
+            for role, signal in schema.signals.items()
+        }
+        self._long_series = longest_series(recording)
 
     def steps(self, values: Array) -> Array:
         """Of (rows, columns). There is none into the first row, over a break or from a blank."""
@@ -67,41 +71,25 @@ def start_memory(memory: Memory, survey: Survey) -> None:
     schema, recording = survey.schema, survey.recording
     columns = [column for signal in schema.signals.values() for column in signal.columns]
     is_held = [bool(column.classes or column.turn) for column in columns]
-    correlation = survey.correlation(np.hstack(list(survey.standard.values())))
+    standard = np.hstack(list(survey.standard.values()))
+    correlation = survey.correlation(standard)
     _fill(memory.carry, np.where(is_held, 1, correlation))
 
     values = np.hstack([recording.values[role] for role in schema.signals])
     deviation = _mean((values - _mean(values)) ** 2) ** 0.5
     limits = abs(_mean(values)) + _WILDEST * np.where(deviation > 0, deviation, 1)
     _fill(memory.presence.limit, limits)
+    least_levels = np.concatenate(list(survey.least_levels.values()))
+    reach = start_plausibility(memory, recording, least_levels)
     if memory.presence_ahead:
+        # A value that is known ahead has no rows around it, so only an absurd one is left out.
+        has_level = (
+            ~survey.drifts(standard) & (least_levels == 0) & (len(recording.series_names) < 2)
+        )
+        limits = np.where(
+            has_level, np.minimum(abs(_mean(values)) + ABSURD * reach, limits), limits
+        )
         _fill(memory.presence_ahead.limit, limits[[column.ahead for column in columns]])
-    _start_plausibility(memory, columns, values, np.where(deviation > 0, deviation, np.inf))
-
-
-def _start_plausibility(
-    memory: Memory, columns: list[Column], values: Array, deviation: Array
-) -> None:
-    plausibility, margin = memory.plausibility, TABLES.bound_margin * deviation
-    lows, highs = np.transpose([column.bounds for column in columns])
-    lows[[column.kind == "count" for column in columns]] = 0
-    _fill(plausibility.low, (lows - margin).clip(min=-UNBOUNDED))
-    _fill(plausibility.high, (highs + margin).clip(max=UNBOUNDED))
-
-    apart = np.nan_to_num(abs(values - _mean(values)))
-    rank = len(values) - 1 - len(values) // TABLES.rows_per_wild_value
-    farthest = np.maximum(np.partition(apart, rank, axis=0)[rank], deviation)
-    is_rare = (np.diff(values, axis=0) != 0).sum(0) < TABLES.changes_for_wildness
-    has_no_size = is_rare | [column.kind in ("class", "angle") for column in columns]
-    farthest = np.where(has_no_size, UNBOUNDED, farthest).clip(max=UNBOUNDED)
-    # The furthest of normal values is about twice as far out as nine tenths of them.
-    tail = farthest / np.quantile(apart, 0.9, axis=0).clip(min=farthest / TABLES.longest_tail)
-    leeway = TABLES.leeway * (1 + (tail - 2).clip(min=0) * TABLES.leeway_rows / len(values))
-    _fill(plausibility.centre, _mean(values))
-    _fill(plausibility.farthest, farthest)
-    _fill(plausibility.log_leeway, np.log(leeway))
-    blanks_variance = deviation**2 * (1 - memory.carry.numpy() ** 2).clip(min=1e-6)
-    _fill(memory.wild_doubt, np.where(has_no_size, 0, (leeway * farthest) ** 2 / blanks_variance))
 
 
 def start_column_terms(terms: ColumnTerms, role: str, survey: Survey) -> None:
@@ -109,7 +97,8 @@ def start_column_terms(terms: ColumnTerms, role: str, survey: Survey) -> None:
     channels = terms.channels(torch.as_tensor(standard)).numpy()
     channels[np.isnan(standard)[:, terms.channels.column.numpy()]] = np.nan
     is_plain = np.isin(range(channels.shape[1]), terms.channels.plain)
-    is_drifting = survey.drifts(channels) & is_plain
+    is_relative = survey.least_levels[role][terms.channels.column.numpy()] > 0
+    is_drifting = (survey.drifts(channels) | is_relative) & is_plain
     _fill(terms.centre, _mean(channels))
     _fill(terms.drifts, is_drifting)
     _fill(terms.is_smooth, is_drifting | (survey.correlation(channels) > TABLES.smooth_correlation))
@@ -126,8 +115,9 @@ def start_blind_features(features: BlindFeatures, survey: Survey) -> None:
     deviation = _mean((values - _mean(values)) ** 2) ** 0.5
     usual_step = np.where(is_class, deviation, _mean(abs(steps)))
     usual_step = np.where(usual_step > 0, usual_step, 1)
+    is_drifting = survey.drifts(values) | (survey.least_levels["target"] > 0)
     _fill(features.centre, _mean(values))
-    _fill(features.has_level, ~is_angle & (is_class | ~survey.drifts(values)))
+    _fill(features.has_level, ~is_angle & (is_class | ~is_drifting))
     _fill(features.usual_step, usual_step)
     extent = np.fmax.reduce(values) - np.fmin.reduce(values)
     _fill(features.target.farthest, np.fmax((1 + TABLES.term_margin) * extent, usual_step))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace as rebuilt
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
@@ -11,8 +10,8 @@ from teb_deploy.nn.layers import UNBOUNDED
 from teb_deploy.nn.scaling import LEAST_SIZE, Sizing, StoredScaling, Units
 from teb_deploy.nn.table.standard import sizing_rows
 from teb_deploy.schema import Column, Schema
+from teb_deploy.train.table.growth import least_levels
 from teb_deploy.train.table.settings import TABLES
-from teb_deploy.train.table.start import Survey
 
 
 def fit_scaling(training: Recording, schema: Schema) -> StoredScaling:
@@ -28,48 +27,9 @@ def fit_scaling(training: Recording, schema: Schema) -> StoredScaling:
             for name in schema.known_series
         )
         sizing = _sizing(windows, role, pooled) if len(rows_of) > 1 else None
-        scaling[role] = Units(pooled.centre, pooled.spread, known, sizing)
-    return _with_relative_columns(scaling, training, schema)
-
-
-def _with_relative_columns(
-    scaling: StoredScaling, training: Recording, schema: Schema
-) -> StoredScaling:
-    """A column whose level drifts, and whose steps keep in proportion to it, is read in that level.
-
-    All that is learned of it then holds at any size.
-    """
-    least_levels = {
-        role: np.array([*map(_least_level, signal.columns, training.values[role].T)])
-        for role, signal in schema.signals.items()
-    }
-
-    def with_those() -> StoredScaling:
-        relative = {role: tuple(own.tolist()) for role, own in least_levels.items() if own.any()}
-        return {r: rebuilt(units, least_level=relative.get(r, ())) for r, units in scaling.items()}
-
-    if any(own.any() for own in least_levels.values()):
-        survey = Survey(training, schema, with_those())
-        for role, own in least_levels.items():
-            own *= survey.drifts(survey.standard[role])
-    return with_those()
-
-
-def _least_level(column: Column, values: Array) -> float:
-    """0 unless the column's steps are in proportion to its level."""
-    values = values[np.isfinite(values)]
-    count = len(values) // TABLES.level_block
-    if column.kind in ("class", "angle") or count < 5 or values.min() < 0:
-        return 0.0
-    blocks = values[-count * TABLES.level_block :].reshape(count, -1)
-    levels, steps = blocks.mean(1), abs(np.diff(blocks)).mean(1)
-    levels, steps = levels[steps > 0], steps[steps > 0]
-    if len(levels) < count / 2 or levels.max() < TABLES.least_growth * levels.min():
-        return 0.0
-    if _slope(np.log(levels), np.log(steps)) < TABLES.least_proportion:
-        return 0.0
-    least = TABLES.least_level_share * float(levels.min())
-    return max(least, 1.0) if column.kind == "count" else least
+        least_level = least_levels(training, role)
+        scaling[role] = Units(pooled.centre, pooled.spread, known, sizing, least_level)
+    return scaling
 
 
 def plain_units(
