@@ -15,7 +15,8 @@ CALIBRATION = Calibration(beta=1, calibrated=True, thresholds=None, centre={}, s
 
 def evidence(gain, agreement, error=0.002, rows=1000, unlearned=0.0, missed=0.0):
     """`agreement` is in standard errors."""
-    return Evidence(Mean(gain, error, 19), Mean(agreement, 1, 500), rows, unlearned, True, missed)
+    gain = Mean(gain, error, 19)
+    return Evidence(gain, Mean(agreement, 1, 500), gain, rows, unlearned, True, missed)
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])

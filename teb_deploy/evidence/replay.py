@@ -67,13 +67,17 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     surprise = trace.surprise if thresholds.surprise else None
     if surprise is not None:
         surprise = _by_row(surprise, trace.row, recording)
+    rejected = trace.forecast.rejected
+    if rejected is not None:
+        rejected = np.nan_to_num(_by_row(rejected, trace.row - 1, recording))
     episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
     replayed = 0
     for name, rows in _rows_after_training(trace, recording):
         values = rules.values({role: own[rows] for role, own in recording.values.items()})
         surprises = repeat(()) if surprise is None else surprise[rows].tolist()
+        flags = repeat(()) if rejected is None else rejected[rows].tolist()
         scores = kl[rows].tolist(), gain[rows].tolist(), values, surprises
-        active = list(map(Alarms().update, repeat(rules), *scores, repeat(name)))
+        active = list(map(Alarms().update, repeat(rules), *scores, repeat(name), flags))
         # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
         is_own = recording.is_own()[rows]
         active = [active[at] for at in np.maximum.accumulate(np.arange(len(active)) * is_own)]

@@ -229,9 +229,7 @@ def _at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
     forecasts = {name: getattr(steps, name)[:, at] for name in ("prediction", "scale", "baseline")}
     parameters = None if steps.parameters is None else steps.parameters[:, :, at]
     of_stages = None if steps.stage_parameters is None else steps.stage_parameters[:, :, at]
-    dropped: dict[str, Any] = dict.fromkeys(
-        ("last_parameters", "last_stage_parameters", "rejected", "target")
-    )
+    dropped: dict[str, Any] = dict.fromkeys(("last_parameters", "last_stage_parameters", "target"))
     return replace(steps, **forecasts, **dropped, parameters=parameters, stage_parameters=of_stages)
 
 
