@@ -163,4 +163,4 @@ def test_a_feature_that_hardly_varies_is_not_magnified(table, tmp_path):
 
 def test_a_default_table_graph_is_small_and_does_no_shape_arithmetic(table_model):
     operators = [node.op_type for node in onnx.load(table_model).graph.node]
-    assert len(operators) < 820 and "Shape" not in operators
+    assert len(operators) < 850 and "Shape" not in operators

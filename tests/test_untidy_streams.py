@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.signal import lfilter
 
 import teb_deploy as teb
+from teb_deploy.nn.table.output import Output, Placed
+from teb_deploy.schema import Column, Schema, Signal
 
 
 def fitted(rows, folder, **options):
@@ -251,3 +254,16 @@ def test_every_way_of_stepping_agrees_on_rows_with_blanks_and_wild_values(
         for name in ("prediction", "scale", "baseline", "kl", "gain"):
             found = [getattr(each, name) for each in readings]
             np.testing.assert_allclose(found, getattr(offline, name), 1e-3, 1e-3, err_msg=way)
+
+
+def test_a_skewed_forecast_keeps_its_mean_when_it_is_widened():
+    columns = Column("a"), Column("b", kind="count"), Column("c")
+    output = Output(Schema(target=Signal.of(*columns), history=1))
+    raw = torch.randn(1, 50, 1, output.size, generator=torch.Generator().manual_seed(0))
+    ones = torch.ones(1, 50, 1, 3, dtype=torch.float64)
+    before, after = (
+        output.report(Placed(20 * ones, ones, 0 * ones, each))
+        for each in (raw, output.spread_out(raw, ones.float()))
+    )
+    np.testing.assert_allclose(after.mean, before.mean, atol=1e-4)
+    np.testing.assert_allclose((after.deviation / before.deviation)[..., ::2], np.e, rtol=1e-4)

@@ -54,6 +54,9 @@ class Agreement(NamedTuple):
     Where a source acts on a few rows only, its own effect is most of that scatter, and would hide
     the link. Without one, the outcome's rank is uniform however far the forecast has moved.
     """
+    echo_gain: Array
+    """(leads, targets): about the nats of those moves that the target's own past explains. A source
+    that echoes the target wins them from a weak baseline."""
     idle_gain: float = 0.0
     """The nats that the head gains even with an idle source, by mending its baseline."""
 
@@ -63,14 +66,16 @@ def agreement(
 ) -> Agreement:
     """Where several members took turns, `member` says which one forecast each row of the trace."""
     if not info.schema.is_table:
-        return Agreement(_of_frames(trace, score, info, recording), np.ones((1, 1)))
+        return Agreement(
+            _of_frames(trace, score, info, recording), np.ones((1, 1)), np.zeros((1, 1))
+        )
     outcomes, past = trace.outcomes, _Past(recording, info.schema)
     idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
     move = (outcomes.move - idle_move).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
     if member is not None:
         move = _evened(move, member)
     products = np.empty(move.shape, np.float32)
-    by_luck = np.zeros(move.shape[1:])
+    by_luck, explained = np.zeros((2, *move.shape[1:]))
     for rows in np.array_split(np.arange(len(trace.row)), 1 + len(trace.row) // _MOST_ROWS):
         origins = trace.row[rows] - 1
         for target in range(info.schema.target.size):
@@ -87,9 +92,11 @@ def agreement(
                 np.ma.masked_invalid(shortfalls).var(0).filled(0), _VARIANCE_OF_A_RANK
             )
             by_luck[:, target] += variance * np.nansum(moves**2, 0)
+            explained[:, target] += np.nansum(move[rows, :, target] ** 2 - moves**2, 0)
+    echo_gain = explained / np.isfinite(products).sum(0).clip(min=1) / 2
     scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
     error_share = np.sqrt(np.minimum(by_luck, scatter) / scatter)
-    return Agreement(products, error_share, idle_gain=max(0.0, float(np.nanmean(idle_gain))))
+    return Agreement(products, error_share, echo_gain, max(0.0, float(np.nanmean(idle_gain))))
 
 
 def _idle(source: Array) -> Array:

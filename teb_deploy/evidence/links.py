@@ -74,6 +74,7 @@ class Links:
             self.calibration,
             block=_SHORTEST_BLOCK * last_lead * abreast,
             missed=float(self.missed[targets].max()),
+            echo_gain=float(self.agreement.echo_gain[leads, targets].sum(1).mean()),
             idle_gain=self.agreement.idle_gain,
             error_factor=self.error_factor
             * self.agreement.error_share[leads, targets].max().item(),

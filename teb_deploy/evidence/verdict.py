@@ -38,7 +38,7 @@ class Evidence:
     agreement: Mean
     """See `teb_deploy.evidence.agreement`."""
     tested_gain: Mean
-    """On the rows that have an agreement."""
+    """On the rows that have an agreement, less what an echo of the target could win."""
     rows: int
     unlearned: float
     """The nats a step that so few rows are not enough to learn."""
@@ -57,6 +57,7 @@ class Evidence:
         *,
         block: int,
         missed: float = 0.0,
+        echo_gain: float = 0.0,
         idle_gain: float = 0.0,
         error_factor: float = 1.0,
     ) -> "Evidence":
@@ -64,7 +65,7 @@ class Evidence:
 
         `error_factor` corrects the agreement's standard error.
         """
-        tested_gain = Mean.of(gain[np.isfinite(gain) & np.isfinite(agreement)])
+        tested_gain = Mean.of(gain[np.isfinite(gain) & np.isfinite(agreement)] - echo_gain)
         gain, agreement = gain[np.isfinite(gain)], agreement[np.isfinite(agreement)]
         agreed = Mean.of(agreement, block)
         agreed = replace(agreed, error=agreed.error * error_factor)

@@ -151,7 +151,8 @@ class TableModel(nn.Module):
             *(torch.cat(parts) for parts in zip(informed, baseline, prior, strict=True))
         )
         with_source, without = self.for_blanks(past.doubts).split(1)
-        widened = output.widened(all_three, torch.cat([with_source, without, without]))
+        for_blanks = torch.cat([with_source, without, without])
+        widened = all_three._replace(raw=output.spread_out(all_three.raw, for_blanks))
         # Rounding can take `kl` just below 0.
         return Placed.of(widened, features.blind.anchor), kl.mean(0).relu()
 

@@ -19,6 +19,8 @@ _WIDENED_PARTS = {"log_spread": 1.0, "log_dispersion": 2.0}
 """The raw outputs that a wider forecast raises, and by how much for each unit of its logarithm."""
 _MOVING_PARTS = {"shift": 1.0, "offset": 1 / len(FREEDOM)}
 """Those that move it: the shift of the whole, and each component's share of its own offset."""
+_LARGEST_LOG_SPREAD = 15.0
+"""As in a `Family`. It keeps the exponential finite."""
 
 
 class Placed(NamedTuple):
@@ -65,6 +67,14 @@ class Output(nn.Module):
             each_size * at + n % each_size for at, size in enumerate(sizes) for n in range(size)
         ]
         self.mixture_place = constant(places)
+        # Other kinds have no such parts, and nothing is made of what stands in for them.
+        starts, parts = np.cumsum([0, *sizes[:-1]]), np.array(StudentMixture(1).raw_parts)
+        self.offset_places, self.logit_places, self.spread_places = (
+            constant((starts[:, None] + np.outer(is_mixture, (parts == part).nonzero()[0])).ravel())
+            for part in ("offset", "logit", "log_spread")
+        )
+        shifts = self._by_target({"shift": 1.0}) * np.array(is_mixture)[:, None]
+        self.to_shift = constant(shifts, torch.float32)
         self.placed_parts = [*[len(sizes)] * 3, self.size]
         self.placed_size = sum(self.placed_parts)
 
@@ -88,6 +98,18 @@ class Output(nn.Module):
 
     def widened(self, draft: Draft, widening: Tensor) -> Draft:
         return draft._replace(raw=draft.raw + widening @ self.to_spread)
+
+    def spread_out(self, raw: Tensor, widening: Tensor) -> Tensor:
+        """As `widened`, but a mixture keeps its mean, even if its components lie to one side."""
+        offsets, logits, log_spread = (
+            raw.index_select(-1, places).unflatten(3, (self.likelihood.values, -1))
+            for places in (self.offset_places, self.logit_places, self.spread_places)
+        )
+        off_centre = (
+            logits.softmax(4) * offsets * log_spread.clamp(max=_LARGEST_LOG_SPREAD).exp()
+        ).sum(4)
+        shift = (1 - widening.exp()) * off_centre
+        return raw + widening @ self.to_spread + shift @ self.to_shift
 
     def forward(self, draft: Draft, anchor: Anchor) -> Forecast:
         """In the data's units. The draft's first axis may hold members, or any other variants."""

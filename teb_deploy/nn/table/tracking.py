@@ -23,9 +23,9 @@ from teb_deploy.schema import Schema
 _TRAINED, _PRIOR = slice(2), slice(2, 3)
 """Where the stages lie among the variants: the head and the control, and then the prior."""
 
-_TRUST_SPAN, _SPREAD_SPAN = SPANS[-1], SPANS[-1] // 2
+_TRUST_SPAN, _SPREAD_SPAN = SPANS[-1], 48
 """In rows. Trust did as well with half or twice its memory. A band that is corrected more slowly
-forecasts 0.3% better, but holds its level on fewer series."""
+holds its level on fewer series, and one that is corrected faster forecasts worse."""
 _FARTHEST_LEAD = 24
 """The first lead is judged, and the last, or else this one. Its forecasts wait in the state."""
 
@@ -38,7 +38,7 @@ _MOST_NATS = 5.0
 
 _USUAL_REMOTENESS, _MOST_REMOTENESS = 1.37, 5.0
 """An outcome's remoteness is the size of the log odds of its rank. The first is the mean for a
-sound forecast, with each cut off at the second. So one wild value widens a band by 8%."""
+sound forecast, with each cut off at the second. So one wild value widens a band by 5%."""
 _ASSUMED_SHARE = 0.05
 """The weight of the belief that the forecast is sound, beside that of a full memory."""
 _MOST_WIDENING = 0.9
@@ -114,7 +114,7 @@ class Trackers(nn.Module):
         if len(self.delays) > 1:
             trust, widening = self.to_all_leads @ trust, self.to_all_leads @ widening
         blended = self._blended(stages, trust)
-        return blended._replace(raw=blended.raw + widening.float() @ self.output.to_spread)
+        return blended._replace(raw=self.output.spread_out(blended.raw, widening.float()))
 
     def _due_forecasts(self, seen: Seen, recall: Recall) -> tuple[Placed, Tensor]:
         """Those that were made for this row, and 1 where there was one: (2, batch, leads, 1)."""
