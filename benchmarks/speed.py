@@ -64,7 +64,7 @@ def model_file(name):
         pair = processes.gated(3000, 0)
         rows = pd.DataFrame({"x": pair.source[:, 0], "y": np.exp(pair.target)})
         return teb.fit(rows, source="x", target="y", kind={"y": "positive"}, output=folder).model
-    if name == "series-prior":
+    if name == "new":
         pair = processes.gated(1000, 0)
         return teb.fit(source=pair.source, target=pair.target, prior=name, output=folder).model
     # Speed does not depend on how long the head has trained.
@@ -77,13 +77,13 @@ def ratios():
     file = model_file("table")
     ours, compiled, stored = teb.load(file), teb.load(file, compile=True), teb.load(FORMAT_1)
     eager = Weights(resolve(file.parent / "head"), "cpu").eager
-    pretrained = teb.load(model_file("series-prior"), compile=True)
+    on_new_prior = teb.load(model_file("new"), compile=True)
     positive = teb.load(model_file("positive"))
     compiled_positive = teb.load(model_file("positive"), compile=True)
     entrants = {
         "compiled, positive target": (compiled_positive, positive.info),
         "uncompiled, positive target": (positive, positive.info),
-        "compiled on `series-prior`": (pretrained, pretrained.info),
+        "compiled, with `--prior new`": (on_new_prior, on_new_prior.info),
         "compiled": (compiled, ours.info),
         "uncompiled": (ours, ours.info),
         "format 1 file": (stored, stored.info),
@@ -94,7 +94,7 @@ def ratios():
             ("format 1 file", "compiled"),
             ("eager PyTorch", "compiled"),
             ("uncompiled", "format 1 file"),
-            ("format 1 file", "compiled on `series-prior`"),
+            ("format 1 file", "compiled, with `--prior new`"),
             ("format 1 file", "compiled, positive target"),
             ("uncompiled, positive target", "format 1 file"),
         ],
