@@ -53,7 +53,7 @@ def on_later_rows(frame, first=0, **options):
         start = time.process_time()
         fitted = teb.fit(frame[first:cut], source="x", target="y", output=scratch, **options)
         seconds = time.process_time() - start
-        later = frame[cut - fitted.history : cut + LATER_ROWS]
+        later = frame[cut - teb.load(fitted.model).schema.recent : cut + LATER_ROWS]
         return fitted, seconds, teb.evaluate(fitted.model, later)
 
 
