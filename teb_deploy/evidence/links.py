@@ -22,7 +22,8 @@ CARRIED_ON_ERROR = math.sqrt(2)
 error is too small, by this factor at most. A head that is carried on from an earlier one comes near
 that, since it must fit the rows closely in order to unlearn a link that they lack."""
 NEW_HEAD_ERROR = 1.1
-"""A new head drops what tells nothing. `benchmarks/verdicts.py nulls` checks both factors."""
+"""A new head drops what tells nothing. `benchmarks/verdicts.py nulls` checks this factor, and
+`benchmarks/short_records.py new_rivers` the one above."""
 
 
 @dataclass(frozen=True)

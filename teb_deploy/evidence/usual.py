@@ -91,17 +91,15 @@ def with_usual_values(
 
 def _blank_limit(by_series: Sequence[Array]) -> int:
     """Twice a routine gap. An outage among the healthy rows is no reason to miss the next."""
-    gaps = []
-    for column in by_series:
-        is_blank, lengths = _runs(np.isnan(column))
-        gaps += lengths[is_blank].tolist()
+    is_blank, lengths = _runs([np.isnan(column) for column in by_series])
+    gaps = lengths[is_blank].tolist()
     routine = sorted(gaps)[-_ROUTINE_GAPS] if len(gaps) >= _ROUTINE_GAPS else 0
     return max(2 * routine + 1, FEWEST_BLANK_ROWS)
 
 
 def _resting_values(column: Column | None, by_series: Sequence[Array]) -> tuple[float, ...]:
     """Zero and the extremes, if a column has often stayed there. A dry spell may be long."""
-    values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
+    values, lengths = _runs(by_series)
     if column is None or column.classes or column.kind == "angle" or np.isnan(values).all():
         return ()
     lowest, highest = np.nanmin(values).item(), np.nanmax(values).item()
@@ -116,7 +114,7 @@ def _frozen_limit(by_series: Sequence[Array], resting: tuple[float, ...]) -> int
 
     A column that holds its values has longer spells in store than a few rows show.
     """
-    values, lengths = map(np.concatenate, zip(*map(_runs, by_series), strict=True))
+    values, lengths = _runs(by_series)
     if (~np.isnan(values)).sum() - len(by_series) < _FEWEST_CHANGES:
         return None
     longest = lengths[~np.isnan(values) & ~np.isin(values, resting)].max(initial=1)
@@ -124,10 +122,14 @@ def _frozen_limit(by_series: Sequence[Array], resting: tuple[float, ...]) -> int
     return max(2 * int(longest + unseen) + 1, _FEWEST_FROZEN_ROWS)
 
 
-def _runs(column: Array) -> tuple[Array, Array]:
-    """The value and the length of each stretch of equal values."""
-    starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
-    return column[starts], np.diff(starts, append=len(column))
+def _runs(by_series: Sequence[Array]) -> tuple[Array, Array]:
+    """The value and the length of each stretch of equal values. None spans two series."""
+    values, lengths = [], []
+    for column in by_series:
+        starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
+        values.append(column[starts])
+        lengths.append(np.diff(starts, append=len(column)))
+    return np.concatenate(values), np.concatenate(lengths)
 
 
 def _have_order(signal: Signal | None) -> list[bool]:

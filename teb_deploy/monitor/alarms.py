@@ -82,7 +82,7 @@ class AlarmRules:
     def __init__(self, schema: Schema, thresholds: Thresholds) -> None:
         self.thresholds, self.history = thresholds, schema.recent or schema.history
         self.screens_values = schema.recent is not None
-        self.rows_to_return = max(self.history, ROWS_TO_RETURN * self.screens_values)
+        self.rows_to_return = max(self.history, ROWS_TO_RETURN if self.screens_values else 0)
         self.names = watched_names(schema)
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")

@@ -13,7 +13,7 @@ Runtime is slow along a short last axis. Together they are the exported `distrib
 
 TINY = 1e-300
 """About the smallest density that float64 holds."""
-_LARGEST_EXPONENT = 15.0
+LARGEST_EXPONENT = 15.0
 """Keeps every exponential, and products of a few, finite and far from underflow."""
 
 
@@ -30,7 +30,7 @@ class Family(nn.Module, ABC):
         self.raw_parts = [part for part, size in self.parts.items() for _ in range(size)]
         """The part that each raw output belongs to."""
         self.raw_size = len(self.raw_parts)
-        limits = [UNBOUNDED] + [_LARGEST_EXPONENT] * (self.raw_size - 1)
+        limits = [UNBOUNDED] + [LARGEST_EXPONENT] * (self.raw_size - 1)
         self.low = nn.Buffer(torch.tensor([[[[-limit]]] for limit in limits]))
         self.high = nn.Buffer(torch.tensor([[[[limit]]] for limit in limits]))
 
@@ -78,7 +78,7 @@ def by_component(values: list[float]) -> Tensor:
 
 def rough_rank(weight: Tensor, log_odds: Tensor) -> Tensor:
     """Under a mixture, from the log odds of the rank under each component."""
-    return (weight / (1 + (-log_odds).clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp())).sum(0)
+    return (weight / (1 + (-log_odds).clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT).exp())).sum(0)
 
 
 def size_of_log_odds(chance: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class SeriesConsultant(nn.Module):
     ) -> None:
         super().__init__()
         assert schema.recent is not None
-        self.prior, self.size, self.horizon = prior, schema.target.size, schema.horizon
+        self.prior, self.size = prior, schema.target.size
         self.usual_step = constant(usual_step, torch.float64)
         by_period = [
             series.season_lags(period, schema.horizon, range(1, schema.horizon + 1))

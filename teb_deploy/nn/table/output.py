@@ -7,6 +7,7 @@ import torch
 from scipy.linalg import block_diag
 from torch import Tensor, nn
 
+from teb_deploy.nn.kinds.family import LARGEST_EXPONENT
 from teb_deploy.nn.kinds.real import FREEDOM, StudentMixture
 from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.layers import constant
@@ -19,8 +20,8 @@ _WIDENED_PARTS = {"log_spread": 1.0, "log_dispersion": 2.0}
 """The raw outputs that a wider forecast raises, and by how much for each unit of its logarithm."""
 _MOVING_PARTS = {"shift": 1.0, "offset": 1 / len(FREEDOM)}
 """Those that move it: the shift of the whole, and each component's share of its own offset."""
-_LARGEST_LOG_SPREAD = 15.0
-"""As in a `Family`. It keeps the exponential finite."""
+TRAINED, PRIOR = slice(2), slice(2, 3)
+"""Where the stages lie among the variants: the head and the control, and then the prior."""
 
 
 class Placed(NamedTuple):
@@ -41,8 +42,7 @@ class Placed(NamedTuple):
         return Placed(*(part.index_select(2, leads) for part in self))
 
     def trained(self) -> "Placed":
-        """Of the three stages, the two with the source and without."""
-        return Placed(*(part[:2] for part in self))
+        return Placed(*(part[TRAINED] for part in self))
 
 
 class Output(nn.Module):
@@ -75,7 +75,9 @@ class Output(nn.Module):
         )
         shifts = self._by_target({"shift": 1.0}) * np.array(is_mixture)[:, None]
         self.to_shift = constant(shifts, torch.float32)
-        self.placed_parts = [*[len(sizes)] * 3, self.size]
+        targets = len(families)
+        self.placed_parts = [targets, targets, targets, self.size]
+        """The width of each part of a `Placed`."""
         self.placed_size = sum(self.placed_parts)
 
     def _by_target(self, weights: dict[str, float]) -> np.ndarray:
@@ -106,7 +108,7 @@ class Output(nn.Module):
             for places in (self.offset_places, self.logit_places, self.spread_places)
         )
         off_centre = (
-            logits.softmax(4) * offsets * log_spread.clamp(max=_LARGEST_LOG_SPREAD).exp()
+            logits.softmax(4) * offsets * log_spread.clamp(max=LARGEST_EXPONENT).exp()
         ).sum(4)
         shift = (1 - widening.exp()) * off_centre
         return raw + widening @ self.to_spread + shift @ self.to_shift

@@ -18,7 +18,7 @@ ABSURD = 2.5
 
 
 class Presence(nn.Module):
-    """Which values are measurements: finite, not absurd, no code, and of a known class."""
+    """Which values are measurements: finite, within bounds, no code, and of a known class."""
 
     def __init__(self, signal: Signal) -> None:
         super().__init__()

@@ -16,12 +16,9 @@ from torch import Tensor, nn
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.members import interpolation
 from teb_deploy.nn.table.memory import SPANS
-from teb_deploy.nn.table.output import Output, Placed
+from teb_deploy.nn.table.output import PRIOR, TRAINED, Output, Placed
 from teb_deploy.nn.table.recall import Recall
 from teb_deploy.schema import Schema
-
-_TRAINED, _PRIOR = slice(2), slice(2, 3)
-"""Where the stages lie among the variants: the head and the control, and then the prior."""
 
 _TRUST_SPAN, _SPREAD_SPAN = SPANS[-1], 48
 """In rows. Trust did as well with half or twice its memory. A band that is corrected more slowly
@@ -99,7 +96,7 @@ class Trackers(nn.Module):
         )
 
         log_prob = self.output.log_prob(due, outcome)
-        log_odds = self._log_odds_of_trust(log_prob, due.length[_PRIOR], counts, recall)
+        log_odds = self._log_odds_of_trust(log_prob, due.length[PRIOR], counts, recall)
         trust = 1 / (1 + (_LOG_ODDS_PER_STRANGENESS * seen.strangeness - log_odds).exp())
 
         trust_then = self._due(trust.permute(1, 2, 0, 3).flatten(2), recall)
@@ -125,7 +122,7 @@ class Trackers(nn.Module):
         waiting = torch.where(is_finite, torch.cat([packed, is_ready], 2), 0)
         packed, was_ready = self._due(waiting, recall).split([3 * self.output.placed_size, 2], 2)
         # Rows are counted, since a forecast from before the stream's start is not for this row.
-        ones = 0 * is_ready[:, 0, :1] + 1
+        ones = 0 * is_ready[:, 0, :1] + 1  # One for each stream, without asking for a shape.
         rows = recall.running(self.one, ones, most=self.delays[-1] + 1)
         was_ready = (was_ready * (rows > self.waits.double()).double()[..., None]).permute(2, 0, 1)
         # Any forecast that can be scored stands in for one that is lacking.
@@ -136,7 +133,7 @@ class Trackers(nn.Module):
         self, log_prob: Tensor, length: Tensor, counts: Tensor, recall: Recall
     ) -> Tensor:
         """A row weighs as the prior's spread, or a calm month would outvote a flood."""
-        lead_over_prior = (log_prob[_TRAINED] - log_prob[_PRIOR]).clamp(-_MOST_NATS, _MOST_NATS)
+        lead_over_prior = (log_prob[TRAINED] - log_prob[PRIOR]).clamp(-_MOST_NATS, _MOST_NATS)
         weight = length * counts
         terms = torch.cat([lead_over_prior * weight, weight, counts])
         lead, weight, share = _running_means(terms, self.trust_rate, recall).split(2)
@@ -146,21 +143,20 @@ class Trackers(nn.Module):
         remoteness, tells = self.output.remoteness(blended, outcome)
         remoteness = remoteness.clamp(max=_MOST_REMOTENESS) / _USUAL_REMOTENESS
         terms = torch.cat([remoteness * tells * counts, tells * counts])
-        found, expected = (_running_means(terms, self.spread_rate, recall) + _ASSUMED_SHARE).split(
-            2
-        )
+        means = _running_means(terms, self.spread_rate, recall) + _ASSUMED_SHARE
+        found, expected = means.split(2)
         return (found / expected).log().clamp(-_MOST_WIDENING, _MOST_WIDENING)
 
     def _blended(self, stages: Placed, trust: Tensor) -> Placed:
         """The parameters are mixed, and not the distributions, so a blend has the usual layout."""
 
         def mixed(values: Tensor, share: Tensor) -> Tensor:
-            return values[_PRIOR] + share * (values[_TRAINED] - values[_PRIOR])
+            return values[PRIOR] + share * (values[TRAINED] - values[PRIOR])
 
         return Placed(
             origin=mixed(stages.origin, trust),
             length=mixed(stages.length.log(), trust).exp(),
-            floor=stages.floor[_TRAINED],
+            floor=stages.floor[TRAINED],
             raw=mixed(stages.raw, trust.float().index_select(3, self.output.target_of_raw)),
         )
 

@@ -130,10 +130,12 @@ class _Search:
         best = max(gains, key=lambda period: gains[period].mean(), default=None)
         periods = [*by_clock[:1], *seasons, *([best] if best and gains[best].mean() > 0 else [])]
         # A table without dates may still have a day, and then most likely has a week.
-        periods += [*by_clock, *(7 * period for period in periods if period in ROWS_OF_A_DAY)]
+        days_in_week = round(WEEK / DAY)
+        weeks = [days_in_week * period for period in periods if period in ROWS_OF_A_DAY]
+        periods += [*by_clock, *weeks]
         likely: list[int] = []
         for period in periods:
-            is_repeat = any(period % each == 0 and period != 7 * each for each in likely)
+            is_repeat = any(period % each == 0 and period != days_in_week * each for each in likely)
             if not is_repeat and season_lags(period, schema.history, schema.horizon):
                 likely.append(period)
         return tuple(likely[:PERIODS])

@@ -79,7 +79,8 @@ class TableScorer:
         )
         outputs = {"prediction": prediction, "scale": scale, "baseline": baseline, **others}
         outputs |= {"kl": kl.double(), "distribution": report.distribution}
-        outputs |= {"gain": kl.double() * np.nan, "ready": torch.ones_like(kl, dtype=torch.bool)}
+        outputs |= {"gain": torch.full_like(outputs["kl"], np.nan)}
+        outputs |= {"ready": torch.ones_like(kl, dtype=torch.bool)}
         arrays = {name: each.numpy() for name, each in outputs.items()}
         return Forecasts(rows.numpy(), Step.of(self.info, arrays, None))
 
