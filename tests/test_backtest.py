@@ -122,6 +122,24 @@ def test_a_fit_reads_what_it_would_have_read_from_the_file_so_far(change, keywor
         np.testing.assert_equal(getattr(found, name), getattr(expected, name))
 
 
+@pytest.mark.parametrize("zone", ["Europe/Paris", "America/St_Johns", "UTC", None])
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_a_fit_reads_the_times_on_the_clock_that_they_were_written_on(zone, name, tmp_path):
+    # Both local clocks change within these rows.
+    times = pd.Series(pd.date_range("2020-03-05", periods=700, freq="h", tz=zone))
+    times[40] = pd.NaT
+    x, y = np.random.default_rng(0).normal(size=(2, len(times)))
+    rows, path = pd.DataFrame({"time": times, "x": x, "y": y}), tmp_path / name
+    (rows.to_csv if path.suffix == ".csv" else rows.to_parquet)(path, index=False)
+
+    from_file = HeldTable.read(Selection(data=path, source="x", target="y"), None)
+    again = HeldTable.read(from_file.before(len(rows)), None)
+
+    offsets = [time.utcoffset().total_seconds() if zone else np.inf for time in times.dropna()]
+    np.testing.assert_array_equal(again.rows.utc_offset[times.notna()], offsets)
+    np.testing.assert_array_equal(again.rows.time, from_file.rows.time)
+
+
 def test_arrays_are_taken_as_fit_takes_them(rows, tmp_path):
     source, target = rows[["rain", "wind"]].to_numpy(), rows.flow.to_numpy()
     np.savez(tmp_path / "rows.npz", source=source, target=target)

@@ -6,6 +6,7 @@ each fit to find in its own rows.
 """
 
 from dataclasses import dataclass, replace
+from datetime import UTC, timedelta, timezone
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from teb_deploy.data.arrays import is_array_file, read_arrays
+from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.pauses import seconds
 from teb_deploy.data.recording import Array, Recording
@@ -120,7 +122,7 @@ def _arrays_as_table(selection: Selection) -> Selection:
 def _frame(rows: Recording, is_dated: bool) -> pd.DataFrame:
     cells: dict[str, Any] = {}
     if rows.time is not None:
-        cells[_TIME] = rows.time if is_dated else seconds(rows.time)
+        cells[_TIME] = _as_written(Moments.of(rows)) if is_dated else seconds(rows.time)
     if rows.series is not None:
         cells[_SERIES] = pd.Categorical.from_codes(rows.series, rows.series_names)
     for role, signal in rows.layout.signals.items():
@@ -130,6 +132,24 @@ def _frame(rows: Recording, is_dated: bool) -> pd.DataFrame:
                 codes = np.nan_to_num(values, nan=-1).astype(int)
                 cells[column.name] = pd.Categorical.from_codes(codes, column.classes)
     return pd.DataFrame(cells)
+
+
+def _as_written(moments: Moments) -> Array:
+    """Times with offsets are held as text, since a column of datetimes has only one zone.
+
+    The calendar follows the clock that the offsets give.
+    """
+    offsets = set(moments.utc_offset.tolist())
+    if offsets == {NO_OFFSET}:
+        return moments.time
+    cells = np.full(len(moments.time), None, object)
+    for offset in offsets:
+        rows = (moments.utc_offset == offset) & ~np.isnat(moments.time)
+        times = pd.DatetimeIndex(moments.time[rows])
+        if offset != NO_OFFSET:
+            times = times.tz_localize(UTC).tz_convert(timezone(timedelta(seconds=offset)))
+        cells[rows] = [time.isoformat(timespec="microseconds") for time in times]
+    return cells
 
 
 def _options(rows: Recording, given: TableOptions) -> TableOptions:
