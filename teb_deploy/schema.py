@@ -20,7 +20,13 @@ FIELDS = ("prediction", "scale", "baseline", "kl", "gain", "ready")
 MAX_HISTORY = 1024
 MAX_HORIZON = 256
 MAX_COLUMNS = 256
-MAX_TARGETS = 32
+"""Sources and given columns together."""
+MAX_TARGETS = 256
+MAX_FORECASTS = 8192
+"""Leads times targets. The regressions store a weight for each of these and each term."""
+NARROW_TARGETS = 32
+"""Up to so many targets read all of one another's past. That costs the square of their number, so
+those of a wider table read only one another's newest values."""
 MAX_CLASSES = 64
 MAX_KNOWN_SERIES = 128
 MAX_WINDOW = 2048
@@ -218,6 +224,17 @@ class Layout:
     @property
     def width(self) -> int:
         return sum(signal.width for signal in self.signals.values())
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has more than `NARROW_TARGETS` targets, as an electrode array does."""
+        return len(self.target.columns) > NARROW_TARGETS
+
+    @property
+    def lag_width(self) -> int:
+        """What one more lag costs, in columns. A wide table's targets read few of one another's
+        lags, and so count as the most that a narrow one has."""
+        return self.width - self.target.width + NARROW_TARGETS if self.is_wide else self.width
 
     @property
     def is_table(self) -> bool:

@@ -86,7 +86,7 @@ LOCAL = {
     "negative axes": (schema(shape=[-2, -2]), "size is -2"),
     "outcome": (schema(outcome=[4096, 4096]), "outcome's size is 16777216"),
     "negative outcome": (schema(outcome=[-2, -2]), "outcome's size is -2"),
-    "targets": (schema(shape=[33], columns=[{"name": "a"}] * 33), "columns is 33"),
+    "targets": (schema(shape=[257], columns=[{"name": "a"}] * 257), "columns is 257"),
     "classes": (schema(columns=[{"name": "a", "classes": ["x"] * 65}]), "is 65"),
     "columns": (schema(shape=[2], columns=[{"name": "a"}]), "does not match"),
     "window": (schema(1024, columns=[{"name": "a", "classes": ["x"] * 64}]), "window is 65536"),

@@ -384,8 +384,12 @@ def test_refusals_name_their_cause(save, message):
 def test_roles_and_limits(save, monkeypatch):
     with pytest.raises(TebError, match="as source and as target"):
         read_recording(save(PLAIN), source=["FLOW"], target=[3])
-    with pytest.raises(TebError, match="at most 32 targets"):
-        read_recording(np.eye(33), target=range(1, 34))
+    widest = read_recording(np.eye(512), target=range(1, 257), source=range(257, 513)).layout
+    assert widest.width == 512
+    with pytest.raises(TebError, match="257 targets are over the limit of 256"):
+        read_recording(np.eye(257), target=range(1, 258))
+    with pytest.raises(TebError, match="257 source and given columns are over the limit"):
+        read_recording(np.eye(258), target=[1], source=range(2, 259))
     monkeypatch.setattr(raw, "MAX_ROWS", 2)
     with pytest.raises(TebError, match="past the limit"):
         read(save(PLAIN))

@@ -154,7 +154,7 @@ class _Past:
 
     def terms(self, rows: Array, target: int) -> Array:
         own = self._lags(self.values["target"][:, target], rows, _LAGS)
-        others = np.delete(self.values["target"], target, 1)
+        others = np.delete(self.values["target"], target, 1)[:, :_MOST_TERMS]
         given = self.values.get("given", others[:, :0])
         parts = [own[:, :_BENT_LAGS], self.blank_sources[rows], *self._calendar(rows)]
         parts += [self._lags(given, rows, _OTHERS_LAGS), *self._given_ahead(rows)]

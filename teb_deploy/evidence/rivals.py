@@ -14,6 +14,8 @@ _ROWS_PER_INPUT = 12
 """With fewer, least squares overfits, and is no fair rival."""
 _MOST_NUMBERS = 4_000_000
 """In a design. Least squares gains nothing from more rows than this allows."""
+_MOST_WIDE_INPUTS = 600
+"""Of a wide table. A model's file holds a weight, as text, for each of these and each target."""
 
 
 def fit_rivals(
@@ -22,6 +24,8 @@ def fit_rivals(
     """A table's AR and ARX, from the forecasts that are made on `rows`."""
     future = later_values(recording, rows, 1)[:, 0]
     affordable = len(rows) // (_ROWS_PER_INPUT * schema.width)
+    if schema.is_wide:
+        affordable = min(affordable, _MOST_WIDE_INPUTS // schema.width)
     lags = int(np.clip(affordable, 1, schema.recent or schema.history))
     filled = _filled(recording)
     complete = Windows.of(filled, lags, horizon=0)

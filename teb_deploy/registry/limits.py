@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from teb_deploy.schema import (
     MAX_CLASSES,
     MAX_COLUMNS,
+    MAX_FORECASTS,
     MAX_HISTORY,
     MAX_HORIZON,
     MAX_JUMPS,
@@ -140,6 +141,7 @@ def _schema_sizes(schema: Schema) -> Iterator[_Size]:
         # stored tensors have weights for.
         lags = schema.history if schema.recent is None else 1
         yield _Size("the size of a window", lags * schema.width, MAX_WINDOW)
+        yield _Size("the number of forecasts", schema.horizon * schema.target.size, MAX_FORECASTS)
     if schema.recent is not None:
         yield _Size("the number of recent rows", schema.recent, schema.history)
         yield _Size("the memory of the running sums", schema.memory or 0, MAX_SIZE)

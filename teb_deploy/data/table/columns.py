@@ -82,10 +82,22 @@ def columns_of(table: RawTable, refs: Sequence[ColumnRef]) -> set[int]:
     }
 
 
+def check_width(positions: Positions) -> None:
+    targets = len(positions.roles.get("target", ()))
+    if targets > MAX_TARGETS:
+        raise TebError(
+            f"{targets:,} targets are over the limit of {MAX_TARGETS}. Fit them in groups, or save "
+            "them as frames in a NumPy file."
+        )
+    if (others := len(positions.used) - targets) > MAX_COLUMNS:
+        raise TebError(
+            f"{others:,} source and given columns are over the limit of {MAX_COLUMNS}. "
+            "Choose fewer."
+        )
+
+
 def check_roles(table: RawTable, positions: Positions) -> None:
     roles = positions.roles
-    if len(roles["target"]) > MAX_TARGETS or len(positions.used) > MAX_COLUMNS:
-        raise TebError(f"Choose at most {MAX_TARGETS} targets, and {MAX_COLUMNS} columns in all.")
     for index, count in Counter(positions.used).items():
         name = table.names[index]
         if count > 1:

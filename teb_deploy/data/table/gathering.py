@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table.columns import Positions, Refs, find_positions
+from teb_deploy.data.table.columns import Positions, Refs, check_width, find_positions
 from teb_deploy.data.table.decoder import Decoder, share_date_order
 from teb_deploy.data.table.mixed import Suspects
 from teb_deploy.data.table.opening import open_table
@@ -45,6 +45,7 @@ def gather(
         wanted = [ref for role in refs.values() for ref in role]
         with blaming(source, sources), open_table(source, options, wanted) as table:
             positions = positions_in(table, refs, options, model, among=len(sources))
+            check_width(positions)
             suspects = suspects_in(table, positions, options)
             indices = [*positions.all, *(suspects.counters if suspects else ())]
             cells = all_cells(table, indices, rows, positions)

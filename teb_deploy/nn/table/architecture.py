@@ -65,7 +65,7 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
         source = SourceFeatures(schema, self.lags)
         head = HeadStage(schema, self.sizes, control.features, source, control.output.size)
         memory, standardiser = Memory(schema), Standardiser(self.scaling, schema)
-        for_blanks = BlankWidening(schema, self.lags.target)
+        for_blanks = BlankWidening(schema, self.lags.across_targets(schema))
         return TableModel(memory, standardiser, control, source, head, for_blanks)
 
 

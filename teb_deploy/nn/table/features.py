@@ -26,6 +26,8 @@ _LOG_OFFSETS = {"positive": 0.05, "count": 1.0}
 """What is added before a logarithm, so that zero has one. A positive column's mean is 1 by now."""
 _MASKS = 2
 """The numbers that `_blanks` gives for each column."""
+_MOST_CROSS_TERMS = 512
+"""That the targets of a wide table read of one another: 8 lags of 64 targets, or 2 of 256."""
 
 
 class Lags(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +42,12 @@ class Lags(Struct, frozen=True, forbid_unknown_fields=True):
     likely: tuple[int, ...] = ()
     """The periods that it may have, though the rows need not prove them. Only `series-prior` reads
     these, and it sees for itself whether they hold."""
+
+    def across_targets(self, schema: Schema) -> tuple[int, ...]:
+        """Those at which each target reads the others."""
+        if not schema.is_wide:
+            return self.target
+        return self.target[: max(_MOST_CROSS_TERMS // schema.target.width, 1)]
 
 
 class Anchor(NamedTuple):
@@ -103,7 +111,8 @@ class BlindFeatures(nn.Module):
         )
         shared = {}
         if len(columns) > 1 or columns[0].classes or columns[0].turn:
-            shared["target"] = ColumnTerms(schema.target, lags.target, horizon)
+            across = lags.across_targets(schema)
+            shared["target"] = ColumnTerms(schema.target, across, horizon, means=not schema.is_wide)
         if schema.given:
             shared["given"] = ColumnTerms(schema.given, lags.target, horizon)
         self.columns = nn.ModuleDict(shared)

@@ -61,12 +61,15 @@ class Channels(nn.Module):
 class ColumnTerms(nn.Module):
     """Of source or given columns: their lags, their running means, and what is known ahead."""
 
-    def __init__(self, signal: Signal, lags: Sequence[int], horizon: int) -> None:
+    def __init__(
+        self, signal: Signal, lags: Sequence[int], horizon: int, *, means: bool = True
+    ) -> None:
         super().__init__()
         self.channels = channels = Channels(signal.columns)
         self.lags, self.references = constant(lags), constant(_references(lags))
         self.is_lagged = constant([[lag > 0] for lag in lags], torch.float64)
-        self.plain = constant(channels.plain, torch.int64)
+        self.plain = constant(channels.plain if means else [], torch.int64)
+        """The channels whose running means are read."""
 
         self.centre = nn.Buffer(torch.zeros(channels.size, dtype=torch.float64))
         self.is_smooth = nn.Buffer(torch.zeros(channels.size, dtype=torch.float64))
@@ -81,7 +84,7 @@ class ColumnTerms(nn.Module):
         ahead_channels = [channel for channel, at in enumerate(owners) if at in ahead]
         self.ahead_channels = constant(ahead_channels, torch.int64)
 
-        others = len(SPANS) * len(channels.plain) + 2 * horizon * len(ahead_channels)
+        others = len(SPANS) * len(self.plain) + 2 * horizon * len(ahead_channels)
         self.weights = [1 / (rank + 1) for rank in range(len(lags)) for _ in range(channels.size)]
         self.weights += [USUAL_WEIGHT] * others
         """For each term, how much a regression expects of it."""
@@ -95,7 +98,7 @@ class ColumnTerms(nn.Module):
         parts = [lagged * channels.repeated(columns.is_known(self.lags).double())]
 
         reference = self.centre + self.is_smooth * levels[:, :1]
-        if channels.plain:
+        if len(self.plain):
             sums = (channels.repeated(role.means()) - reference) * channels.repeated(columns.shares)
             parts.append(sums.index_select(-1, self.plain))
         if self.leads:

@@ -60,7 +60,7 @@ def choose_lags(recording: Recording, schema: Schema, scaling: StoredScaling, ne
     roles = [role for role in ("given", "target", "source") if role in schema.signals]
     if schema.target.size == 1:  # A lone target's own distant past is left to its seasons.
         roles.remove("target")
-    room = max(min(TABLES.most_lags, TABLES.most_terms // schema.width) - newest, 0)
+    room = max(min(TABLES.most_lags, TABLES.most_terms // schema.lag_width) - newest, 0)
     older = [*dict.fromkeys(lag for role in roles for lag in search.older_lags(fit, role))][:room]
     target = tuple(sorted({*recent, *older}))
     return Lags(target, target if schema.source else (), seasons, likely)
@@ -76,7 +76,7 @@ def history_for(lags: Lags, recording: Recording, horizon: int, longest: int) ->
 
 
 class _Fit(NamedTuple):
-    """Plain regressions of the first few targets at a few leads, in recent sizes of a step."""
+    """Plain regressions of a few targets at a few leads, in recent sizes of a step."""
 
     terms: Array
     """(targets, leads, rows, terms)."""
@@ -95,7 +95,8 @@ class _Search:
     ) -> None:
         self.schema, self.lags, self.survey = schema, lags, Survey(recording, schema, scaling)
         self.longest_lag = min(schema.history - 1, int(typical_length(recording) / _TIMES_SEEN))
-        self.leads, self.targets = probe_leads(schema.horizon), slice(TABLES.search_targets)
+        self.leads = probe_leads(schema.horizon)
+        self.targets = self._searched_targets()
         self.first_gains: dict[int, Array] = {}
         """By candidate period, what it gains on each row as the only season."""
         memory = Memory(schema)
@@ -107,6 +108,26 @@ class _Search:
         self.rows = np.flatnonzero(past.is_ready.numpy() & is_known)
         self.future, self.fold = future[self.rows], Folds.of(recording, 1).fold[self.rows]
         self.view = Standardiser(scaling, schema)(past.take(torch.as_tensor(self.rows)))
+
+    def _searched_targets(self) -> slice | Array:
+        """The first few. In a wide table, where a source may reach only a few channels, they are
+        those whose steps follow an older lag of it most clearly, each at a different lag.
+        """
+        lags = self._older_range()
+        if not (self.schema.is_wide and self.schema.source and len(lags)):
+            return slice(TABLES.search_targets)
+        terms = ColumnTerms(self.schema.source, self.lags.source, self.schema.horizon)
+        start_column_terms(terms, "source", self.survey)
+        news = self._news(terms, "source")
+        steps = self.survey.steps(self.survey.standard["target"])
+        next_steps = _tamed(np.nan_to_num(np.roll(steps, -1, 0)))
+        standing = np.array([abs(_standing(each, news, lags)).max(1) for each in next_steps.T])
+        clearest_first = np.argsort(-standing.max(1))
+        _, first_at_each_lag = np.unique(standing.argmax(1)[clearest_first], return_index=True)
+        return clearest_first[np.sort(first_at_each_lag)[: TABLES.search_targets]]
+
+    def _older_range(self) -> Array:
+        return np.arange(len(self.lags.target), min(FARTHEST_LAG, self.longest_lag) + 1)
 
     def seasons(self) -> tuple[tuple[int, ...], _Fit]:
         """The best of the candidate periods in turn, for as long as one clearly helps."""
@@ -151,8 +172,7 @@ class _Search:
 
         The clearest come first.
         """
-        schema, newest = self.schema, len(self.lags.target)
-        lags = np.arange(newest, min(FARTHEST_LAG, self.longest_lag) + 1)
+        schema, newest, lags = self.schema, len(self.lags.target), self._older_range()
         if not len(lags):
             return []
         terms = ColumnTerms(schema.signals[role], self.lags.target, schema.horizon)
@@ -164,7 +184,9 @@ class _Search:
         news = self._news(terms, role)
         standing = np.max([abs(_standing(each, news, lags)) for each in self._by_row(fit).T], 0)
         # Nearer lags are likelier, and so get more of the chance of a false find.
-        shares = 1 / (lags + 1) / (1 / (lags + 1)).sum() / (2 * news.shape[1] * len(fit.errors))
+        # A wide table's searched targets are the pick of them all, so they all count as tried.
+        tried = schema.target.size if schema.is_wide else len(fit.errors)
+        shares = 1 / (lags + 1) / (1 / (lags + 1)).sum() / (2 * news.shape[1] * tried)
         excess = standing.max(1) + ndtri(TABLES.false_lag_chance * shares)
         found = np.argsort(-excess)[: min((excess > 0).sum(), TABLES.most_lags - newest)]
         older = news[(self.rows[:, None] - lags[found]).clip(min=0), standing.argmax(1)[found]]

@@ -27,7 +27,7 @@ from teb_deploy.nn.table.model import Control, Features, TableModel
 from teb_deploy.nn.table.output import Output
 from teb_deploy.nn.table.stages import Sizes
 from teb_deploy.nn.table.standard import Standardiser, View
-from teb_deploy.schema import Schema
+from teb_deploy.schema import NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.table.blanks import fit_blank_widening
 from teb_deploy.train.table.descent import train_networks
@@ -188,7 +188,9 @@ class Learner:
         # A prior of ours has about as many features as the control, and terms are inputs too.
         outputs = math.prod(self.schema.forecast_shape)
         numbers = 4 * features.size + 2 * more_inputs + (2 + 2 * features.seasonal_terms) * outputs
-        return self.rows.examples(read, TABLES.most_numbers // numbers).to(self.device)
+        # A wide table gets more memory, or it would be left with a few hundred rows.
+        budget = TABLES.most_numbers * max(self.schema.target.size / NARROW_TARGETS, 1)
+        return self.rows.examples(read, int(budget // numbers)).to(self.device)
 
     def _train(
         self,

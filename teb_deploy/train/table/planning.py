@@ -14,7 +14,7 @@ from teb_deploy.nn.table.features import Lags
 from teb_deploy.nn.table.memory import FORGOTTEN_AFTER
 from teb_deploy.nn.table.series import rows_read
 from teb_deploy.nn.table.standard import SIZING_ROWS
-from teb_deploy.schema import MAX_HISTORY, MAX_KNOWN_SERIES, MAX_WINDOW, Schema
+from teb_deploy.schema import MAX_FORECASTS, MAX_HISTORY, MAX_KNOWN_SERIES, MAX_WINDOW, Schema
 from teb_deploy.train.resources import one_thread
 from teb_deploy.train.table.lags import choose_lags, history_for
 from teb_deploy.train.table.learner import Learner
@@ -50,9 +50,9 @@ class Plan:
         if self.is_history_chosen:
             newest = min(longest, TABLES.most_lags)
         else:
-            affordable = min(TABLES.most_terms // schema.width, typical_length(recording) // 2)
+            affordable = min(TABLES.most_terms // schema.lag_width, typical_length(recording) // 2)
             newest = int(np.clip(affordable, 1, min(TABLES.recent_lags, longest)))
-        if (window := newest * schema.width) > MAX_WINDOW:
+        if (window := max(newest * schema.lag_width, schema.width)) > MAX_WINDOW:
             raise TebError(
                 f"A forecast would read {window:,} numbers, over the limit of {MAX_WINDOW:,}. "
                 f"Use a shorter {option('history')} or fewer columns."
@@ -63,6 +63,7 @@ class Plan:
     def learner(self, recording: Recording, lags: Lags | None = None) -> Learner:
         """With the lags that the rows call for, unless they are given."""
         _check_variation(recording)
+        self._check_horizon(recording.layout.target.size)
         lags = lags or self.lags_for(recording)
         recent = max(lags.target) + 1
         if len(recording.series_names) > 1:  # An unknown series' size is judged from these rows.
@@ -76,6 +77,14 @@ class Plan:
         learner = Learner(recording, schema, scaling, lags, self.seed, self.device, self.ode)
         _check_rows(learner)
         return learner
+
+    def _check_horizon(self, targets: int) -> None:
+        if targets * self.horizon > MAX_FORECASTS:
+            raise TebError(
+                f"{self.horizon} leads of {targets} targets are over the limit of "
+                f"{MAX_FORECASTS:,} forecasts a step. Use fewer targets, or at most "
+                f"{option('horizon', MAX_FORECASTS // targets)}."
+            )
 
     def _schema(self, recording: Recording, history: int, recent: int) -> Schema:
         """Of several series, the model knows the long ones by name."""

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from teb_deploy.nn.table.members import Regression
+from teb_deploy.nn.table.members import Regression, compressed
 from teb_deploy.nn.table.stages import Stage
+from teb_deploy.schema import NARROW_TARGETS
 from teb_deploy.train.table.settings import TABLES
 
 _PASSES, _UPDATES = 2, 4
@@ -21,6 +22,8 @@ _EXPECTED_VARIANCE = 3.0
 """At first, the coefficients' variances add up to this many times that of the outcome."""
 _INTERCEPT_WEIGHT = 0.1
 _TINY = 1e-14
+_SHORTLIST = 48
+"""The shared terms that each target of a wide table solves for: as many as a lead may keep."""
 
 
 class Design(NamedTuple):
@@ -47,6 +50,18 @@ class Terms(NamedTuple):
     """(members, rows, leads, targets)."""
 
 
+class _Expected(NamedTuple):
+    """How much a regression expects of its terms before it sees the rows."""
+
+    each: Tensor
+    total: Tensor
+    """Of all the stage's terms, with any that a shortlist left out."""
+
+    def penalties(self) -> Tensor:
+        """Of a plain ridge regression."""
+        return TABLES.caution * self.total / (_EXPECTED_VARIANCE * self.each)
+
+
 def fit_regression(
     stage: Stage,
     terms: Terms,
@@ -70,18 +85,24 @@ def fit_regression(
         own_rows = trains[:, member].nonzero()[:, 0]
         own_shared = shared[own_rows]
         _hold_within(regression, member, own_shared)
-        for target in range(targets):
+        shortlists = torch.arange(shared.shape[1], device=shared.device).expand(targets, -1)
+        if targets > NARROW_TARGETS:
+            outcomes = (residuals[member] * is_known / size[:, None])[own_rows]
+            shortlists = _shortlists(own_shared, terms.own[own_rows], outcomes, expected)
+        for target, listed in enumerate(shortlists):
             below = terms.below[member, own_rows, :, target]
+            on_the_list = own_shared.index_select(1, listed)
             design = Design(
-                terms=torch.cat([own_shared, terms.own[own_rows, :, target]], 1),
+                terms=torch.cat([on_the_list, terms.own[own_rows, :, target]], 1),
                 by_lead=torch.cat([below[..., None], seasonal[own_rows, :, :, target].mT], 2),
                 residuals=residuals[member, own_rows, :, target],
                 is_known=is_known[own_rows, :, target],
                 weights=size[own_rows, target] ** -2,
             )
-            common, bias, by_lead = _coefficients(design, expected)
-            on_shared, on_own = common.split([shared.shape[1], terms.own.shape[1]])
-            regression.shared[member, :, target::targets] += on_shared
+            in_design = torch.cat([expected[listed], expected[shared.shape[1] :]])
+            common, bias, by_lead = _coefficients(design, _Expected(in_design, expected.sum()))
+            on_shared, on_own = common.split([len(listed), terms.own.shape[1]])
+            regression.shared[member, listed, target::targets] += on_shared
             regression.own[member, target] += on_own
             regression.bias[member, 0, :, target] += bias
             regression.give_back[member, 0, :, target] += by_lead[:, 0]
@@ -97,7 +118,23 @@ def _hold_within(regression: Regression, member: int, shared: Tensor) -> None:
         regression.high[member] = regression.high[member].maximum(high + margin)
 
 
-def _coefficients(design: Design, expected: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _shortlists(shared: Tensor, own: Tensor, outcomes: Tensor, expected: Tensor) -> Tensor:
+    """For each target, the shared terms that stand out most at any lead: (targets, terms).
+
+    Each target weighs the rows in its own way, so solving for all the terms would take a large
+    inverse for every one. Here they all share one, of unweighted rows.
+    """
+    shared, own = _standard(shared), _standard(own).permute(2, 0, 1)
+    outcomes = compressed(_standard(outcomes)).permute(2, 0, 1)
+    # A target's own terms go first, or its neighbours would fill the list by standing in for them.
+    identity = torch.eye(own.shape[2], device=own.device)
+    outcomes = outcomes - own @ torch.linalg.solve(own.mT @ own + identity, own.mT @ outcomes)
+    of_shared = _Expected(expected[: shared.shape[1]], expected.sum())
+    standing = _standing(shared.T @ shared, outcomes.mT @ shared, of_shared).amax(1)
+    return standing.topk(min(_SHORTLIST, shared.shape[1]), 1).indices
+
+
+def _coefficients(design: Design, expected: _Expected) -> tuple[Tensor, Tensor, Tensor]:
     """Of the terms, (terms, leads); the intercepts; and of those by lead, (leads, terms)."""
     centre, spread = design.terms.mean(0), _spread(design.terms)
     terms = torch.cat([(design.terms - centre) / spread, torch.ones_like(design.terms[:, :1])], 1)
@@ -118,13 +155,13 @@ def _coefficients(design: Design, expected: Tensor) -> tuple[Tensor, Tensor, Ten
 
 
 def _solve(
-    terms: Tensor, by_lead: Tensor, outcomes: Tensor, weights: Tensor, expected: Tensor
+    terms: Tensor, by_lead: Tensor, outcomes: Tensor, weights: Tensor, expected: _Expected
 ) -> tuple[Tensor, Tensor]:
     """Each lead keeps the terms that look best, and then solves for those and its own."""
     rows, leads, own_count = by_lead.shape
     weighted, weighted_by_lead = terms * weights[:, None], by_lead * weights[:, None, None]
     gram, moments = weighted.T @ terms, outcomes.T @ weighted
-    kept = _promising(gram, moments, expected)
+    kept = _standing(gram, moments, expected).topk(min(TABLES.terms_kept, len(gram)), 1).indices
 
     cross = (by_lead.flatten(1).T @ weighted).unflatten(0, (leads, own_count))
     cross = cross.gather(2, kept[:, None].expand(-1, own_count, -1))
@@ -141,20 +178,18 @@ def _solve(
         moments=torch.cat([moments.gather(1, kept), own_moments], 1),
         squares=weights @ outcomes.square(),
         rows=rows,
-        expected=torch.cat([expected[kept], expected.new_ones(leads, own_count)], 1),
-        total_expected=float(expected.sum()),
+        expected=torch.cat([expected.each[kept], gram.new_ones(leads, own_count)], 1),
+        total_expected=float(expected.total),
         below=kept.shape[1],
     )
     on_kept, on_by_lead = coefficients.split([kept.shape[1], own_count], 1)
     return torch.zeros_like(moments).scatter(1, kept, on_kept).T, on_by_lead
 
 
-def _promising(gram: Tensor, moments: Tensor, expected: Tensor) -> Tensor:
-    """For each lead, the terms whose coefficients stand out most in a plain ridge regression."""
-    penalty = TABLES.caution * expected.sum() / (_EXPECTED_VARIANCE * expected)
-    covariance = torch.linalg.inv(gram + penalty.diag())
-    standing = (moments @ covariance).abs() / covariance.diagonal().sqrt()
-    return standing.topk(min(TABLES.terms_kept, len(gram)), 1).indices
+def _standing(gram: Tensor, moments: Tensor, expected: _Expected) -> Tensor:
+    """How far each term's coefficient stands out in a plain ridge regression."""
+    covariance = torch.linalg.inv(gram + expected.penalties().diag())
+    return (moments @ covariance).abs() / covariance.diagonal().sqrt()
 
 
 def _relevant(
@@ -191,6 +226,10 @@ def _relevant(
         variance = (own ** (1 - TABLES.pooling) * pooled**TABLES.pooling).clamp(min=_TINY**2)
         variance[:, below] = torch.where(coefficients[:, below] < 0, variance[:, below], _TINY**2)
     return coefficients
+
+
+def _standard(values: Tensor) -> Tensor:
+    return (values - values.mean(0)) / _spread(values)
 
 
 def _spread(terms: Tensor) -> Tensor:
