@@ -177,3 +177,10 @@ def test_the_library_is_compressed_kept_and_open_to_all(tmp_path, table_model):
         assert server.call("GET", f"/{path}", None, {"If-None-Match": headers["ETag"]})[0] == 304
     assert "immutable" in headers["Cache-Control"]
     assert "unsafe" not in headers["Content-Security-Policy"]
+
+
+def test_the_last_of_many_targets_can_be_drawn():
+    case = Case(Signal.of(*(Column(f"ch{number}") for number in range(128))))
+    case.records["prediction"][..., 127] = 7
+    curve = charts.target_curves(case.schema)[127]
+    assert charts.forecasts(case.info, case.points, curve, 1)["prediction"][-1] == 7

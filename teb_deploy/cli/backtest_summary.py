@@ -40,7 +40,8 @@ def _headline(result: "Backtest") -> str:
 def _whole(result: "Backtest") -> summary.Figures:
     low, high = map(summary.nats, result.interval)
     alarms = ", ".join(f"{name} {share:.1%}" for name, share in result.alarms.items())
-    targets = result.rmse_by_target if len(result.rmse_by_target) > 1 else {}
+    lists_targets = 1 < len(result.rmse_by_target) <= summary.MOST_TARGETS
+    targets = result.rmse_by_target if lists_targets else {}
     unit = "time steps" if result.by_series else "rows"
     left_out = f", and {result.rows_left_out:,} left out" if result.rows_left_out else ""
     return {

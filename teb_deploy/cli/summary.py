@@ -10,7 +10,7 @@ Figures = dict[str, Any]
 
 _FIRST = ("transfer_entropy", "gain", "interval", "rmse", "coverage")
 """How much the source tells, and how good the forecast is."""
-MOST_SERIES, _MOST_LEADS = 20, 24
+MOST_SERIES, MOST_TARGETS, _MOST_LEADS = 20, 12, 24
 """Rows of a table that still fit on a screen."""
 _EXTREME_SERIES = 5
 
@@ -31,10 +31,15 @@ def summarise(figures: Figures, as_json: bool, **written: object) -> None:
         rest["alarms"] = _alarms(rest["alarms"])
     # The verdict's reason has already said in words where the link breaks.
     rest.pop("link_breaks", None)
-    rest |= {f"target {name}": own for name, own in rest.pop("by_target", {}).items()}
+    targets, many_targets = rest.pop("by_target", {}), []
+    if len(targets) > MOST_TARGETS:
+        many_targets = _many_targets(targets, rest.pop("rmse_by_target"))
+    else:
+        rest |= {f"target {name}": own for name, own in targets.items()}
     blocks = [
         verdict,
         named_lines(_in_order(rest)),
+        many_targets,
         _by_series(series),
         lead_lines(leads),
         named_lines(paths),
@@ -87,6 +92,26 @@ def _in_order(figures: Figures) -> Figures:
 def named_lines(rows: Figures) -> list[str]:
     width = max(map(len, rows), default=0)
     return [f"{name:<{width}}  {_text(value)}" for name, value in rows.items()]
+
+
+def _many_targets(targets: dict[str, Figures], rmse: dict[str, Figures]) -> list[str]:
+    """Which are linked, and the figures of those that gain most."""
+    from teb_deploy.data.names import in_runs
+
+    linked = {name for name, own in targets.items() if own["linked"]}
+    if not linked:
+        return [f"None of the {len(targets)} targets is linked by itself. --json has each."]
+    rows = []
+    for name in sorted(linked, key=lambda name: (-(targets[name]["gain"] or 0), name)):
+        errors = (rmse[name][forecaster] for forecaster in ("model", "baseline", "persistence"))
+        rows.append([name, "", nats(targets[name]["gain"]), *errors])
+    heading = ["target", "", "nats", "rmse", "baseline", "persistence"]
+    which = "Those that gain most" if len(rows) > MOST_TARGETS else "The linked ones"
+    return [
+        f"Linked, {len(linked)} of {len(targets)} targets: {in_runs(list(targets), linked)}.",
+        *table_lines(heading, rows[:MOST_TARGETS]),
+        f"{which}. --json has all.",
+    ]
 
 
 def _by_series(series: dict[str, Figures]) -> list[str]:

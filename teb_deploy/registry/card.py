@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 
 from teb_deploy.registry.artifact import CONFIG, Config
-from teb_deploy.schema import Column, Schema, Signal
+from teb_deploy.schema import NARROW_TARGETS, Column, Schema, Signal
 
 _SUMMARIES = {
     "prior": "A teb-deploy **prior**: a frozen model of the target, from the target's own past.",
@@ -77,8 +77,15 @@ def describe(schema: Schema) -> Iterator[tuple[str, str]]:
 
 
 def shown_figures(figures: Mapping[str, object]) -> dict[str, object]:
-    """With a row for each lead, and none for a series, which would give its name away."""
+    """With a row for each lead, and none for a series, which would give its name away.
+
+    A wide table's targets are only counted.
+    """
     shown = {name: value for name, value in figures.items() if name not in ("by_series", "by_lead")}
+    if isinstance(targets := shown.get("by_target"), dict) and len(targets) > NARROW_TARGETS:
+        linked = sum(isinstance(own, dict) and bool(own.get("linked")) for own in targets.values())
+        shown["linked targets"] = f"{linked} of {len(targets)}"
+        shown = {name: value for name, value in shown.items() if not name.endswith("by_target")}
     if isinstance(alarms := shown.get("alarms"), dict):
         armed = {
             name: own for name, own in alarms.items() if isinstance(own, dict) and own.get("armed")

@@ -9,7 +9,15 @@ from teb_deploy.evidence.outcomes import BAND
 from teb_deploy.evidence.periods import Backtest
 from teb_deploy.evidence.tested_rows import TestedRows
 from teb_deploy.report import wording
-from teb_deploy.report.charts import Band, Chart, Line, gain_charts, most_rows, style_of
+from teb_deploy.report.charts import (
+    MOST_TARGETS,
+    Band,
+    Chart,
+    Line,
+    gain_charts,
+    most_rows,
+    style_of,
+)
 from teb_deploy.report.page import render_page
 from teb_deploy.report.timeline import Axis, Track
 from teb_deploy.schema import Schema
@@ -26,7 +34,7 @@ def render_backtest(
     """`steps` says when each row of the whole `table` came. `schemas` are the periods' models'."""
     scored, schema = tested.take(np.flatnonzero(tested.is_scored)), schemas[-1]
     scored = scored.take(np.argsort(scored.row))
-    limit = most_rows(targets=len(schema.target.columns))
+    limit = most_rows(targets=min(len(schema.target.columns), MOST_TARGETS))
     axis = Axis.over(table, scored.row, scored.errors["model"], 0, limit)
     shown = scored.take(np.searchsorted(scored.row, axis.rows))
     period = (steps[axis.rows] - backtest.initial) // backtest.refit_every
@@ -51,6 +59,7 @@ def render_backtest(
         stride=axis.stride,
         errors=errors,
         targets=targets,
+        most_targets=MOST_TARGETS,
         scores=scores,
     )
 
@@ -76,7 +85,7 @@ def _target_charts(axis: Axis, shown: TestedRows, schemas: Sequence[Schema]) -> 
     def track(name: str, at: int) -> list[Track]:
         return [axis.track(shown.values[name][:, at])]
 
-    for at, column in enumerate(schemas[-1].target.columns):
+    for at, column in enumerate(schemas[-1].target.columns[:MOST_TARGETS]):
         if any(schema.target.columns[at].classes for schema in schemas):
             continue
         colours = {"observed": "ink", "forecast": "blue", "baseline": "amber"}

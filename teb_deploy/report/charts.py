@@ -15,7 +15,7 @@ from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.results import class_chances
 from teb_deploy.schema import Column, Schema
 
-MOST_SOURCES, MOST_CLASSES = 6, 8
+MOST_SOURCES, MOST_TARGETS, MOST_CLASSES = 6, 12, 8
 _MOST_VALUES = 4_500_000
 """In all charts one step ahead. Packed, a value takes about two bytes."""
 _MOST_FORECASTS = 250_000
@@ -72,10 +72,17 @@ class Charts:
 
 
 def build_charts(
-    trace: Trace, schema: Schema, recording: Recording, sources: Sequence[str], has_link: bool
+    trace: Trace,
+    schema: Schema,
+    recording: Recording,
+    sources: Sequence[str],
+    targets: Sequence[str],
+    has_link: bool,
 ) -> Charts:
-    """`sources` are in order of importance. Without a link, the scores would only show noise."""
-    per_lead = sum(map(_track_count, schema.target.columns)) or _TRACKS_PER_TARGET
+    """The names are in order of importance. Without a link, the scores would only show noise."""
+    columns = enumerate(schema.target.columns)
+    drawn = {at: column for at, column in columns if column.name in targets[:MOST_TARGETS]}
+    per_lead = sum(map(_track_count, drawn.values())) or _TRACKS_PER_TARGET
     tracks = per_lead + min(len(sources), MOST_SOURCES) + _SCORES
     timeline = Timeline.of(recording, trace, schema.warm_up, _MOST_VALUES // tracks)
     affordable = _MOST_FORECASTS * _TRACKS_PER_TARGET // (per_lead * len(timeline.rows))
@@ -84,7 +91,7 @@ def build_charts(
     return Charts(
         timeline,
         leads,
-        targets=list(_target_charts(timeline, schema, leads)),
+        targets=list(_target_charts(timeline, schema, leads, drawn)),
         sources=[_source_chart(timeline, schema, name) for name in sources[:MOST_SOURCES]],
         scores=_score_charts(timeline, schema) if has_link else {},
     )
@@ -103,13 +110,14 @@ def _track_count(column: Column) -> int:
     return 3 * min(len(column.classes), MOST_CLASSES) or _TRACKS_PER_TARGET
 
 
-def _target_charts(timeline: Timeline, schema: Schema, leads: list[int]) -> Iterator[Chart]:
-    columns = schema.target.columns
-    if not (schema.is_table or any(map(_is_class, columns))):
+def _target_charts(
+    timeline: Timeline, schema: Schema, leads: list[int], drawn: dict[int, Column]
+) -> Iterator[Chart]:
+    if not (schema.is_table or any(map(_is_class, drawn.values()))):
         yield from _frame_charts(timeline)
         return
     bands = [_band(timeline, lead) for lead in leads] if schema.is_table else []
-    for at, column in enumerate(columns):
+    for at, column in drawn.items():
         if _is_class(column):
             yield from _class_charts(timeline, schema, leads, at)
         else:

@@ -122,9 +122,13 @@ def _with_remembered(table: TableOptions, schema: Schema) -> TableOptions:
 
 
 def _can_reverse(origin: Origin, schema: Schema) -> bool:
-    """It takes a table file with a single source, which can then be the target."""
+    """It takes a table file with a single source, which can then be the target.
+
+    A wide table's command would fill a page with names.
+    """
     is_table_file = bool(origin.data) and Path(origin.data[0]).suffix not in (".npz", ".npy")
-    return schema.is_table and is_table_file and len(schema.signals["source"].columns) == 1
+    has_one_source = len(schema.signals["source"].columns) == 1
+    return schema.is_table and is_table_file and has_one_source and not schema.is_wide
 
 
 def _reversed_roles(schema: Schema) -> list[str]:

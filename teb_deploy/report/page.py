@@ -11,13 +11,14 @@ import jinja2
 import msgspec
 
 from teb_deploy.charting import chart_library
+from teb_deploy.data.names import in_runs
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.evaluation import Evaluation, training_caution
 from teb_deploy.evidence.provenance import period_of
 from teb_deploy.evidence.relevance import FRAMES, Relevance
 from teb_deploy.evidence.replay import Replay, replay_alarms
 from teb_deploy.report import wording
-from teb_deploy.report.charts import MOST_CLASSES, Charts, build_charts
+from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures
 from teb_deploy.report.origin import Origin, next_commands
 from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, SURGE, Calibration, Schema
@@ -39,8 +40,9 @@ def render_report(
     trace, step = evaluation.trace, schema.step_seconds
     sources = list(relevance.sources if relevance else schema.signals["source"].names or [FRAMES])
     has_scores = evaluation.shows_link or bool(evaluation.link_breaks)
-    charts = build_charts(trace, schema, recording, sources, has_scores)
     replay = replay_alarms(trace, calibration.thresholds, recording)
+    targets = _by_importance(schema.target.names, evaluation, replay)
+    charts = build_charts(trace, schema, recording, sources, targets, has_scores)
     cautions = [*filter(None, (evaluation.warning, training_caution(evaluation.share_trained_on)))]
     return render_page(
         "report.html.jinja",
@@ -59,6 +61,8 @@ def render_report(
         period=period_of(trace.time),
         charts=charts,
         most_classes=MOST_CLASSES,
+        most_targets=MOST_TARGETS,
+        in_runs=in_runs,
         pictures=frame_pictures(trace, schema),
         alarms=GRAVEST_FIRST,
         replay=replay,
@@ -83,6 +87,16 @@ def render_page(template: str, chart_data: dict[str, Any], **content: Any) -> st
         )
     )
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+
+def _by_importance(targets: tuple[str, ...], evaluation: Evaluation, replay: Replay) -> list[str]:
+    """Those that an alarm named come first, and then the linked ones, each by its gain."""
+
+    def importance(name: str) -> tuple[bool, bool, float]:
+        own = evaluation.by_target[name]
+        return bool(replay.naming(name)), own.linked, own.gain or 0.0
+
+    return sorted(targets, key=importance, reverse=True) if evaluation.by_target else [*targets]
 
 
 def _chart_data(charts: Charts, replay: Replay) -> dict[str, Any]:

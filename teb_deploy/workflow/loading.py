@@ -34,6 +34,8 @@ SYNTHETIC = "series"
 """As data, the made-up series on which `series-prior` is trained."""
 
 _ROLES = ("source", "target", "given")
+_MOST_NAMES = 8
+"""That a note lists: about a line of them."""
 _KINDS_IN_WORDS = {
     "real": "real: any number",
     "positive": "positive: never below zero",
@@ -166,7 +168,8 @@ def note_kinds(layout: Layout) -> None:
         for kind in dict.fromkeys(column.kind for column in plain):
             names = [column.name for column in plain if column.kind == kind]
             if role == "target" or kind == "angle":
-                note(f"Taking the {role} {listing(names)} as {_KINDS_IN_WORDS[kind]}.")
+                listed_names = listing(names, _MOST_NAMES)
+                note(f"Taking the {role} {listed_names} as {_KINDS_IN_WORDS[kind]}.")
     for column in layout.target.columns:
         if column.range:
             _note_bounds(column)

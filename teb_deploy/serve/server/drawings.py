@@ -83,18 +83,19 @@ class Drawings:
 
     def _fields(self, records: Array, parameters: Array | None) -> dict[str, Array]:
         info = self._records.info
+        is_table = info.schema.is_table
         scores = [name for name in SCORES if name in self._records.fields]
         fields = {name: records[name] for name in ("step", "time", "alarm", *scores)}
         for role, signal in info.schema.signals.items():
             values = records[role]
             fields[role] = values if signal.columns else _reduced(values, leading_axes=1)
         for name in ("prediction", "baseline"):
-            fields[name] = _reduced(records[name], leading_axes=2)
+            fields[name] = records[name] if is_table else _reduced(records[name], leading_axes=2)
         if info.freedom:
             # Quantiles are slow to find, so they are worked out only for the chart on show.
             fields["parameters"] = records["parameters"]
-        elif info.schema.is_table:
-            fields["scale"] = _reduced(records["scale"], leading_axes=2)
+        elif is_table:
+            fields["scale"] = records["scale"]
         if self._class_places and parameters is not None:
             fields["baseline_chances"] = parameters[:, 1][..., self._class_places]
         elif self._class_places:  # records do not hold them
