@@ -82,6 +82,7 @@ def test_plain_onnx_runtime_starts_from_zeros_and_takes_bad_input_for_a_blank(mi
         "stages",
         "last_stage",
         "rejected",
+        "misses",
     ]
     streams = spoiled(model.info)
     fields, state = stepped(mixed_model, streams)

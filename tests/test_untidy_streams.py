@@ -267,3 +267,19 @@ def test_a_skewed_forecast_keeps_its_mean_when_it_is_widened():
     )
     np.testing.assert_allclose(after.mean, before.mean, atol=1e-4)
     np.testing.assert_allclose((after.deviation / before.deviation)[..., ::2], np.e, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("memory", "rate"), [(0.6, 0.003), (0.6, -0.001), (0.98, 0.002)])
+def test_a_drift_that_starts_after_training_is_not_a_lost_link(tmp_path, memory, rate):
+    x, noise, unseen = np.random.default_rng(0).standard_normal((3, 1300))
+
+    def driven_by(driver):
+        return 100 * np.exp(lfilter([1], [1, -memory], 0.02 * np.roll(driver, 1) + 0.01 * noise))
+
+    steady = pd.DataFrame({"x": x, "y": driven_by(x)})
+    model = teb.load(fitted(steady[:800], tmp_path).model)
+    later = np.maximum(np.arange(1300) - 900, 0)
+    drifting = teb.Monitor(model).run(steady.assign(y=steady.y * np.exp(rate * later)))
+    assert "link_lost" not in drifting.alarm
+    cut = teb.Monitor(model).run(steady.assign(y=driven_by(np.where(later, unseen, x))))
+    assert "link_lost" in cut.alarm[900:930]

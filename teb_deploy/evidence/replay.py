@@ -70,14 +70,18 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     rejected = trace.forecast.rejected
     if rejected is not None:
         rejected = np.nan_to_num(_by_row(rejected, trace.row - 1, recording))
+    misses = trace.forecast.misses
+    if misses is not None:
+        misses = _by_row(misses, trace.row - 1, recording)
     episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
     replayed = 0
     for name, rows in _rows_after_training(trace, recording):
         values = rules.values({role: own[rows] for role, own in recording.values.items()})
         surprises = repeat(()) if surprise is None else surprise[rows].tolist()
         flags = repeat(()) if rejected is None else rejected[rows].tolist()
+        missed = repeat(()) if misses is None else misses[rows].tolist()
         scores = kl[rows].tolist(), gain[rows].tolist(), values, surprises
-        active = list(map(Alarms().update, repeat(rules), *scores, repeat(name), flags))
+        active = list(map(Alarms().update, repeat(rules), *scores, repeat(name), flags, missed))
         # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
         is_own = recording.is_own()[rows]
         active = [active[at] for at in np.maximum.accumulate(np.arange(len(active)) * is_own)]

@@ -77,4 +77,6 @@ class TableStep(nn.Module):
         gain = torch.where(has_gain[:, 0], judgement.gain, math.nan)
         results = self.results(report, kl, gain, last_forecast, ready, scored)
         of_stages = torch.where(ready[..., None, None], of_stages, math.nan)
-        return [*results, of_stages, torch.where(scored, last_stage, math.nan), is_rejected]
+        last_stage = torch.where(scored, last_stage, math.nan)
+        misses = torch.where(has_gain[..., None], judgement.misses, math.nan)
+        return [*results, of_stages, last_stage, is_rejected, misses]

@@ -2,7 +2,8 @@
 
 `no_data`: a column has been blank, or has repeated one value, for too many rows.
 `link_lost`: `gain` is the log-likelihood ratio of "coupled" against "uncoupled", so a CUSUM of its
-negative is the quickest detector of a broken link.
+negative is the quickest detector of a broken link. It waits while the source still helps to follow
+the target from row to row.
 `unusual`: a CUSUM of a target's surprise is high, or its running mean has left its usual range.
 `surge`: `kl` is far above its usual range, or a source's running mean has left its own.
 
@@ -42,6 +43,10 @@ ROWS_TO_RETURN = 64
 """A target that has been out of its range stays in the running means of a model for so long."""
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
+
+STILL_HELPING = 0.8
+"""A source still helps while its forecast's roughness is under this share of that without it. At 1,
+a cut link from a slow source was found three times as late."""
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -113,6 +118,11 @@ class Alarms:
 
     cusum: float = 0.0
     link_lost: bool = False
+    last_misses: Sequence[Sequence[float]] = ()
+    """By how much the forecast missed each target, and then the same without the source."""
+    roughness: Sequence[float] = ()
+    """For each of those forecasts, a running mean of the squared changes of its misses. A drift
+    that misleads them all alike adds nothing to this, though it costs the sharpest most `gain`."""
     surge_left: int = 0
     """The calm steps that a surge still needs in order to clear."""
     last_values: list[float | None] = field(default_factory=list)
@@ -159,10 +169,11 @@ class Alarms:
         surprises: Sequence[float] = (),
         series: str | None = None,
         rejected: Sequence[float] = (),
+        misses: Sequence[Sequence[float]] = (),
     ) -> Active:
         """Take one row's scores and values, and give `active`. A NaN score is no evidence.
 
-        `rejected` is the model's output of that name, where it has one. A column that is dead,
+        `rejected` and `misses` are the model's outputs, where it has them. A column that is dead,
         out of range or rejected is named, and silences the scores that it would mislead.
         """
         thresholds, wild = rules.thresholds, tuple(compress(rules.names, rejected))
@@ -192,6 +203,8 @@ class Alarms:
         if thresholds.surprise:
             self._follow_surprises(thresholds, surprises)
         if thresholds.link_lost is not None and not math.isnan(gain):
+            if misses and not math.isnan(misses[0][0]):
+                self._follow_misses(misses)
             loss = min(-gain - thresholds.gain_allowance, thresholds.gain_clip)
             self._follow_link(thresholds.link_lost, loss)
         if kl >= (thresholds.surge_release if self.surge_left else thresholds.surge):
@@ -268,11 +281,20 @@ class Alarms:
             elif not math.isnan(cusum):
                 cusums[at] = cusum
 
+    def _follow_misses(self, misses: Sequence[Sequence[float]]) -> None:
+        changes = map(math.dist, misses, self.last_misses)
+        self.roughness = [
+            before + SMOOTHING * (change * change - before)
+            for change, before in zip(changes, self.roughness or repeat(0.0), strict=False)
+        ]
+        self.last_misses = misses
+
     def _follow_link(self, level: float, loss: float) -> None:
         # Held below the level, so that a long outage takes no longer to clear than a short one.
         self.cusum += loss
         if self.cusum >= level:
-            self.cusum, self.link_lost = level, True
+            still_helps = self.roughness and self.roughness[0] < STILL_HELPING * self.roughness[1]
+            self.cusum, self.link_lost = level, self.link_lost or not still_helps
         elif self.cusum <= 0:
             self.cusum, self.link_lost = 0.0, False
 

@@ -41,6 +41,8 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     is_outside: tuple[bool, ...] = ()
     settling: int = 0
     active: dict[str, tuple[str, ...]] = {}
+    last_misses: tuple[tuple[float, ...], ...] = ()
+    roughness: tuple[float, ...] = ()
 
 
 class SavedMonitor(SavedStream, frozen=True, omit_defaults=True):

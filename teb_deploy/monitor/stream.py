@@ -53,6 +53,8 @@ class MonitoredStream:
         alarms = Alarms(
             cusum=saved.cusum,
             link_lost=saved.link_lost,
+            last_misses=saved.last_misses,
+            roughness=saved.roughness,
             surge_left=saved.surge_left,
             last_values=list(saved.last_values),
             repeats=list(saved.repeats),
@@ -82,6 +84,8 @@ class MonitoredStream:
             is_outside=tuple(alarms.is_outside),
             settling=alarms.settling,
             active=alarms.active,
+            last_misses=tuple(map(tuple, alarms.last_misses)),
+            roughness=tuple(alarms.roughness),
         )
 
     def under(self, model: Model, recent: Recording | None = None) -> Self:
@@ -122,11 +126,12 @@ class MonitoredStream:
         values: Sequence[float],
         surprises: Sequence[float],
         rejected: Sequence[float],
+        misses: Sequence[Sequence[float]],
     ) -> Active:
         """Move the clock and the alarms on by one row, and give those in force."""
         self.steps += 1
         self.last_time = time
-        return self.alarms.update(rules, kl, gain, values, surprises, self.series, rejected)
+        return self.alarms.update(rules, kl, gain, values, surprises, self.series, rejected, misses)
 
 
 class Stepper:
@@ -178,7 +183,8 @@ class Stepper:
             step.by_stages().surprise_by_target.tolist() if rules.thresholds.surprise else ()
         )
         rejected = () if step.rejected is None else step.rejected.tolist()
-        active = stream.record(rules, time, step.kl, step.gain, values, surprises, rejected)
+        misses = () if step.misses is None else step.misses.tolist()
+        active = stream.record(rules, time, step.kl, step.gain, values, surprises, rejected, misses)
         alarm, columns = next(iter(active.items()), (None, ()))
         return Reading.after(step, number, moment, alarm, columns, stream.series)
 
@@ -234,7 +240,15 @@ class Stepper:
             else repeat(())
         )
         rejected = repeat(()) if steps.rejected is None else steps.rejected.tolist()
-        scores = steps.kl.tolist(), steps.gain.tolist(), rules.values(values), surprises, rejected
+        misses = repeat(()) if steps.misses is None else steps.misses.tolist()
+        scores = (
+            steps.kl.tolist(),
+            steps.gain.tolist(),
+            rules.values(values),
+            surprises,
+            rejected,
+            misses,
+        )
         self.last_active = list(map(MonitoredStream.record, streams, repeat(rules), times, *scores))
         return gravest_alarms(self.last_active)
 

@@ -51,6 +51,7 @@ class Ports:
             outputs["stages"] = outputs["distribution"]
             outputs["last_stage"] = outputs["last_distribution"]
             outputs["rejected"] = Port((sum(each.size for each in schema.signals.values()),), dtype)
+            outputs["misses"] = Port((2, schema.target.size), dtype)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
 
     @property

@@ -23,6 +23,7 @@ KEPT_AS = {
     "stages": "stage_parameters",
     "last_stage": "last_stage_parameters",
     "rejected": "rejected",
+    "misses": "misses",
 }
 """The outputs that only some files have, and the fields of a `Step` that hold them."""
 
@@ -65,7 +66,9 @@ class Step:
     last_stage_parameters: Any = field(default=None, repr=False)
     """Its `last_stage` output: the last forecast with the source, likewise."""
     rejected: Any = field(default=None, repr=False)
-    """By column, 1 where this tick's value was wild or impossible. These three are of format 3."""
+    """By column, 1 where this tick's value was wild or impossible."""
+    misses: Any = field(default=None, repr=False)
+    """By how much the two stages' last forecasts missed each target. These four are of format 3."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
 

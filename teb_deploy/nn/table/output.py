@@ -13,6 +13,7 @@ from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.likelihoods import Forecast, Report
 from teb_deploy.nn.table.features import Anchor
+from teb_deploy.nn.table.memory import Turns
 from teb_deploy.nn.table.stages import Draft
 from teb_deploy.schema import Schema
 
@@ -20,7 +21,7 @@ _WIDENED_PARTS = {"log_spread": 1.0, "log_dispersion": 2.0}
 """The raw outputs that a wider forecast raises, and by how much for each unit of its logarithm."""
 _MOVING_PARTS = {"shift": 1.0, "offset": 1 / len(FREEDOM)}
 """Those that move it: the shift of the whole, and each component's share of its own offset."""
-TRAINED, PRIOR = slice(2), slice(2, 3)
+TRAINED, CONTROL, PRIOR = slice(2), slice(1, 2), slice(2, 3)
 """Where the stages lie among the variants: the head and the control, and then the prior."""
 
 
@@ -52,6 +53,7 @@ class Output(nn.Module):
         super().__init__()
         self.likelihood = TableLikelihood(1, schema.target.columns, FREEDOM)
         self.horizon, self.size = schema.horizon, self.likelihood.size
+        self.turns = Turns(schema.target)
         self.first_shape = nn.Buffer(torch.zeros(self.size))
         """The raw outputs with which a forecast starts."""
         self.to_spread = constant(self._by_target(_WIDENED_PARTS), torch.float32)
@@ -137,6 +139,11 @@ class Output(nn.Module):
         """Of (batch, leads, targets), under each variant."""
         log_prob = self.likelihood.log_prob(self.resolved(placed), outcome.flatten(0, 1))
         return log_prob.view_as(placed.origin)
+
+    def misses(self, placed: Placed, outcome: Tensor, unit: Tensor) -> Tensor:
+        """How many `unit`s the outcome lies above each variant's point forecast."""
+        mean, _ = self.likelihood.moments(self.resolved(placed))
+        return self.turns(outcome - mean.view_as(placed.origin)) / unit
 
     def remoteness(self, placed: Placed, outcome: Tensor) -> tuple[Tensor, Tensor]:
         """See `Family.remoteness`."""

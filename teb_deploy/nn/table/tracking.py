@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.members import interpolation
 from teb_deploy.nn.table.memory import SPANS
-from teb_deploy.nn.table.output import PRIOR, TRAINED, Output, Placed
+from teb_deploy.nn.table.output import CONTROL, PRIOR, TRAINED, Output, Placed
 from teb_deploy.nn.table.recall import Recall
 from teb_deploy.schema import Schema
 
@@ -63,10 +63,12 @@ class Judgement(NamedTuple):
     """(batch,): the last forecast's, from one stage to the other."""
     was_ready: Tensor
     """(batch, 1): whether there was a last forecast."""
+    misses: Tensor
+    """(batch, 2, targets): by how much each stage's last forecast missed; see `Output.misses`."""
 
     def take(self, rows: Tensor) -> "Judgement":
         by_variant = self.trust[:, rows], self.widening[:, rows]
-        return Judgement(*by_variant, self.gain[rows], self.was_ready[rows])
+        return Judgement(*by_variant, self.gain[rows], self.was_ready[rows], self.misses[rows])
 
 
 class Trackers(nn.Module):
@@ -103,7 +105,8 @@ class Trackers(nn.Module):
         trust_then = trust_then.unflatten(2, (2, self.targets)).permute(2, 0, 1, 3)
         widening = self._widening(self._blended(due, trust_then), outcome, counts, recall)
         gain = (log_prob[0] - log_prob[1])[:, 0].sum(1)
-        return Judgement(trust, widening, gain, was_ready[0, :, 0])
+        misses = self.output.misses(due, outcome, due.length[CONTROL])[TRAINED, :, 0]
+        return Judgement(trust, widening, gain, was_ready[0, :, 0], misses.transpose(0, 1))
 
     def adjusted(self, stages: Placed, judgement: Judgement) -> Placed:
         """From the three stages at every lead to the forecast and its baseline."""
