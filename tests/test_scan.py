@@ -5,6 +5,7 @@ import shlex
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from conftest import coupled_table
@@ -100,3 +101,26 @@ def test_unlinked_sites_that_share_their_weather_give_none(capsys):
     assert (finding.source, finding.verdict) == ("x", "none")
     assert abs(finding.transfer_entropy) < 0.02
     assert capsys.readouterr().err.count("several series") == 1
+
+
+def test_an_echo_informs_but_is_not_direct_and_neither_is_a_copy():
+    cause, echo, rest = np.random.default_rng(0).standard_normal((3, 800))
+    table = pd.DataFrame({"cause": cause, "echo": np.roll(cause, 1) + echo / 2, "copy": 2 * cause})
+    ranking = teb.scan(table.assign(y=np.roll(cause, 2) + rest / 2), target="y").ranking
+    assert {each.source: (each.verdict, each.direct, each.delay) for each in ranking} == {
+        "cause": ("transfer", True, 2),
+        "echo": ("transfer", False, None),
+        "copy": ("transfer", False, None),
+    }
+
+
+def test_two_columns_that_matter_only_together_come_first_and_are_fitted_together():
+    idle, a, b, rest = np.random.default_rng(0).standard_normal((4, 800))
+    target = np.sign(np.roll(a, 1) * np.roll(b, 2)) + rest / 2
+    text = pd.DataFrame({"idle": idle, "a": a, "b": b, "y": target}).to_csv(index=False)
+    run = CliRunner().invoke(cli, "scan - --target y --json", text, catch_exceptions=False)
+    result = json.loads(run.stdout)
+    found = {each["source"]: (each["direct"], each["together_with"]) for each in result["ranking"]}
+    assert found == {"a": (True, "b"), "b": (True, "a"), "idle": (False, None)}
+    assert "transfer" not in [each["verdict"] for each in result["ranking"]]
+    assert "--source a" in result["command"] and "--source b" in result["command"]

@@ -8,12 +8,14 @@ import click
 
 import teb_deploy as teb
 from teb_deploy.cli import options
-from teb_deploy.cli.summary import summarise
+from teb_deploy.cli.summary import echo_blocks, nats, summarise, table_lines
 from teb_deploy.cli.table_options import table_options
 
 if TYPE_CHECKING:
     from teb_deploy.data.table import TableKeywords
     from teb_deploy.estimators.result import Estimate
+    from teb_deploy.graph.links import Link
+    from teb_deploy.workflow.graphing import Graph
     from teb_deploy.workflow.scanning import Scan
 
 _MEANINGS = {
@@ -63,25 +65,32 @@ def estimate(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
 
 @click.command()
 @options.data()
-@options.target(required=True)
+@options.columns("target", "What to find sources for. Without it, every column is a target.")
 @options.given
 @options.categorical
 @options.kind
 @options.ahead
 @options.calendar
 @options.history
+@click.option("--plot", metavar="PATH", help="Draw the graph, as .png, .svg or .pdf.")
 @options.seed
 @options.device
+@options.force
 @options.as_json
 @table_options
 def scan(data: options.Paths, as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
-    """Rank every other column as a source for the target.
+    """Find which columns inform which.
 
-    Ends with the fit command for the best.
+    With --target, ranks the other columns as its sources, and ends with the fit command for the
+    best. Without, lists the direct links among all columns, with their delays.
     """
     result = teb.scan(data, **kwargs, **table)
+    if kwargs["target"] is None:
+        _show_graph(result, as_json, kwargs["plot"])
+        return
     changed = {name: v for name, v in kwargs.items() if (name, v) not in _DEFAULTS}
-    command = _fit_command(data, {"source": result.ranking[0].source, **changed, **table})
+    changed.pop("force")  # It is about the picture, and not about the model.
+    command = _fit_command(data, {"source": _best_sources(result), **changed, **table})
     if as_json:
         summarise(result.figures() | {"command": command}, as_json)
     else:
@@ -98,21 +107,67 @@ def _describe(result: "Estimate") -> list[str]:
 
 
 def _ranking(result: "Scan") -> list[str]:
-    lines = [f"{'nats':>7}  {'95% interval':^16}  {'verdict':<12}  {'rows':>7}  source"]
+    lines = [
+        f"{'nats':>7}  {'95% interval':^16}  {'verdict':<12}  {'rows':>7}  direct  delay  source"
+    ]
     for each in result.ranking:
         interval = "{:z6.3f} to {:z6.3f}".format(*each.interval)
+        partner = f", together with {each.together_with}" if each.together_with else ""
         lines.append(
             f"{each.transfer_entropy:z7.3f}  {interval}  {each.verdict:<12}  {each.rows:7,}  "
-            f"{each.source}"
+            f"{'yes' if each.direct else 'no':<6}  {each.delay or '':>5}  {each.source}{partner}"
         )
-    lines += ["", *(f"Skipped {name}: {reason}" for name, reason in result.skipped.items())]
     found = sum(each.verdict == "transfer" for each in result.ranking)
-    advice = "To model the best:" if found else "To try the nearest all the same:"
+    direct = sum(each.direct for each in result.ranking)
+    advice = "To model the best:" if found or direct else "To try the nearest all the same:"
     return [
         *lines,
+        "",
+        *_skipped(result.skipped),
         f"Transfer to {', '.join(result.target)} was found from {found} of {len(result.ranking)} "
-        f"columns, at 1% over all of them. {advice}",
+        "columns, each tried by itself, at 1% over all of them.",
+        f"A direct link, with all the other columns given, was found from {direct}. {advice}",
     ]
+
+
+def _best_sources(result: "Scan") -> tuple[str, ...]:
+    """The first in the ranking, with any other source that it acts together with."""
+    best = result.ranking[0]
+    partners = [each.source for each in result.ranking if each.source == best.together_with]
+    return best.source, *partners
+
+
+def _show_graph(graph: "Graph", as_json: bool, plot: str | None) -> None:
+    written = {"plot": plot} if plot else {}
+    if as_json:
+        summarise(graph.figures(), as_json, **written)
+        return
+    rows = [
+        [link.source, link.target, link.delay, nats(link.transfer_entropy)] for link in graph.links
+    ]
+    table = table_lines(["source", "target", "delay", "nats"], rows)
+    remarks = ["", *map(_remark, graph.links)]
+    count = len(graph.links)
+    closing = (
+        f"Found {count} direct link{'s' * (count != 1)} among {len(graph.columns)} columns, with "
+        f"delays of up to {graph.history} rows, at 1% over all of them."
+    )
+    echo_blocks(
+        [
+            [f"{line}  {remark}".rstrip() for line, remark in zip(table, remarks, strict=False)],
+            [*_skipped(graph.skipped), closing, *(f"Drew {path}." for path in written.values())],
+        ]
+    )
+
+
+def _remark(link: "Link") -> str:
+    remarks = ["on its spread"] if link.acts_on == "spread" else []
+    remarks += [f"together with {link.together_with}"] if link.together_with else []
+    return ", ".join(remarks)
+
+
+def _skipped(reasons: dict[str, str]) -> list[str]:
+    return [f"Skipped {name}: {reason}" for name, reason in reasons.items()]
 
 
 def _fit_command(data: options.Paths, settings: dict[str, Any]) -> str:

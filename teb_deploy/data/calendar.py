@@ -24,20 +24,11 @@ weather of that one year or week, and misleads on the next."""
 
 
 def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
-    step, times = recording.layout.step_seconds, recording.time
-    if times is None or step is None:
+    if recording.time is None or recording.layout.step_seconds is None:
         raise TebError(
             f"{option('calendar')} needs a column of dates. Name it with {option('time')}."
         )
-    span = np.ptp(times[~np.isnat(times)].astype("datetime64[s]").astype(np.int64))
-    cycles = []
-    for cycle in _CYCLES:
-        # A wave needs two rows to a period.
-        harmonics = tuple(
-            number for number in cycle.harmonics if cycle.seconds / number >= 2 * step
-        )
-        if harmonics and span >= _LEAST_SEEN * cycle.seconds:
-            cycles.append(Cycle(cycle.name, cycle.seconds, harmonics))
+    cycles = smooth_cycles_of(recording)
     if not cycles:
         raise TebError(
             f"These rows are too few or too far apart to show a day, a week or a year. "
@@ -50,3 +41,20 @@ def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
         )
         cycles[len(short) - 1] = replace(short[-1], jumps=jumps)
     return tuple(cycles)
+
+
+def smooth_cycles_of(recording: Recording) -> list[Cycle]:
+    """With their harmonics, and without any schedule. Rows without dates have none."""
+    step, times = recording.layout.step_seconds, recording.time
+    if times is None or step is None:
+        return []
+    span = np.ptp(times[~np.isnat(times)].astype("datetime64[s]").astype(np.int64))
+    cycles = []
+    for cycle in _CYCLES:
+        # A wave needs two rows to a period.
+        harmonics = tuple(
+            number for number in cycle.harmonics if cycle.seconds / number >= 2 * step
+        )
+        if harmonics and span >= _LEAST_SEEN * cycle.seconds:
+            cycles.append(Cycle(cycle.name, cycle.seconds, harmonics))
+    return cycles

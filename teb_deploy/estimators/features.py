@@ -55,6 +55,11 @@ def features_of(recording: Recording) -> dict[str, Array]:
     }
 
 
+def in_common_units(cells: Array, recording: Recording) -> Array:
+    """One numeric column of a recording, with all of its series made alike."""
+    return _alike(cells, *_long_and_short(recording))
+
+
 def _long_and_short(recording: Recording) -> tuple[list[Array], list[Array]]:
     """The rows of each series."""
     short = short_series(recording)

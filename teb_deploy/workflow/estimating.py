@@ -21,7 +21,7 @@ from teb_deploy.estimators.itene import itene
 from teb_deploy.estimators.result import Estimate
 from teb_deploy.estimators.tene import tene
 from teb_deploy.estimators.variables import Variables
-from teb_deploy.files import StrPath, claim, staged
+from teb_deploy.files import StrPath, staged
 from teb_deploy.schema import MAX_HISTORY
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.workflow.arguments import (
@@ -35,11 +35,11 @@ from teb_deploy.workflow.arguments import (
     whole_number,
 )
 from teb_deploy.workflow.loading import read_table
+from teb_deploy.workflow.pictures import claim_picture
 
 _MOST_NUMBERS = 256
 """In a window. Far fewer already blunt a classifier."""
 _FEWEST_WINDOWS, _WINDOWS_A_STEP = 200, 20
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def estimate(
@@ -77,7 +77,7 @@ def estimate(
         raise TebError(f"{option('method')} is tene or itene, not {method!r}.")
     require_source(source)
     if plot is not None:
-        _claim_picture(Path(plot), force)
+        claim_picture(Path(plot), force)
     recording, drifting = with_steps_for_levels(read_table(selection))
     directions = [recording, _reversed(recording)] if both else [recording]
     memories = source_history or history, target_history or history
@@ -93,19 +93,6 @@ def estimate(
         with staged(Path(plot), force=force) as draft:
             draw(result, draft)
     return result
-
-
-def _claim_picture(path: Path, force: bool) -> None:
-    if path.suffix.lower() not in _PICTURES or path.is_dir():
-        raise TebError(
-            f"{option('plot')} takes a file name that ends in one of {', '.join(_PICTURES)}."
-        )
-    if path.exists() and not force:
-        raise TebError(
-            f"{path} already exists. Give {option('plot')} another name, "
-            f"or pass {option('force', True)}."
-        )
-    claim(path, force=force)
 
 
 def _reversed(recording: Recording) -> Recording:

@@ -10,14 +10,19 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.arrays import is_array_file
-from teb_deploy.data.recording import Recording
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import column_names
+from teb_deploy.data.table.holding import held_in_memory
+from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import check_size
 from teb_deploy.data.table.sources import sources_of
 from teb_deploy.errors import TebError
-from teb_deploy.schema import MAX_COLUMNS
-from teb_deploy.workflow.arguments import Data, Selection
+from teb_deploy.schema import MAX_COLUMNS, Signal
+from teb_deploy.workflow.arguments import Columns, Data, Selection
 from teb_deploy.workflow.loading import read_table
+
+_MOST_BLANKS = 0.5
+"""A column that is blank in a larger share of the rows would be mostly guesses."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,23 @@ class PossibleSources:
 
     def skip(self, name: str, error: TebError) -> None:
         self.sources.pop(name, None)
-        # The first sentence is the cause; the remedies are for a column that the user chose.
-        self.skipped[name] = str(error).splitlines()[0].rsplit(". ", 1)[0].rstrip(".") + "."
+        self.skipped[name] = cause_of(error)
+
+    def together(self) -> Recording:
+        """The target and the given columns, with all the sources."""
+        each = self.sources.values()
+        source = Signal.of(*(one.layout.signals["source"].columns[0] for one in each))
+        return replace(
+            self.alone,
+            layout=replace(self.alone.layout, source=source),
+            values=self.alone.values
+            | {"source": np.hstack([one.values["source"] for one in each])},
+            breaks=np.any([one.breaks for one in each], axis=0),
+        )
 
 
 def read_possible_sources(selection: Selection) -> PossibleSources:
-    if selection.data is None or is_array_file(selection.data):
-        raise TebError("A scan takes a table with named columns: a file or a DataFrame.")
-    with sources_of(selection.data) as sources, _each_note_once():
-        # Sources can be read again and again, even those of a pipe.
-        data = cast("Data", sources)
-        selection = replace(selection, data=data)
+    with read_once(selection) as selection, _each_note_once():
         found = PossibleSources(read_table(selection))
         if by := found.alone.layout.by:
             selection = replace(selection, table=replace(selection.table, by=by))
@@ -49,13 +60,9 @@ def read_possible_sources(selection: Selection) -> PossibleSources:
         signals = found.alone.layout.signals.values()
         taken = {column.name: column.kind for signal in signals for column in signal.columns}
         selection = replace(selection, kinds=taken)
-        columns = column_names(data, selection.table, sorted(taken))
+        columns = column_names(selection.data, selection.table, sorted(taken))
         names = [name for name in columns if name not in taken]
-        if len(names) > MAX_COLUMNS:
-            raise TebError(
-                f"The table has {len(names):,} other columns, over the limit of {MAX_COLUMNS} "
-                "for a scan. Split it."
-            )
+        check_count(len(names))
         check_size(len(found.alone), len(names))
         for name in names:
             try:
@@ -70,12 +77,40 @@ def read_possible_sources(selection: Selection) -> PossibleSources:
     return found
 
 
+@contextmanager
+def read_once(selection: Selection) -> Iterator[Selection]:
+    """The same selection with its files in memory, from which each column can be taken in turn."""
+    if selection.data is None or is_array_file(selection.data):
+        raise TebError("A scan takes a table with named columns: a file or a DataFrame.")
+    # Names that must be there help to tell the header from a title.
+    known = [*listed(cast("Columns", selection.target)), *listed(cast("Columns", selection.given))]
+    with sources_of(selection.data) as sources:
+        held = held_in_memory(sources, selection.table, known)
+        yield replace(selection, data=cast("Data", held))
+
+
+def cause_of(error: TebError) -> str:
+    """Its first sentence. The remedies that follow are for a column that the user chose."""
+    return str(error).splitlines()[0].rsplit(". ", 1)[0].rstrip(".") + "."
+
+
+def check_count(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TebError(
+            f"The table has {columns:,} columns to try, over the limit of {MAX_COLUMNS} "
+            "for a scan. Split it."
+        )
+
+
+def check_blanks(values: Array) -> None:
+    if (blank := np.isnan(values).mean()) > _MOST_BLANKS:
+        raise TebError(f"It is blank in {blank:.0%} of the rows.")
+
+
 def _check_source(recording: Recording, alone: Recording) -> None:
     if len(recording) != len(alone):
         raise TebError("It has values in rows that have no time and no target.")
-    present = np.isfinite(alone.values["target"]).all(1)
-    if (blank := np.isnan(recording.values["source"][present]).mean()) > 0.5:
-        raise TebError(f"It is blank in {blank:.0%} of the rows.")
+    check_blanks(recording.values["source"][np.isfinite(alone.values["target"]).all(1)])
 
 
 @contextmanager

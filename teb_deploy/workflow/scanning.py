@@ -1,26 +1,36 @@
-"""`scan`: every other column of a table as the source, against one baseline."""
+"""`scan`: every other column of a table as the source for one target, or else the whole graph."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Unpack
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
 from msgspec.structs import replace as rebuilt
 
-from teb_deploy.console import note
+from teb_deploy.console import note, progress
 from teb_deploy.data.table.raw import quote
-from teb_deploy.errors import TebError
+from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.verdict import Evidence, Verdict, holm_levels, judge
+from teb_deploy.files import StrPath, staged
+from teb_deploy.graph.copies import without_copies
+from teb_deploy.graph.links import Link, direct_links, longest_delay
 from teb_deploy.schema import Calibration
+from teb_deploy.train.resources import one_thread
 from teb_deploy.train.table.heads import new_head
 from teb_deploy.train.table.planning import Plan
 from teb_deploy.train.table.settings import TABLES
-from teb_deploy.workflow.arguments import ColumnKeywords, Columns, Data, Selection, Settings
+from teb_deploy.workflow.arguments import ColumnKeywords, Columns, Data, Selection, Settings, refuse
+from teb_deploy.workflow.graphing import Graph, graph_of
+from teb_deploy.workflow.pictures import claim_picture
 from teb_deploy.workflow.possible_sources import PossibleSources, read_possible_sources
+
+_Names = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One column's cross-fitted figures, in nats."""
+    """One column's cross-fitted figures by itself, in nats, and its part among the others."""
 
     source: str
     transfer_entropy: float
@@ -32,6 +42,11 @@ class Finding:
     p_value: float
     """Before that correction."""
     rows: int
+    direct: bool
+    """Whether it still informs the target when all the other columns are given."""
+    delay: int | None
+    together_with: str | None
+    """These two are those of its direct link, if it has one; see `Link`."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Scan:
     target: tuple[str, ...]
     history: int
     ranking: tuple[Finding, ...]
-    """Those with the verdict "transfer" first, and then by transfer entropy."""
+    """Those with the verdict "transfer" first, then other direct ones; each by transfer entropy."""
     skipped: dict[str, str]
     """By column, why it could not be tried."""
 
@@ -52,24 +67,65 @@ class _Trial(NamedTuple):
     calibration: Calibration
 
 
+class _ScanKeywords(ColumnKeywords, total=False):
+    given: Columns
+    categorical: Columns
+    history: int | None
+    seed: int
+    device: str
+
+
+@overload
+def scan(data: Data, *, target: _Names, **options: Unpack[_ScanKeywords]) -> Scan: ...
+
+
+@overload
 def scan(
     data: Data,
     *,
-    target: Columns,
+    target: None = None,
+    plot: StrPath | None = None,
+    force: bool = False,
+    **options: Unpack[_ScanKeywords],
+) -> Graph: ...
+
+
+def scan(
+    data: Data,
+    *,
+    target: Columns = None,
     given: Columns = None,
     categorical: Columns = None,
     history: int | None = None,
+    plot: StrPath | None = None,
     seed: int = 0,
     device: str = "cpu",
+    force: bool = False,
     **table: Unpack[ColumnKeywords],
-) -> Scan:
-    """Try each other column of a table as the source, and rank them.
+) -> Scan | Graph:
+    """Rank each other column as a source for `target`, or else find the graph of direct links.
 
-    The prior and its control are trained once. The keywords are those of `fit`; `kind` and `ahead`
-    name target and given columns.
+    `plot` names a picture of that graph. The other keywords are those of `fit`. With a target,
+    `kind` and `ahead` name only target and given columns.
     """
     settings = Settings.of(history, seed=seed, device=device)
     selection = Selection.of(data, None, target, given, categorical, table)
+    if target is not None:
+        refuse(f"draws the graph of all columns. Leave out {option('target')}.", {"plot": plot})
+        return _ranked(selection, settings)
+    if plot is not None:
+        claim_picture(Path(plot), force)
+    graph = graph_of(selection, settings.history)
+    if plot is not None:
+        from teb_deploy.report.graph import draw  # matplotlib is slow to import
+
+        with staged(Path(plot), force=force) as draft:
+            draw(graph.columns, graph.links, draft)
+    return graph
+
+
+def _ranked(selection: Selection, settings: Settings) -> Scan:
+    """The prior and its control are trained once, and then a head for each column."""
     found = read_possible_sources(selection)
     _check_any_left(found)
     plan = Plan(
@@ -88,17 +144,24 @@ def scan(
     note(f"Trying {count} column{'s' * (count > 1)}, with a history of {history}.")
 
     baseline, trials = blind.baseline(blind.prior().frozen), dict[str, _Trial]()
-    for name, recording in list(found.sources.items()):
-        try:
-            learner = plan.learner(recording, rebuilt(lags, source=source_lags[name]))
-            links = new_head(learner, baseline, TABLES.beta, np.ones(len(recording), bool)).links
-            trials[name] = _Trial(links.evidence(), links.calibration)
-        except TebError as error:
-            found.skip(name, error)
+    with progress("Trying each column", count) as update:
+        for done, (name, recording) in enumerate(list(found.sources.items())):
+            update(done, f"{done} of {count}")
+            try:
+                learner = plan.learner(recording, rebuilt(lags, source=source_lags[name]))
+                every_row = np.ones(len(recording), bool)
+                links = new_head(learner, baseline, TABLES.beta, every_row).links
+                trials[name] = _Trial(links.evidence(), links.calibration)
+            except TebError as error:
+                found.skip(name, error)
     _check_any_left(found)
+    direct = _direct_links(found, settings.history)
     levels = holm_levels([trial.evidence.p_value for trial in trials.values()])
-    findings = [_finding(name, *trials[name], at) for name, at in zip(trials, levels, strict=True)]
-    findings.sort(key=lambda each: (each.verdict != "transfer", -each.transfer_entropy))
+    findings = [
+        _finding(name, trials[name], level, direct.get(name))
+        for name, level in zip(trials, levels, strict=True)
+    ]
+    findings.sort(key=_place_in_ranking)
     return Scan(found.alone.layout.target.names, history, tuple(findings), found.skipped)
 
 
@@ -122,14 +185,34 @@ def _source_lags(found: PossibleSources, plan: Plan) -> dict[str, tuple[int, ...
     return lags
 
 
-def _finding(name: str, evidence: Evidence, calibration: Calibration, level: float) -> Finding:
-    verdict, reason = judge(evidence, calibration, level)
+def _direct_links(found: PossibleSources, history: int | None) -> dict[str, Link]:
+    """By source, its strongest direct link to any of the targets."""
+    recording, copies = without_copies(found.together())
+    for copy, first in copies.items():
+        note(f"{quote(copy)} only repeats {quote(first)}, so it is not counted as direct.")
+    sources, targets = (recording.layout.signals[role].names for role in ("source", "target"))
+    with one_thread():
+        links = direct_links(recording, sources, targets, longest_delay(recording, history))
+    return {link.source: link for link in reversed(links)}
+
+
+def _finding(name: str, trial: _Trial, level: float, link: Link | None) -> Finding:
+    evidence = trial.evidence
+    verdict, reason = judge(evidence, trial.calibration, level)
     return Finding(
-        name,
-        evidence.gain.value,
-        evidence.interval,
-        verdict,
-        reason,
-        evidence.p_value,
-        evidence.rows,
+        source=name,
+        transfer_entropy=evidence.gain.value,
+        interval=evidence.interval,
+        verdict=verdict,
+        reason=reason,
+        p_value=evidence.p_value,
+        rows=evidence.rows,
+        direct=link is not None,
+        delay=link.delay if link else None,
+        together_with=link.together_with if link else None,
     )
+
+
+def _place_in_ranking(finding: Finding) -> tuple[int, float]:
+    group = 0 if finding.verdict == "transfer" else 1 if finding.direct else 2
+    return group, -finding.transfer_entropy

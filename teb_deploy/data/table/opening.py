@@ -52,6 +52,9 @@ def open_table(
     if isinstance(source, InMemory):
         yield memory_table(source.table)
         return
+    if source.table:
+        yield source.table
+        return
     # A position, or a pattern that matches anything, does not tell the header from other rows.
     wanted = [ref for ref in refs if isinstance(ref, str) and re.search(r"[^\d\s,*?]", ref)]
     try:

@@ -18,7 +18,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from teb_deploy.console import note
-from teb_deploy.data.table.raw import MAX_FILE_BYTES, MAX_FILES, NoRows, natural_order
+from teb_deploy.data.table.raw import MAX_FILE_BYTES, MAX_FILES, NoRows, RawTable, natural_order
 from teb_deploy.data.table.typed import as_arrow
 from teb_deploy.errors import TebError
 
@@ -40,6 +40,8 @@ class File:
     piped: bool = False
     name: str = ""
     """What its series is called: the stem, behind the folders in which the files differ."""
+    table: RawTable | None = None
+    """Its cells, where they have been read already; see `teb_deploy.data.table.holding`."""
 
 
 @dataclass(frozen=True)

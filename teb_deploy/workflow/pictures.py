@@ -1,0 +1,22 @@
+"""The file that `--plot` names."""
+
+from pathlib import Path
+
+from teb_deploy.errors import TebError, option
+from teb_deploy.files import claim
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def claim_picture(path: Path, force: bool) -> None:
+    """Refuse a name that cannot be written, before any long work."""
+    if path.suffix.lower() not in _PICTURES or path.is_dir():
+        raise TebError(
+            f"{option('plot')} takes a file name that ends in one of {', '.join(_PICTURES)}."
+        )
+    if path.exists() and not force:
+        raise TebError(
+            f"{path} already exists. Give {option('plot')} another name, "
+            f"or pass {option('force', True)}."
+        )
+    claim(path, force=force)
