@@ -14,6 +14,9 @@ FORMAT_VERSION = 3
 METADATA_KEY = "teb_deploy"
 """Holds `ModelInfo` as JSON: an ONNX metadata key, and a TorchScript extra file."""
 
+LEFT_OUT_KEY = "teb_deploy_left_out"
+"""Holds the file's second function in the same way, in Base64; see docs/formats.md."""
+
 FIELDS = ("prediction", "scale", "baseline", "kl", "gain", "ready")
 """The outputs of a step, in the graph's order; `next_state` follows them."""
 
@@ -27,6 +30,8 @@ MAX_FORECASTS = 8192
 NARROW_TARGETS = 32
 """Up to so many targets read all of one another's past. That costs the square of their number, so
 those of a wider table read only one another's newest values."""
+MAX_SOURCES_TOLD_APART = 32
+"""More are scored only together, since each costs a forecast that reads them all."""
 MAX_CLASSES = 64
 MAX_KNOWN_SERIES = 128
 MAX_WINDOW = 2048
@@ -363,6 +368,11 @@ class UsualRange:
     below: float
     above: float
 
+    def distance(self, value: float) -> float:
+        """From the middle of the range. It is 1 at the bound that raises an alarm."""
+        middle, (floor, ceiling) = self.levels.start, self.levels.raising
+        return (value - middle) / ((ceiling if value > middle else floor) - middle)
+
     @cached_property
     def levels(self) -> RangeLevels:
         floor, ceiling = self.low - self.below, self.high + self.above
@@ -378,6 +388,15 @@ class UsualRange:
 
 UsualRanges = tuple[UsualRange | None, ...]
 """By source column, and then by target. None is for one that keeps to no range, as a price."""
+
+
+@dataclass(frozen=True)
+class LinkLevel:
+    """For the CUSUM of one link's −gain. `Thresholds` explains these, for the whole link."""
+
+    level: float
+    clip: float
+    allowance: float
 
 
 @dataclass(frozen=True)
@@ -410,6 +429,13 @@ class Thresholds:
     """So do this many equal values. None is for a column that may stay as it is for ever."""
     resting_values: tuple[tuple[float, ...], ...] = ()
     """By column, those at which it may stay for ever all the same, as rain does at 0."""
+    source_links: tuple[LinkLevel | None, ...] = ()
+    """By source, if several are told apart. None is for one that has no link of its own to lose."""
+
+    @property
+    def whole_link(self) -> LinkLevel | None:
+        level = self.link_lost
+        return None if level is None else LinkLevel(level, self.gain_clip, self.gain_allowance)
 
     @property
     def armed(self) -> tuple[str, ...]:
@@ -445,6 +471,10 @@ class Thresholds:
             self,
             link_lost=self.link_lost and self.link_lost * factor,
             gain_clip=self.gain_clip * factor,
+            source_links=tuple(
+                each and replace(each, level=each.level * factor, clip=each.clip * factor)
+                for each in self.source_links
+            ),
             surge=self.surge_release + (self.surge - self.surge_release) * factor,
             surprise=tuple(level * factor for level in self.surprise),
             usual_ranges=ranges(self.usual_ranges),
@@ -519,6 +549,8 @@ class ModelInfo(Calibration):
     freedom: tuple[float, ...] = ()
     """The degrees of freedom of the Student's t components in the `distribution` output.
     It is empty where the file has no such output: for frames, and in format 1."""
+    context_size: int = 0
+    """Of the `context` output. It is 0 where the file cannot leave out one source of several."""
 
     @property
     def derived_scores(self) -> tuple[str, ...]:

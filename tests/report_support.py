@@ -18,9 +18,9 @@ from teb_deploy.evidence.evaluation import summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.trace import Forecasts, observe, rows_to_score
 from teb_deploy.report.origin import Origin, ScoredRows
+from teb_deploy.report.page import render_report
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import COMPONENTS, Column, ModelInfo, Schema, Signal, Thresholds
-from teb_deploy.workflow.fitting import _report
 
 NOISE = 0.5
 THRESHOLDS = Thresholds(link_lost=20.0, gain_clip=5.0, surge=50.0, surge_release=20.0)
@@ -110,11 +110,11 @@ class Case:
         trace = observe(self.score, self.info, self.recording)
         links = Links.of(trace, self.score, self.info, self.recording)
         rows = rows_to_score(self.recording, self.schema)
-        return summarise(links, self.schema, rows, share_trained_on)
+        return summarise(links, self.schema, self.recording, rows, share_trained_on)
 
     def page(self, origin=ORIGIN, share_trained_on=0.0):
         evaluation = self.evaluation(share_trained_on)
-        return Page(_report(self.score, self.info, evaluation, self.recording, origin))
+        return Page(render_report(evaluation, self.info, self.recording, origin))
 
 
 @dataclass

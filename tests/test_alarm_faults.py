@@ -12,7 +12,7 @@ from teb_deploy.evidence.arming import MOST_IN_ALARM, arm
 from teb_deploy.evidence.replay import alarm_figures
 from teb_deploy.evidence.thresholds import first_thresholds, surprise_levels
 from teb_deploy.evidence.usual import with_usual_values
-from teb_deploy.monitor.alarms import AlarmRules, Alarms
+from teb_deploy.monitor.alarms import AlarmRules, Alarms, Scores
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
 QUIET = Thresholds(link_lost=None, gain_clip=2.5, surge=50, surge_release=20)
@@ -34,7 +34,7 @@ def follow(thresholds, rows, gain=0.0, surprise=0.0, series=None):
     rules, alarms = AlarmRules(rows.layout, thresholds), Alarms()
     scores = (np.broadcast_to(each, len(rows)).tolist() for each in (gain, surprise))
     return [
-        alarms.update(rules, 0.0, gain, values, [surprise], series)
+        alarms.update(rules, Scores(0.0, gain, [surprise]), values, series)
         for values, gain, surprise in zip(rules.values(rows.values), *scores, strict=False)
     ]
 

@@ -7,7 +7,8 @@ import pytest
 from scipy.signal import lfilter
 
 from teb_deploy.evidence.thresholds import first_thresholds
-from teb_deploy.monitor.alarms import SURGE_HOLD, AlarmRules, Alarms
+from teb_deploy.monitor.alarms import SURGE_HOLD, AlarmRules, Alarms, Scores
+from teb_deploy.monitor.links import LinkStates
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
 SCHEMA = Schema(source=Signal.of(Column("x")), target=Signal.of(Column("y")), history=2)
@@ -46,7 +47,7 @@ def trained(process, rng, kls=8000, gains=1500):
 def follow(thresholds, kl, gain, alarms=None):
     update, rules = (alarms or Alarms()).update, AlarmRules(SCHEMA, thresholds)
     scores = np.column_stack([kl, gain]).tolist()
-    return [next(iter(update(rules, *row)), None) for row in scores]
+    return [next(iter(update(rules, Scores(*row))), None) for row in scores]
 
 
 @pytest.mark.parametrize(
@@ -66,9 +67,9 @@ def test_a_cut_link_is_found_and_its_return_clears_the_alarm(process, most):
     for _ in range(15):
         thresholds, alarms = trained(process, rng), Alarms()
         delays.append(follow(thresholds, *process(rng, 2000, cut=True), alarms).index("link_lost"))
-        assert alarms.link_lost
+        assert alarms.links.is_lost[0]
         follow(thresholds, *process(rng, 2000), alarms)
-        assert not alarms.link_lost
+        assert not alarms.links.is_lost[0]
     assert np.median(delays) <= most
 
 
@@ -92,9 +93,9 @@ def test_a_source_far_out_of_range_is_a_surge():
 
 
 def test_undefined_scores_change_nothing():
-    alarms = Alarms(cusum=3.0, link_lost=True, surge_left=2)
+    alarms = Alarms(LinkStates([3.0], [True]), surge_left=2)
     assert follow(FIXED, [math.nan], [math.nan], alarms) == ["link_lost"]
-    assert (alarms.cusum, alarms.link_lost, alarms.surge_left) == (3.0, True, 2)
+    assert (alarms.links, alarms.surge_left) == (LinkStates([3.0], [True]), 2)
 
 
 @pytest.mark.parametrize(("gain", "linked"), [(1.0, False), (0.0, True), (-1.0, True)])

@@ -83,6 +83,8 @@ def test_plain_onnx_runtime_starts_from_zeros_and_takes_bad_input_for_a_blank(mi
         "last_stage",
         "rejected",
         "misses",
+        "context",
+        "last_context",
     ]
     streams = spoiled(model.info)
     fields, state = stepped(mixed_model, streams)

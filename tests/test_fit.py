@@ -13,9 +13,7 @@ import torch
 from conftest import coupled_table
 
 import teb_deploy as teb
-from teb_deploy.data.table import from_arrays, read_as
-from teb_deploy.evidence.relevance import measure_relevance
-from teb_deploy.evidence.trace import scorer_of
+from teb_deploy.data.table import from_arrays
 from teb_deploy.runtime import offline
 from teb_deploy.train.table.planning import Plan
 
@@ -288,12 +286,10 @@ def test_a_long_season_is_used_in_the_forecast(trained, capsys):
     assert result.verdict != "transfer"
 
 
-def test_relevance_finds_the_column_and_the_lag(table, mixed_model):
-    model = teb.load(mixed_model)
-    recording = read_as(table, model.schema)
-    found = measure_relevance(scorer_of(model), model.info, recording, np.arange(720, 900))
-    assert list(found.sources) == ["rain", "wind", "valve"]
-    assert found.by_lag["rain"][0] > 10 * abs(found.by_lag["rain"][1])
+def test_the_source_that_acts_has_the_highest_figure_and_its_delay(table, mixed_fit):
+    for by_source in (mixed_fit.by_source, teb.evaluate(mixed_fit.model, table).by_source):
+        assert max(by_source, key=lambda name: by_source[name].transfer_entropy) == "rain"
+        assert by_source["rain"].delay == 1
 
 
 def test_train_head_reuses_a_stored_prior_and_its_columns(table_fit, tmp_path):

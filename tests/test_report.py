@@ -33,10 +33,14 @@ def shaded(page):
     return dict(zip(names, page.data["shaded"], strict=True))
 
 
-def test_only_the_columns_with_a_link_are_credited():
-    page = Case(sources=("rain", "wind"), targets=("flow", "level")).page()
+def test_only_the_targets_with_a_link_are_credited():
+    page = Case(targets=("flow", "level")).page()
     assert page.texts("h1") == ["Knowing rain helps to forecast flow."]
-    assert not any(text.startswith("wind by lag") for text in page.texts("h3"))
+
+
+def test_sources_that_a_model_cannot_tell_apart_are_credited_together():
+    page = Case(sources=("rain", "wind")).page()
+    assert page.texts("h1") == ["Knowing the sources together helps to forecast flow."]
 
 
 def test_without_a_link_nothing_suggests_one():

@@ -69,16 +69,24 @@ def agreement(
         return Agreement(
             _of_frames(trace, score, info, recording), np.ones((1, 1)), np.zeros((1, 1))
         )
-    outcomes, past = trace.outcomes, _Past(recording, info.schema)
     idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
-    move = (outcomes.move - idle_move).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+    agreed = agreement_of(trace.outcomes.move - idle_move, trace, info.schema, recording, member)
+    return agreed._replace(idle_gain=max(0.0, float(np.nanmean(idle_gain))))
+
+
+def agreement_of(
+    move: Array, trace: Trace, schema: Schema, recording: Recording, member: Array | None
+) -> Agreement:
+    """For the part of a table's moves that comes from the source."""
+    outcomes, past = trace.outcomes, _Past(recording, schema)
+    move = move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
     if member is not None:
         move = _evened(move, member)
     products = np.empty(move.shape, np.float32)
     by_luck, explained = np.zeros((2, *move.shape[1:]))
     for rows in np.array_split(np.arange(len(trace.row)), 1 + len(trace.row) // _MOST_ROWS):
         origins = trace.row[rows] - 1
-        for target in range(info.schema.target.size):
+        for target in range(schema.target.size):
             is_fair = past.is_whole(origins, target)
             most = min(is_fair.sum() // _ROWS_PER_TERM, _MOST_TERMS)
             shortfalls, moves = _cleared(
@@ -96,7 +104,7 @@ def agreement(
     echo_gain = explained / np.isfinite(products).sum(0).clip(min=1) / 2
     scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
     error_share = np.sqrt(np.minimum(by_luck, scatter) / scatter)
-    return Agreement(products, error_share, echo_gain, max(0.0, float(np.nanmean(idle_gain))))
+    return Agreement(products, error_share, echo_gain)
 
 
 def _idle(source: Array) -> Array:

@@ -6,7 +6,12 @@ from itertools import zip_longest
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.thresholds import first_thresholds, surge_levels, surprise_levels
+from teb_deploy.evidence.thresholds import (
+    first_thresholds,
+    link_level,
+    surge_levels,
+    surprise_levels,
+)
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.usual import with_usual_values
 from teb_deploy.schema import LINK_LOST, SURGE, UNUSUAL, Schema, Thresholds, UsualRanges
@@ -35,6 +40,9 @@ def arm(
     series, gain = list(series_slices(trace)), trace.gain
     thresholds = first_thresholds(trace.kl, [gain[rows] for rows in series] if is_linked else [])
     thresholds = replace(thresholds, series_ranges=other_ranges or {})
+    if thresholds.link_lost is not None:
+        of_sources = (link_level([own[rows] for rows in series]) for own in trace.gain_by_source.T)
+        thresholds = replace(thresholds, source_links=tuple(of_sources))
     thresholds = with_usual_values(thresholds, schema, recording, is_linked=is_linked)
     if (surprise := trace.surprise) is not None:
         levels, allowances = surprise_levels([surprise[rows] for rows in series])
@@ -63,12 +71,13 @@ def rearm(
     return replace(thresholds, frozen_rows=longest)
 
 
-def with_link_levels_of(earlier: Thresholds, thresholds: Thresholds) -> Thresholds:
+def with_link_levels_of(other: Thresholds, thresholds: Thresholds) -> Thresholds:
     return replace(
         thresholds,
-        link_lost=earlier.link_lost,
-        gain_clip=earlier.gain_clip,
-        gain_allowance=earlier.gain_allowance,
+        link_lost=other.link_lost,
+        gain_clip=other.gain_clip,
+        gain_allowance=other.gain_allowance,
+        source_links=other.source_links,
     )
 
 
@@ -76,7 +85,7 @@ def _eased(thresholds: Thresholds, noisy: set[str], trace: Trace) -> Thresholds:
     """The ranges and the limits of `no_data` are left alone, since these very rows set them."""
     eased = thresholds.with_sensitivity(1 / _EASING)
     if LINK_LOST in noisy:
-        thresholds = replace(thresholds, link_lost=eased.link_lost, gain_clip=eased.gain_clip)
+        thresholds = with_link_levels_of(eased, thresholds)
     if UNUSUAL in noisy:
         thresholds = replace(thresholds, surprise=eased.surprise)
     if SURGE in noisy:

@@ -93,11 +93,6 @@ def judge_breaks(
     )
 
 
-def rows_with_link(trace: Trace, breaks: tuple[LinkBreak, ...]) -> Array:
-    """The places in the recording of the scored rows that lie outside every break."""
-    return np.setdiff1d(trace.row, [row for each in breaks for row in each.rows])
-
-
 def series_slices(trace: Trace) -> Iterator[slice]:
     """The rows of each series, which stand together in a trace."""
     series = np.zeros(len(trace.row)) if trace.series is None else trace.series

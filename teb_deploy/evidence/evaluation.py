@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from teb_deploy.data.recording import Array
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks, series_slices
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.means import beats
 from teb_deploy.evidence.replay import AlarmFigures
+from teb_deploy.evidence.sources import SourceFigures, source_figures
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.verdict import (
     Evidence,
@@ -91,6 +92,8 @@ class Evaluation:
     """One step ahead on the `forward` rows, by forecaster, in the target's units. Several targets
     are pooled, each in its own standard deviations."""
     rmse_by_target: dict[str, dict[str, float]]
+    by_source: dict[str, SourceFigures]
+    """Empty for frames, and for a model that scores several sources only together."""
     by_target: dict[str, TargetFigures]
     """Empty for a single target."""
     by_series: dict[str, SeriesFigures]
@@ -123,6 +126,7 @@ class Evaluation:
             "rmse_by_target": self.rmse_by_target if len(self.rmse_by_target) > 1 else None,
             "link_breaks": [each.figures() for each in self.link_breaks] or None,
             "share_trained_on": self.share_trained_on or None,
+            "by_source": {name: each.figures() for name, each in self.by_source.items()} or None,
             "by_target": {name: asdict(each) for name, each in self.by_target.items()} or None,
             "by_series": {name: asdict(each) for name, each in self.by_series.items()} or None,
             "alarms": {name: asdict(each) for name, each in self.alarms.items()} or None,
@@ -135,6 +139,7 @@ class Evaluation:
 def summarise(
     links: Links,
     schema: Schema,
+    recording: Recording,
     rows: int,
     share_trained_on: float = 0.0,
     forward: Trace | None = None,
@@ -172,6 +177,7 @@ def summarise(
             target: {name: root_mean_square(each[:, at]) for name, each in forward.errors.items()}
             for at, target in enumerate(() if schema.outcome else schema.target.names)
         },
+        by_source=source_figures(links, schema, recording, verdict),
         by_target=_by_target(links, schema, verdict),
         by_series=_by_series(links, forward),
         by_lead=_by_lead(leads, forward, calibration) if has_distribution else (),

@@ -35,12 +35,12 @@ def largest_missed(trace: Trace, recording: Recording) -> Array:
         return np.full(recording.layout.target.size, RULED_OUT)
     chosen = np.random.default_rng(0).permutation(len(trace.row))[:_MOST_ROWS]
     origins = trace.row[chosen] - 1
-    errors = _tamed(trace.outcomes.shortfall[chosen, 0])
-    state = _tamed(recording.values["target"][origins])
-    effects = _tamed(np.hstack([errors, abs(errors), errors * state])).astype(np.float32)
+    errors = tamed(trace.outcomes.shortfall[chosen, 0])
+    state = tamed(recording.values["target"][origins])
+    effects = tamed(np.hstack([errors, abs(errors), errors * state])).astype(np.float32)
 
-    causes = _tamed(np.hstack([source, np.diff(source, axis=0, prepend=np.nan)]))
-    causes = np.hstack([causes, _tamed(abs(causes))], dtype=np.float32)
+    causes = tamed(np.hstack([source, np.diff(source, axis=0, prepend=np.nan)]))
+    causes = np.hstack([causes, tamed(abs(causes))], dtype=np.float32)
 
     rows_before = origins - first_rows(recording)[origins]
     largest = np.zeros(effects.shape[1])
@@ -53,7 +53,7 @@ def largest_missed(trace: Trace, recording: Recording) -> Array:
     return np.asarray(bound**2 / 2)
 
 
-def _tamed(values: Array) -> Array:
+def tamed(values: Array) -> Array:
     """Each column with a mean of 0 and a deviation of 1, its outliers clipped, and blanks at 0."""
     return _standard(_standard(values).clip(-_FURTHEST_OUT, _FURTHEST_OUT))
 

@@ -1,16 +1,16 @@
 """The evidence of a link in any part of a trace: the whole, a lead, a target or a series."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.agreement import Agreement, agreement
+from teb_deploy.evidence.agreement import Agreement, agreement, agreement_of
 from teb_deploy.evidence.leftover import largest_missed
 from teb_deploy.evidence.trace import Scorer, Trace
 from teb_deploy.evidence.verdict import Evidence
-from teb_deploy.schema import Calibration, ModelInfo
+from teb_deploy.schema import Calibration, ModelInfo, Schema, Signal
 
 _ALL = slice(None)
 _SHORTEST_BLOCK = 2
@@ -35,6 +35,10 @@ class Links:
     calibration: Calibration
     error_factor: float
     """On the test's standard error. It is 1 unless the model was trained on these same rows."""
+    leads: tuple[int, ...]
+    """Those of the trace's outcomes, counted from 1."""
+    member: Array | None
+    """The one that forecast each row, if they were cross-fitted."""
 
     @classmethod
     def of(
@@ -53,7 +57,16 @@ class Links:
         member = None if fold is None else fold[trace.row - 1]
         agreed = agreement(trace, score, info, recording, member)
         missed = largest_missed(trace, recording) if info.schema.is_table else np.zeros(1)
-        return cls(trace, agreed, missed, info, error_factor)
+        leads = tuple(range(1, agreed.products.shape[1] + 1))
+        return cls(trace, agreed, missed, info, error_factor, leads, member)
+
+    def given_the_others(self, source: str, schema: Schema, recording: Recording) -> "Links":
+        """Those of one of several sources. To its tests, the others are given columns."""
+        trace = replace(self.trace, outcomes=self.trace.by_source[source])
+        schema, recording = _with_one_source(source, schema, recording)
+        agreed = agreement_of(trace.outcomes.move, trace, schema, recording, self.member)
+        missed = largest_missed(trace, recording)
+        return replace(self, trace=trace, agreement=agreed, missed=missed, leads=trace.source_leads)
 
     def evidence(
         self, leads: slice = slice(1), targets: slice = _ALL, rows: slice = _ALL
@@ -68,7 +81,7 @@ class Links:
         # Sites that share their weather move together, so a block takes the same steps of each.
         order = np.argsort(position, kind="stable")
         abreast = 1 if self.trace.series is None else _abreast(self.trace.series[rows][order])
-        last_lead = range(1, self.agreement.products.shape[1] + 1)[leads][-1]
+        last_lead = self.leads[leads][-1]
         return Evidence.of(
             _by_row(gain)[order],
             _by_row(_over_known_targets(agreement[..., targets]))[order],
@@ -82,8 +95,21 @@ class Links:
         )
 
     def by_lead(self, targets: slice = _ALL) -> list[Evidence]:
-        leads = range(self.agreement.products.shape[1])
+        leads = range(len(self.leads))
         return [self.evidence(slice(lead, lead + 1), targets) for lead in leads]
+
+
+def _with_one_source(name: str, schema: Schema, recording: Recording) -> tuple[Schema, Recording]:
+    """The other sources become the first of the given columns."""
+    sources, given = schema.signals["source"], schema.given.columns if schema.given else ()
+    at, values = sources.names.index(name), recording.values
+    others = [column for column in sources.columns if column.name != name]
+    schema = replace(
+        schema, source=Signal.of(sources.columns[at]), given=Signal.of(*others, *given)
+    )
+    as_given = [np.delete(values["source"], at, 1), *([values["given"]] if given else [])]
+    moved = {"source": values["source"][:, [at]], "given": np.hstack(as_given)}
+    return schema, replace(recording, layout=schema, values={"target": values["target"]} | moved)
 
 
 def _abreast(series: Array) -> int:

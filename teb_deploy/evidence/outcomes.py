@@ -1,12 +1,13 @@
 """Forecasts set beside what then happened, at every lead."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from teb_deploy.data.recording import Array
 from teb_deploy.runtime.distributions.distribution import Distribution
+from teb_deploy.runtime.left_out import without_each
 from teb_deploy.runtime.results import Step, class_chances
 from teb_deploy.schema import Schema
 
@@ -58,6 +59,30 @@ class Outcomes:
         parts = (*errors, shortfall, move, blind_change, gain, is_covered)
         dtype = float if shape[1] == 1 else np.float32
         return cls(*(part.astype(dtype) for part in parts))
+
+
+def outcomes_by_source(
+    forecast: Step, last: Array, future: Array, leads: tuple[int, ...]
+) -> tuple[dict[str, Outcomes], Array]:
+    """By name, with the forecast that lacks only that source as the baseline; and their misses."""
+    info, at = forecast.info, np.array(leads) - 1
+    parts = [
+        (each.prediction[:, :, at], each.scale[:, :, at], each.distribution[:, :, at], each.miss)
+        for _, each in without_each(forecast.left_out, info, forecast.context, future[:, 0])
+    ]
+    prediction, scale, distribution, misses = map(np.concatenate, zip(*parts, strict=True))
+    by_source = {}
+    for variant, name in enumerate(info.schema.signals["source"].names, 1):
+        against = replace(
+            forecast,
+            prediction=prediction[:, 0],
+            scale=scale[:, 0],
+            baseline=prediction[:, variant],
+            parameters=distribution[:, [0, variant]],
+            stage_parameters=None,
+        )
+        by_source[name] = Outcomes.of(against, last, future[:, at], forecast.gain)
+    return by_source, misses[:, 1:]
 
 
 def error(schema: Schema, forecast: Array, truth: Array) -> Array:

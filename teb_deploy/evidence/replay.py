@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
+from typing import Any
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.trace import Trace
-from teb_deploy.monitor.alarms import Active, AlarmRules, Alarms
+from teb_deploy.monitor.alarms import Active, AlarmRules, Alarms, scores_by_row
 from teb_deploy.schema import GRAVEST_FIRST, Thresholds
 
 
@@ -61,27 +62,15 @@ class Replay:
 def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) -> Replay:
     """Each series has its own monitor. Rows that the trace did not score have values alone."""
     rules = AlarmRules(trace.forecast.info.schema, thresholds)
-    # A trace holds the `kl` of the forecast that was made on the row before.
-    kl = _by_row(trace.kl, trace.row - 1, recording)
-    gain = _by_row(trace.gain, trace.row, recording)
-    surprise = trace.surprise if thresholds.surprise else None
-    if surprise is not None:
-        surprise = _by_row(surprise, trace.row, recording)
-    rejected = trace.forecast.rejected
-    if rejected is not None:
-        rejected = np.nan_to_num(_by_row(rejected, trace.row - 1, recording))
-    misses = trace.forecast.misses
-    if misses is not None:
-        misses = _by_row(misses, trace.row - 1, recording)
+    kl, gain, *others = _scores(trace, thresholds, recording)
     episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
     replayed = 0
     for name, rows in _rows_after_training(trace, recording):
         values = rules.values({role: own[rows] for role, own in recording.values.items()})
-        surprises = repeat(()) if surprise is None else surprise[rows].tolist()
-        flags = repeat(()) if rejected is None else rejected[rows].tolist()
-        missed = repeat(()) if misses is None else misses[rows].tolist()
-        scores = kl[rows].tolist(), gain[rows].tolist(), values, surprises
-        active = list(map(Alarms().update, repeat(rules), *scores, repeat(name), flags, missed))
+        scores = scores_by_row(
+            kl[rows], gain[rows], *(None if s is None else s[rows] for s in others)
+        )
+        active = list(map(Alarms().update, repeat(rules), scores, values, repeat(name)))
         # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
         is_own = recording.is_own()[rows]
         active = [active[at] for at in np.maximum.accumulate(np.arange(len(active)) * is_own)]
@@ -95,6 +84,29 @@ def alarm_figures(
     trace: Trace, thresholds: Thresholds, recording: Recording
 ) -> dict[str, AlarmFigures]:
     return replay_alarms(trace, thresholds, recording).figures()
+
+
+def _scores(trace: Trace, thresholds: Thresholds, recording: Recording) -> list[Any]:
+    """The fields of `Scores`, each on all of the recording's rows or None."""
+
+    def on(rows: Array, scores: Array | None) -> Array | None:
+        return None if scores is None else _by_row(scores, rows, recording)
+
+    # A trace holds the step that forecast each of its rows, which is that of the row before.
+    steps, before = trace.forecast, trace.row - 1
+    rejected, misses, source_gains = on(before, steps.rejected), on(before, steps.misses), None
+    if thresholds.source_links and trace.source_misses is not None:
+        source_gains = on(trace.row, trace.gain_by_source)
+        if misses is not None:
+            misses = np.hstack([misses, _by_row(trace.source_misses, trace.row, recording)])
+    return [
+        on(before, trace.kl),
+        on(trace.row, trace.gain),
+        on(trace.row, trace.surprise if thresholds.surprise else None),
+        None if rejected is None else np.nan_to_num(rejected),
+        misses,
+        source_gains,
+    ]
 
 
 def _rows_after_training(trace: Trace, recording: Recording) -> Iterator[tuple[str, slice]]:

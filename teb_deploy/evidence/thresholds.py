@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from teb_deploy.data.dynamics import correlation_time
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import Thresholds
+from teb_deploy.schema import LinkLevel, Thresholds
 
 _EVIDENCE = 10.0
 """In nats. With an exact likelihood ratio, false alarms are well over e¹⁰ steps apart."""
@@ -63,20 +64,26 @@ def first_thresholds(kl: Array, gains: Sequence[Array]) -> Thresholds:
     still give the next step so little that no detector could miss it. `link_lost` is then unarmed.
     """
     surge, release = surge_levels(kl)
-    level, allowance = None, 0.0
+    if (link := link_level(gains)) is None:
+        return replace(UNARMED, surge=surge, surge_release=release)
+    return Thresholds(link.level, link.clip, surge, release, gain_allowance=link.allowance)
+
+
+def link_level(gains: Sequence[Array]) -> LinkLevel | None:
+    """From each series' healthy gains. None is for a link whose loss would not show."""
     # Series whose gains differ look like one slow drift when joined, so each may also speak alone.
     long = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
-    if gains and any(map(_can_be_missed, [np.concatenate(gains), *long])):
-        level, allowance = _link_levels(gains)
-    clip = (level or _EVIDENCE) / _STEPS_TO_ALARM
-    return Thresholds(level, clip, surge, release, gain_allowance=allowance)
+    if not gains or not any(map(_can_be_missed, [np.concatenate(gains), *long])):
+        return None
+    level, allowance = _level_and_allowance(gains)
+    return LinkLevel(level, level / _STEPS_TO_ALARM, allowance)
 
 
 def _can_be_missed(gain: Array) -> bool:
     return _shortfall(gain) < 0 and gain.mean() >= _LEAST_GAIN
 
 
-def _link_levels(gains: Sequence[Array]) -> tuple[float, float]:
+def _level_and_allowance(gains: Sequence[Array]) -> tuple[float, float]:
     """The level that is safe for every series, and the allowance.
 
     The link may lie in only some of the series. The gains then get an allowance, so that the alarm
@@ -87,7 +94,7 @@ def _link_levels(gains: Sequence[Array]) -> tuple[float, float]:
     long = [gain for gain in gains if len(gain) >= _SMALL_SAMPLE_ROWS]
     long += [np.concatenate(short)] if len(short) > len(long) else []
     allowance = max(0.0, *map(_shortfall, long))
-    levels = (_link_level(gain + allowance) for gain in long)
+    levels = (_safe_level(gain + allowance) for gain in long)
     return max(filter(None, (*levels, _EVIDENCE))), allowance
 
 
@@ -119,7 +126,7 @@ def _standard_error(gain: Array) -> float:
     return float(gain.std() * math.sqrt(correlation_time(gain) / gain.size))
 
 
-def _link_level(gain: Array) -> float | None:
+def _safe_level(gain: Array) -> float | None:
     """The lowest level that is safe for the gains as the detector will clip them at that level."""
     for level in _LEVELS:
         if _is_safe(np.maximum(gain, -level / _STEPS_TO_ALARM), level):

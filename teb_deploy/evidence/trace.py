@@ -10,7 +10,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import positions
 from teb_deploy.data.windows import later_values
 from teb_deploy.errors import TebError
-from teb_deploy.evidence.outcomes import Outcomes, as_forecast, error, move_of
+from teb_deploy.evidence.outcomes import Outcomes, as_forecast, error, move_of, outcomes_by_source
 from teb_deploy.evidence.rivals import rival_forecasts
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Step, surprise_of
@@ -19,6 +19,15 @@ from teb_deploy.schema import ModelInfo, Schema
 
 _MOST_KEPT_FORECASTS = 500_000
 """Rows times leads times targets. Past this, whole forecasts are kept for fewer leads."""
+_NOT_KEPT = (
+    "last_parameters",
+    "last_stage_parameters",
+    "target",
+    "context",
+    "last_context",
+    "left_out",
+)
+"""The fields of a `Step` that a trace has no more use for."""
 
 
 class Forecasts(NamedTuple):
@@ -71,6 +80,13 @@ class Trace:
     """Counted from 1: all of them, unless their forecasts would fill the memory."""
     rival_errors: dict[str, Array] = field(default_factory=dict)
     series_names: tuple[str, ...] = ()
+    by_source: dict[str, Outcomes] = field(default_factory=dict)
+    """If several sources were told apart: the outcomes with the forecast that lacks only that
+    source as their baseline."""
+    source_leads: tuple[int, ...] = ()
+    """The leads of those, which are fewer if there are many rows."""
+    source_misses: Array | None = None
+    """(rows, sources, targets); see `Step.scores_by_source`."""
 
     @property
     def truth(self) -> Array:
@@ -97,6 +113,12 @@ class Trace:
         return self.outcomes.gain[:, 0].sum(1, dtype=float)
 
     @property
+    def gain_by_source(self) -> Array:
+        """(rows, sources), with no sources unless several were told apart."""
+        gains = [each.gain[:, 0].sum(1, dtype=float) for each in self.by_source.values()]
+        return np.reshape(gains, (len(gains), len(self.row))).T
+
+    @property
     def errors(self) -> dict[str, Array]:
         """By forecaster: the model, its baseline and their rivals."""
         own = {"model": self.outcomes.error[:, 0], "baseline": self.outcomes.baseline_error[:, 0]}
@@ -107,13 +129,21 @@ class Trace:
 
 
 def observe(
-    score: Scorer, info: ModelInfo, recording: Recording, wanted: Array | None = None
+    score: Scorer,
+    info: ModelInfo,
+    recording: Recording,
+    wanted: Array | None = None,
+    *,
+    by_source: bool = False,
 ) -> Trace:
     """Score the rows of the mask `wanted`, or all. The rows before them serve as history."""
     schema = info.schema
     origins = np.arange(len(recording) - 1) if wanted is None else np.flatnonzero(wanted[1:])
     leads = _kept_leads(info, len(origins))
-    parts = [*_scored_parts(score, info, recording, origins, leads)]
+    source_leads = (
+        _kept_leads(info, len(origins) * schema.signals["source"].size, 2) if by_source else ()
+    )
+    parts = [*_scored_parts(score, info, recording, origins, leads, source_leads)]
     if sum(len(part.row) for part in parts) < 2:
         raise TebError(
             f"Too few rows to evaluate: it takes {schema.warm_up + 2} complete rows in a row."
@@ -130,14 +160,6 @@ def observe(
         rival_errors={name: error(schema, mean, trace.truth) for name, mean in rivals.items()},
         series_names=recording.series_names,
     )
-
-
-def next_gains(score: Scorer, recording: Recording, origins: Array, places: Array) -> Array:
-    """Of the forecast that is made on each of `origins`, which rise. It is NaN where none is."""
-    gains = np.full(len(origins), np.nan)
-    for rows, steps, gain in _ready_forecasts(score, recording, origins, places):
-        gains[np.searchsorted(origins, rows)] = _next_gain(recording, rows, steps, gain)
-    return gains
 
 
 def with_source(
@@ -191,6 +213,7 @@ def _scored_parts(
     recording: Recording,
     origins: Array,
     leads: tuple[int, ...],
+    source_leads: tuple[int, ...],
 ) -> Iterator[Trace]:
     """Each part is reduced before the next is made, since a long horizon's forecasts are large."""
     schema = info.schema
@@ -214,13 +237,18 @@ def _scored_parts(
             surprise=surprise,
             leads=leads,
         )
+        if source_leads and steps.left_out:
+            by_source, misses = outcomes_by_source(steps, last, future, source_leads)
+            part = replace(
+                part, by_source=by_source, source_leads=source_leads, source_misses=misses
+            )
         yield part.take(np.isfinite(part.gain))
 
 
-def _kept_leads(info: ModelInfo, rows: int) -> tuple[int, ...]:
+def _kept_leads(info: ModelInfo, rows: int, fewest: int = 1) -> tuple[int, ...]:
     horizon = info.schema.horizon if info.freedom else 1
     affordable = _MOST_KEPT_FORECASTS // max(rows * info.schema.target.size, 1)
-    leads = np.linspace(1, horizon, np.clip(affordable, 1, horizon))
+    leads = np.linspace(1, horizon, np.clip(affordable, fewest, horizon))
     return tuple(leads.round().astype(int).tolist())
 
 
@@ -229,7 +257,7 @@ def _at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
     forecasts = {name: getattr(steps, name)[:, at] for name in ("prediction", "scale", "baseline")}
     parameters = None if steps.parameters is None else steps.parameters[:, :, at]
     of_stages = None if steps.stage_parameters is None else steps.stage_parameters[:, :, at]
-    dropped: dict[str, Any] = dict.fromkeys(("last_parameters", "last_stage_parameters", "target"))
+    dropped: dict[str, Any] = dict.fromkeys(_NOT_KEPT)
     return replace(steps, **forecasts, **dropped, parameters=parameters, stage_parameters=of_stages)
 
 

@@ -120,17 +120,21 @@ def judge(
 
 
 def judge_horizon(
-    leads: list[Evidence], pooled: Evidence, calibration: Calibration, error_ratio: float
+    leads: list[Evidence],
+    pooled: Evidence,
+    calibration: Calibration,
+    error_ratio: float = 1.0,
+    level: float = LEVEL,
 ) -> tuple[Verdict, str]:
-    """The verdict over all leads, at `LEVEL`. `pooled` is the evidence of their mean.
+    """The verdict over all leads. `pooled` is the evidence of their mean.
 
     Half of the level goes to that mean, and the leads share the other half (Bonferroni).
     """
     if len(leads) == 1:
-        return judge(leads[0], calibration, LEVEL, error_ratio)
-    each_level = LEVEL / 2 / len(leads)
+        return judge(leads[0], calibration, level, error_ratio)
+    each_level = level / 2 / len(leads)
     by_lead = [judge(each, calibration, each_level, error_ratio) for each in leads]
-    verdict, reason = judge(pooled, calibration, LEVEL / 2, error_ratio)
+    verdict, reason = judge(pooled, calibration, level / 2, error_ratio)
     found = [at for at, (own, _) in enumerate(by_lead) if own == "transfer"]
     if found[:1] == [0]:
         return by_lead[0]

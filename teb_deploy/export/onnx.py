@@ -3,6 +3,7 @@
 import io
 import logging
 import warnings
+from base64 import b64encode
 from typing import Any
 
 import msgspec
@@ -17,32 +18,48 @@ from teb_deploy.export.specialise import specialise
 from teb_deploy.export.step import blank_arguments
 from teb_deploy.export.table_step import TableStep
 from teb_deploy.nn.borrowed import Borrowed
-from teb_deploy.runtime.ports import Ports
-from teb_deploy.schema import METADATA_KEY, ModelInfo
+from teb_deploy.nn.table.by_source import BySource
+from teb_deploy.runtime.ports import Port, Ports
+from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY, ModelInfo
 
 # Pinned, because the newest that the libraries write is more than ONNX Runtime reads.
 OPSET, IR_VERSION = 18, 10
 _EXAMPLE_BATCH = 3
 """A batch of 1 would freeze that axis."""
 
+Named = dict[str, Port]
+
 
 def to_onnx(step: torch.nn.Module, info: ModelInfo) -> bytes:
     """The file's bytes."""
+    ports = Ports.of(info)
+    model = _graph_of(step, ports.graph_inputs, ports.graph_outputs)
+    stored = {METADATA_KEY: msgspec.json.encode(info).decode()}
+    if isinstance(step, TableStep) and step.by_source:
+        second = _graph_of(step.by_source, *Ports.of_left_out(info))
+        stored[LEFT_OUT_KEY] = b64encode(second.SerializeToString()).decode()
+    onnx.helper.set_model_props(model, stored)
+    return model.SerializeToString()
+
+
+def _graph_of(module: torch.nn.Module, inputs: Named, outputs: Named) -> onnx.ModelProto:
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
-    is_all_ours = not any(isinstance(part, Borrowed) for part in step.modules())
+    is_all_ours = not any(isinstance(part, Borrowed) for part in module.modules())
+    is_of_table = isinstance(module, TableStep | BySource)
     with warnings.catch_warnings(action="ignore"):  # they concern the exporter's own internals
-        convert = _traced if isinstance(step, TableStep) and is_all_ours else _exported
-        graph = convert(step, Ports.of(info), blank_arguments(info, _EXAMPLE_BATCH))
+        convert = _traced if is_of_table and is_all_ours else _exported
+        graph = convert(module, inputs, outputs, blank_arguments(inputs, _EXAMPLE_BATCH))
     simplify(graph)
     model = ir.to_proto(graph)
     _strip(model.graph)
     model.ir_version = IR_VERSION
-    onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(info).decode()})
-    return model.SerializeToString()
+    return model
 
 
-def _exported(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) -> ir.Model:
+def _exported(
+    step: torch.nn.Module, inputs: Named, outputs: Named, example: tuple[Tensor, ...]
+) -> ir.Model:
     """By `torch.export`, which takes seconds, but refuses code that branches on its input.
 
     It drops an added scalar of 1e-8 or less, as if it were zero. So a model must keep a value away
@@ -52,8 +69,8 @@ def _exported(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) 
     program = torch.onnx.export(
         step,
         example,
-        input_names=[*ports.graph_inputs],
-        output_names=[*ports.graph_outputs],
+        input_names=[*inputs],
+        output_names=[*outputs],
         dynamic_shapes=(tuple({0: batch} for _ in example),),
         opset_version=OPSET,
         dynamo=True,
@@ -63,16 +80,18 @@ def _exported(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) 
     return program.model
 
 
-def _traced(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) -> ir.Model:
+def _traced(
+    step: torch.nn.Module, inputs: Named, outputs: Named, example: tuple[Tensor, ...]
+) -> ir.Model:
     """By the TorchScript tracer, which is twenty times faster, for networks that never branch."""
-    file, names = io.BytesIO(), [*ports.graph_inputs, *ports.graph_outputs]
+    file, names = io.BytesIO(), [*inputs, *outputs]
     with _ReshapeForUnflatten():
         torch.onnx.export(
             step,
             example,
             file,  # type: ignore[arg-type]
-            input_names=[*ports.graph_inputs],
-            output_names=[*ports.graph_outputs],
+            input_names=[*inputs],
+            output_names=[*outputs],
             dynamic_axes={name: {0: "batch"} for name in names},
             opset_version=OPSET,
             do_constant_folding=False,
@@ -80,7 +99,7 @@ def _traced(step: torch.nn.Module, ports: Ports, example: tuple[Tensor, ...]) ->
         )
     model = onnx.load_model_from_string(file.getvalue())
     model.ir_version = IR_VERSION
-    specialise(model, ports.graph_inputs)
+    specialise(model, inputs)
     return ir.from_proto(model)
 
 
@@ -100,7 +119,8 @@ class _ReshapeForUnflatten(TorchFunctionMode):
 def with_info(file: bytes, info: ModelInfo) -> bytes:
     """The same graph under other metadata."""
     model = onnx.load_model_from_string(file)
-    onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(info).decode()})
+    stored = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, stored | {METADATA_KEY: msgspec.json.encode(info).decode()})
     return model.SerializeToString()
 
 

@@ -8,9 +8,12 @@ from teb_deploy.errors import TebError
 from teb_deploy.export.step import StepModule
 from teb_deploy.export.table_step import TableStep
 from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
+from teb_deploy.runtime.left_out import gains_and_misses
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.runtime.results import KEPT_AS
+from teb_deploy.schema import ModelInfo
+from teb_deploy.train.table.scoring import left_out_function
 
 BATCH_SIZES = (1, 2, 17)
 _COMPARED_TICKS = 24
@@ -33,14 +36,25 @@ def check_parity(step: StepModule | TableStep, model: Model) -> float:
         ]
         for name, wanted in _in_pytorch(step, streams, extras.numbers, Ports.of(info)).items():
             ours = [getattr(each, KEPT_AS.get(name, name)) for each in found[-len(wanted) :]]
-            gap = difference(name, np.stack(ours), wanted, info)
-            if not gap <= TOLERANCES[name]:
-                raise TebError(
-                    f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of "
-                    f"{batch}, so no file was written. Please report this as a bug."
-                )
-            worst = max(worst, gap)
+            worst = max(worst, _checked(name, np.stack(ours), wanted, info, batch))
+        last = found[-1]
+        if isinstance(step, TableStep) and step.by_source and last.left_out:
+            gains, wanted = (
+                gains_and_misses(function, info, last.last_context, last.target)[0]
+                for function in (last.left_out, left_out_function(step.by_source))
+            )
+            worst = max(worst, _checked("gain", gains, wanted, info, batch))
     return worst
+
+
+def _checked(name: str, found: Array, wanted: Array, info: ModelInfo, batch: int) -> float:
+    gap = difference(name, found, wanted, info)
+    if not gap <= TOLERANCES[name]:
+        raise TebError(
+            f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of "
+            f"{batch}, so no file was written. Please report this as a bug."
+        )
+    return gap
 
 
 def _in_pytorch(

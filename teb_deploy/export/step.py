@@ -11,8 +11,8 @@ from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.forecaster import Answer, Forecaster
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.likelihoods import Likelihood, Report, leading
-from teb_deploy.runtime.ports import Ports
-from teb_deploy.schema import FIELDS, Calibration, ModelInfo, Schema
+from teb_deploy.runtime.ports import Port
+from teb_deploy.schema import FIELDS, Calibration, Schema
 
 _WILDEST = 1e9
 """Standard deviations from the mean, past which a number is a fault's code and no measurement."""
@@ -185,7 +185,6 @@ class StepModule(nn.Module):
         return windows, model.answer(model.blind(windows[0]), windows[1], units)
 
 
-def blank_arguments(info: ModelInfo, batch: int) -> tuple[Tensor, ...]:
-    """Zeros for a step: distinct tensors, since a tracer merges one that is passed twice."""
-    ports = Ports.of(info).graph_inputs.values()
-    return tuple(torch.from_numpy(port.zeros(batch)) for port in ports)
+def blank_arguments(ports: dict[str, Port], batch: int) -> tuple[Tensor, ...]:
+    """Zeros for some inputs: distinct tensors, since a tracer merges one that is passed twice."""
+    return tuple(torch.from_numpy(port.zeros(batch)) for port in ports.values())

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from teb_deploy.export.step import Results, with_state
 from teb_deploy.nn.layers import constant
+from teb_deploy.nn.table.by_source import BySource, packed
 from teb_deploy.nn.table.memory import Past
-from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed
 from teb_deploy.nn.table.recall import Recall, RecordingRecall, StreamRecall
 from teb_deploy.nn.table.tracking import Judgement
@@ -20,7 +21,8 @@ from teb_deploy.train.table.scoring import judge
 class TableStep(nn.Module):
     """The function that docs/formats.md describes, from a tick's inputs and a state to results.
 
-    The state holds the model's memory, that of its trackers, and the last forecasts.
+    The state holds the model's memory, that of its trackers, and the last forecasts. With several
+    sources, it holds the last context too.
     """
 
     def __init__(self, model: TableModel, schema: Schema) -> None:
@@ -28,6 +30,8 @@ class TableStep(nn.Module):
         self.model, self.schema = model.with_members(IN_THE_FILE), schema
         last_forecasts = model.likelihood.memory_size
         self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecasts]
+        self.by_source = BySource(self.model) if model.left_out else None
+        self.parts += [self.by_source.context_size] if self.by_source else []
         self.state_size = sum(self.parts)
         self.last = constant([1])
         self.results = Results(schema, model.likelihood)
@@ -37,9 +41,10 @@ class TableStep(nn.Module):
         inputs = dict(zip((*schema.signals, "state", *schema.extras), arguments, strict=True))
         recall = StreamRecall(list(inputs["state"].split(self.parts, 1)))
         past = self.model.memory(inputs, recall)
-        stages, kl = self.model.stages(past)
+        context = self.model.context(past)
+        stages, kl = self.model.stages(context)
         judgement = self.model.trackers(self.model.seen(past, stages), recall)
-        results = self._results(past, stages, kl, judgement, recall)
+        results = self._results(past, context, stages, kl, judgement, recall)
         return with_state(results, torch.cat(recall.next_parts, 1))
 
     def at_once(self, inputs: dict[str, Tensor], ticks: int) -> list[Tensor]:
@@ -55,11 +60,18 @@ class TableStep(nn.Module):
         kept = (step >= steps - ticks - 1).nonzero()[:, 0]
         judgement, past = judge(self.model, past, step == 0).take(kept), past.take(kept)
         recall = RecordingRecall(step[kept] == 0)
-        results = self._results(past, *self.model.stages(past), judgement, recall)
+        context = self.model.context(past)
+        results = self._results(past, context, *self.model.stages(context), judgement, recall)
         return [each.unflatten(0, (streams, -1))[:, -ticks:] for each in results]
 
     def _results(
-        self, past: Past, stages: Placed, kl: Tensor, judgement: Judgement, recall: Recall
+        self,
+        past: Past,
+        context: Context,
+        stages: Placed,
+        kl: Tensor,
+        judgement: Judgement,
+        recall: Recall,
     ) -> list[Tensor]:
         ready, was_ready = past.is_ready[:, None], judgement.was_ready
         report, of_stages = self.model.tracked(stages, judgement)
@@ -79,4 +91,12 @@ class TableStep(nn.Module):
         of_stages = torch.where(ready[..., None, None], of_stages, math.nan)
         last_stage = torch.where(scored, last_stage, math.nan)
         misses = torch.where(has_gain[..., None], judgement.misses, math.nan)
-        return [*results, of_stages, last_stage, is_rejected, misses]
+        results += [of_stages, last_stage, is_rejected, misses]
+        if self.by_source:
+            numbers = packed(context.for_stages())
+            last = recall.window(torch.where(ready, numbers, 0), 2).at(self.last)[:, 0]
+            results += [
+                torch.where(ready, numbers, math.nan),
+                torch.where(has_gain, last, math.nan),
+            ]
+        return results

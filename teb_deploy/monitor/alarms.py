@@ -1,9 +1,7 @@
 """One stream's alarms, row by row. `teb_deploy.evidence.thresholds` calibrates their levels.
 
 `no_data`: a column has been blank, or has repeated one value, for too many rows.
-`link_lost`: `gain` is the log-likelihood ratio of "coupled" against "uncoupled", so a CUSUM of its
-negative is the quickest detector of a broken link. It waits while the source still helps to follow
-the target from row to row.
+`link_lost`: the sources, or one of them, mislead the forecast; see `teb_deploy.monitor.links`.
 `unusual`: a CUSUM of a target's surprise is high, or its running mean has left its usual range.
 `surge`: `kl` is far above its usual range, or a source's running mean has left its own.
 
@@ -17,10 +15,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import compress, repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from teb_deploy.data.recording import Array
+from teb_deploy.monitor.links import LinkStates
 from teb_deploy.schema import (
     ALARMS,
     LINK_LOST,
@@ -31,9 +31,10 @@ from teb_deploy.schema import (
     Schema,
     Thresholds,
     UsualRange,
+    UsualRanges,
 )
 
-__all__ = ["ALARMS", "LINK_LOST", "NO_DATA", "SURGE", "UNUSUAL", "AlarmRules", "Alarms"]
+__all__ = ["ALARMS", "LINK_LOST", "NO_DATA", "SURGE", "UNUSUAL", "AlarmRules", "Alarms", "Scores"]
 
 SURGE_HOLD = 10
 """A surge clears after this many steps in a row below its release level."""
@@ -44,13 +45,30 @@ ROWS_TO_RETURN = 64
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
 
-STILL_HELPING = 0.8
-"""A source still helps while its forecast's roughness is under this share of that without it. At 1,
-a cut link from a slow source was found three times as late."""
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 Active = dict[str, tuple[str, ...]]
+
+
+class Scores(NamedTuple):
+    """What a model says of one row. NaN is no evidence, and older models lack the later ones."""
+
+    kl: float
+    gain: float
+    surprises: Sequence[float] = ()
+    """By target."""
+    rejected: Sequence[float] = ()
+    """By column, 1 for a value that was wild or impossible."""
+    misses: Sequence[Sequence[float]] = ()
+    """See `LinkStates.last_misses`."""
+    source_gains: Sequence[float] = ()
+
+
+def scores_by_row(kl: Array, gain: Array, *others: Array | None) -> Iterable[Scores]:
+    """From each of the fields as an array of rows, or None where a model lacks it."""
+    later = (repeat(()) if each is None else each.tolist() for each in others)
+    return map(Scores, kl.tolist(), gain.tolist(), *later)
 
 
 def watched_names(layout: Layout, *roles: str) -> tuple[str, ...]:
@@ -91,6 +109,7 @@ class AlarmRules:
         self.names = watched_names(schema)
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")
+        self.link_levels = (thresholds.whole_link, *thresholds.source_links)
         self.first_target = len(self.sources)
         self.resting = thresholds.resting_values or ((),) * len(self.names)
         self._schema = schema
@@ -116,13 +135,7 @@ class AlarmRules:
 class Alarms:
     """One stream's alarm state. Its lists are made at the first row that needs them."""
 
-    cusum: float = 0.0
-    link_lost: bool = False
-    last_misses: Sequence[Sequence[float]] = ()
-    """By how much the forecast missed each target, and then the same without the source."""
-    roughness: Sequence[float] = ()
-    """For each of those forecasts, a running mean of the squared changes of its misses. A drift
-    that misleads them all alike adds nothing to this, though it costs the sharpest most `gain`."""
+    links: LinkStates = field(default_factory=LinkStates)
     surge_left: int = 0
     """The calm steps that a surge still needs in order to clear."""
     last_values: list[float | None] = field(default_factory=list)
@@ -149,7 +162,9 @@ class Alarms:
         """A copy for other thresholds on the same columns, less what those do not watch."""
         kept = Alarms(surge_left=self.surge_left, settling=self.settling)
         if thresholds.link_lost is not None:
-            kept.cusum, kept.link_lost = self.cusum, self.link_lost
+            # A source's own link is known only to the model that found it.
+            is_lost = True in self.links.is_lost
+            kept.links = LinkStates([self.links.cusums[0]], [is_lost])
         if thresholds.blank_rows:
             kept.last_values, kept.repeats = self.last_values.copy(), self.repeats.copy()
         if thresholds.surprise:
@@ -163,26 +178,41 @@ class Alarms:
     def update(
         self,
         rules: AlarmRules,
-        kl: float,
-        gain: float,
+        scores: Scores,
         values: Sequence[float] = (),
-        surprises: Sequence[float] = (),
         series: str | None = None,
-        rejected: Sequence[float] = (),
-        misses: Sequence[Sequence[float]] = (),
     ) -> Active:
-        """Take one row's scores and values, and give `active`. A NaN score is no evidence.
+        """Take one row's scores and values, and give `active`.
 
-        `rejected` and `misses` are the model's outputs, where it has them. A column that is dead,
-        out of range or rejected is named, and silences the scores that it would mislead.
+        The values are judged first. A column that is dead, out of range or rejected is named, and
+        silences the scores that it would mislead.
         """
-        thresholds, wild = rules.thresholds, tuple(compress(rules.names, rejected))
+        thresholds, wild = rules.thresholds, tuple(compress(rules.names, scores.rejected))
         if None in self.last_values and self._rests_on_a_guess(thresholds):
-            surprises, gain = [math.nan] * len(surprises), math.nan
+            scores = scores._replace(gain=math.nan, surprises=[math.nan] * len(scores.surprises))
         dead = self._dead_columns(rules, values) if thresholds.blank_rows else ()
+        ranges = thresholds.series_ranges.get(series or "") or thresholds.usual_ranges
         if thresholds.usual_ranges:
-            ranges = thresholds.series_ranges.get(series or "") or thresholds.usual_ranges
             self._follow_ranges(ranges, values)
+        if dead or wild or self.settling or True in self.is_outside:
+            scores = self._silenced(rules, scores, dead, wild)
+
+        if thresholds.surprise:
+            self._follow_surprises(thresholds, scores.surprises)
+        if thresholds.link_lost is not None and not math.isnan(scores.gain):
+            self.links.update(rules.link_levels, (scores.gain, *scores.source_gains), scores.misses)
+        self._follow_surge(thresholds, scores.kl)
+
+        is_off = True in self.is_outside or True in self.is_surprising or True in self.links.is_lost
+        if self.active or dead or wild or is_off or self.surge_left:
+            self._name_alarms(rules, ranges, dead, wild)
+        return self.active
+
+    def _silenced(
+        self, rules: AlarmRules, scores: Scores, dead: tuple[str, ...], wild: tuple[str, ...]
+    ) -> Scores:
+        """The scores that still count during a fault of some column, or soon after one."""
+        kl, gain, surprises = scores.kl, scores.gain, scores.surprises
         is_outside = True in self.is_outside[rules.first_target :]
         if rules.screens_values and (wild or self.settling):
             # The column at fault has been named, and `kl` would go on to blame every source.
@@ -195,26 +225,12 @@ class Alarms:
             self.settling, gain = max(settling, self.settling - 1), math.nan
             if is_outside or self._has_frozen_target(rules, dead):
                 # The fault began before it was noticed, and was held against the source meanwhile.
-                self.cusum, self.link_lost = 0.0, False
+                self.links = LinkStates()
         elif self.settling:
             # The fault is over, but forecasts are poor until its rows have left their window.
             self.settling -= 1
             surprises, gain = [0.0] * len(surprises), math.nan
-        if thresholds.surprise:
-            self._follow_surprises(thresholds, surprises)
-        if thresholds.link_lost is not None and not math.isnan(gain):
-            if misses and not math.isnan(misses[0][0]):
-                self._follow_misses(misses)
-            loss = min(-gain - thresholds.gain_allowance, thresholds.gain_clip)
-            self._follow_link(thresholds.link_lost, loss)
-        if kl >= (thresholds.surge_release if self.surge_left else thresholds.surge):
-            self.surge_left = SURGE_HOLD
-        elif self.surge_left and not math.isnan(kl):
-            self.surge_left -= 1
-        is_off = True in self.is_outside or True in self.is_surprising
-        if self.active or dead or wild or self.link_lost or is_off or self.surge_left:
-            self._name_alarms(rules, dead, wild)
-        return self.active
+        return scores._replace(kl=kl, gain=gain, surprises=surprises)
 
     def _rests_on_a_guess(self, thresholds: Thresholds) -> bool:
         """Whether the last row had a stray blank or an outage, which a table's model fills in.
@@ -281,37 +297,42 @@ class Alarms:
             elif not math.isnan(cusum):
                 cusums[at] = cusum
 
-    def _follow_misses(self, misses: Sequence[Sequence[float]]) -> None:
-        changes = map(math.dist, misses, self.last_misses)
-        self.roughness = [
-            before + SMOOTHING * (change * change - before)
-            for change, before in zip(changes, self.roughness or repeat(0.0), strict=False)
-        ]
-        self.last_misses = misses
+    def _follow_surge(self, thresholds: Thresholds, kl: float) -> None:
+        if kl >= (thresholds.surge_release if self.surge_left else thresholds.surge):
+            self.surge_left = SURGE_HOLD
+        elif self.surge_left and not math.isnan(kl):
+            self.surge_left -= 1
 
-    def _follow_link(self, level: float, loss: float) -> None:
-        # Held below the level, so that a long outage takes no longer to clear than a short one.
-        self.cusum += loss
-        if self.cusum >= level:
-            still_helps = self.roughness and self.roughness[0] < STILL_HELPING * self.roughness[1]
-            self.cusum, self.link_lost = level, self.link_lost or not still_helps
-        elif self.cusum <= 0:
-            self.cusum, self.link_lost = 0.0, False
-
-    def _name_alarms(self, rules: AlarmRules, dead: tuple[str, ...], wild: tuple[str, ...]) -> None:
+    def _name_alarms(
+        self, rules: AlarmRules, ranges: UsualRanges, dead: tuple[str, ...], wild: tuple[str, ...]
+    ) -> None:
         unusual = {
             *wild,
             *compress(rules.targets, self.is_outside[rules.first_target :]),
             *compress(rules.targets, self.is_surprising),
         }
         strayed = {*compress(rules.sources, self.is_outside), *wild} - {*rules.targets}
-        surging = tuple(name for name in rules.names if name in strayed)
+        surging = strayed or (rules.sources if self.surge_left else ())
+        names = self._worst_first(rules, ranges, wild) if rules.screens_values else rules.names
         gravest_first = {
             NO_DATA: dead,
-            LINK_LOST: rules.sources if self.link_lost else (),
-            UNUSUAL: tuple(name for name in rules.targets if name in unusual),
-            SURGE: surging or (rules.sources if self.surge_left else ()),
+            LINK_LOST: self.links.blamed(rules.sources),
+            UNUSUAL: tuple(name for name in names if name in unusual and name in rules.targets),
+            SURGE: tuple(name for name in names if name in surging),
         }
         active = {alarm: columns for alarm, columns in gravest_first.items() if columns}
         if active != self.active:
             self.active = active
+
+    def _worst_first(
+        self, rules: AlarmRules, ranges: UsualRanges, wild: tuple[str, ...]
+    ) -> list[str]:
+        """All the columns: wild ones first, and then by how far they have gone toward an alarm."""
+        blame = {name: math.inf if name in wild else 0.0 for name in rules.names}
+        for name, usual, mean in zip(rules.names, ranges, self.running_means, strict=False):
+            if usual is not None and mean is not None:
+                blame[name] += usual.distance(mean)
+        levels = rules.thresholds.surprise
+        for name, cusum, level in zip(rules.targets, self.surprise_cusums, levels, strict=False):
+            blame[name] += cusum / level
+        return sorted(blame, key=blame.__getitem__, reverse=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from teb_deploy.monitor.stream import MonitoredStream, Stepper, gravest_alarms
+from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.runtime.extra_inputs import series_name
 from teb_deploy.runtime.results import Reading
 
@@ -34,9 +34,9 @@ class MonitoredFleet:
             moving = [streams[index] for index in moved.tolist()]
             self._stepper.record(moving, [None] * len(moved), values, step.take(moved))
         numbers = np.array([stream.steps - 1 for stream in streams])
-        alarms = gravest_alarms([stream.alarms.active for stream in streams])
+        alarms = [stream.alarms.active for stream in streams]
         series = self._series.copy() if self._is_named else None
-        return Reading.after(step, numbers, None, *alarms, series)
+        return Reading.after(step, numbers, None, alarms, series)
 
     def reset(self, streams: Any = None) -> None:
         """Start `streams` afresh, with no history and no alarm."""

@@ -11,7 +11,6 @@ from teb_deploy.data.pauses import PAUSES_TO_JUDGE_RATE, other_rate
 from teb_deploy.data.values import decode_cell, decode_time
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
-from teb_deploy.monitor.alarms import Active
 from teb_deploy.monitor.fleet import MonitoredFleet
 from teb_deploy.monitor.snapshot import SavedMonitor, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream, Stepper
@@ -90,11 +89,6 @@ class Monitor:
         readings = self._stepper.run(rows, stream_of)
         self._streams |= streams  # only now, so that refused rows leave no trace
         return readings.placed(places)
-
-    @property
-    def last_active(self) -> list[Active]:
-        """For each row of the Recording that `run` last took, every alarm with its columns."""
-        return self._stepper.last_active
 
     def streams(self, count: int, series: object = None) -> MonitoredFleet:
         """As `Model.streams`, with alarms. They are no part of this monitor's own snapshot."""

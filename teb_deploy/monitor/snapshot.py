@@ -32,7 +32,7 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     cusum: float
     link_lost: bool
     surge_left: int
-    # Format 1 ends here. `teb_deploy.monitor.alarms.Alarms` says what the rest mean.
+    # Format 1 ends here. `Alarms` and `LinkStates` say what the rest mean.
     last_values: tuple[float | None, ...] = ()
     repeats: tuple[int, ...] = ()
     surprise_cusums: tuple[float, ...] = ()
@@ -43,6 +43,9 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     active: dict[str, tuple[str, ...]] = {}
     last_misses: tuple[tuple[float, ...], ...] = ()
     roughness: tuple[float, ...] = ()
+    source_cusums: tuple[float, ...] = ()
+    is_source_lost: tuple[bool, ...] = ()
+    harms: tuple[float, ...] = ()
 
 
 class SavedMonitor(SavedStream, frozen=True, omit_defaults=True):

@@ -14,7 +14,16 @@ import numpy as np
 from teb_deploy.data.absent import with_absent_rows
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.monitor.alarms import LINK_LOST, SURGE, Active, AlarmRules, Alarms
+from teb_deploy.monitor.alarms import (
+    LINK_LOST,
+    SURGE,
+    Active,
+    AlarmRules,
+    Alarms,
+    Scores,
+    scores_by_row,
+)
+from teb_deploy.monitor.links import LinkStates
 from teb_deploy.monitor.snapshot import SavedStream, seal
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Reading, Step
@@ -50,11 +59,15 @@ class MonitoredStream:
         last_time = None if saved.last_time == NO_TIME else saved.last_time
         # Format 1 named no columns. They are filled in at the next row.
         unnamed = {LINK_LOST: saved.link_lost, SURGE: saved.surge_left}
-        alarms = Alarms(
-            cusum=saved.cusum,
-            link_lost=saved.link_lost,
+        links = LinkStates(
+            cusums=[saved.cusum, *saved.source_cusums],
+            is_lost=[saved.link_lost, *saved.is_source_lost],
+            harms=saved.harms,
             last_misses=saved.last_misses,
             roughness=saved.roughness,
+        )
+        alarms = Alarms(
+            links=links,
             surge_left=saved.surge_left,
             last_values=list(saved.last_values),
             repeats=list(saved.repeats),
@@ -68,13 +81,13 @@ class MonitoredStream:
         return cls(saved.state, saved.steps, last_time, alarms, series)
 
     def saved(self) -> SavedStream:
-        alarms = self.alarms
+        alarms, links = self.alarms, self.alarms.links
         return SavedStream(
             state=self.state,
             steps=self.steps,
             last_time=self.last_time,
-            cusum=float(alarms.cusum),
-            link_lost=alarms.link_lost,
+            cusum=float(links.cusums[0]),
+            link_lost=links.is_lost[0],
             surge_left=alarms.surge_left,
             last_values=tuple(alarms.last_values),
             repeats=tuple(alarms.repeats),
@@ -84,8 +97,11 @@ class MonitoredStream:
             is_outside=tuple(alarms.is_outside),
             settling=alarms.settling,
             active=alarms.active,
-            last_misses=tuple(map(tuple, alarms.last_misses)),
-            roughness=tuple(alarms.roughness),
+            last_misses=tuple(map(tuple, links.last_misses)),
+            roughness=tuple(links.roughness),
+            source_cusums=tuple(links.cusums[1:]),
+            is_source_lost=tuple(links.is_lost[1:]),
+            harms=tuple(links.harms),
         )
 
     def under(self, model: Model, recent: Recording | None = None) -> Self:
@@ -118,20 +134,12 @@ class MonitoredStream:
         return bool(layout.interrupts(pause, time / _MICROSECONDS_PER_SECOND))
 
     def record(
-        self,
-        rules: AlarmRules,
-        time: int | None,
-        kl: float,
-        gain: float,
-        values: Sequence[float],
-        surprises: Sequence[float],
-        rejected: Sequence[float],
-        misses: Sequence[Sequence[float]],
+        self, rules: AlarmRules, time: int | None, scores: Scores, values: Sequence[float]
     ) -> Active:
         """Move the clock and the alarms on by one row, and give those in force."""
         self.steps += 1
         self.last_time = time
-        return self.alarms.update(rules, kl, gain, values, surprises, self.series, rejected, misses)
+        return self.alarms.update(rules, scores, values, self.series)
 
 
 class Stepper:
@@ -143,8 +151,6 @@ class Stepper:
     def __init__(self, model: Model, sensitivity: float = 1.0) -> None:
         self.model = model
         self.rules = AlarmRules(model.schema, model.info.thresholds.with_sensitivity(sensitivity))
-        self.last_active: list[Active] = []
-        """For each row of the last batch, every alarm in force. A reading has only the gravest."""
         self._runner = model.stream()
         self._loaded: bytes | None = None
         """The state that the runner holds, which a lone stream need not copy in again."""
@@ -177,16 +183,10 @@ class Stepper:
             self._load(stream.state)
             step = self._runner.step(source, target, given, ahead=ahead, time=written)
         stream.state = self._unload()
-        rules = self.rules
-        values = rules.values_of_row(self._runner.last_inputs)
-        surprises = (
-            step.by_stages().surprise_by_target.tolist() if rules.thresholds.surprise else ()
-        )
-        rejected = () if step.rejected is None else step.rejected.tolist()
-        misses = () if step.misses is None else step.misses.tolist()
-        active = stream.record(rules, time, step.kl, step.gain, values, surprises, rejected, misses)
-        alarm, columns = next(iter(active.items()), (None, ()))
-        return Reading.after(step, number, moment, alarm, columns, stream.series)
+        values = self.rules.values_of_row(self._runner.last_inputs)
+        others = (() if each is None else each.tolist() for each in self._later_scores(step))
+        active = stream.record(self.rules, time, Scores(step.kl, step.gain, *others), values)
+        return Reading.after(step, number, moment, active, stream.series)
 
     def run(self, rows: Recording, stream_of: Callable[[str | None], MonitoredStream]) -> Reading:
         """Rows of any series, with their breaks marked and their absent rows in place.
@@ -223,7 +223,7 @@ class Stepper:
         step, states = model.batches.step(inputs, self._states(streams))
         _keep_states(streams, states)
         alarms = self.record(streams, times, values, step)
-        return Reading.after(step, numbers, moments.time, *alarms)
+        return Reading.after(step, numbers, moments.time, alarms)
 
     def record(
         self,
@@ -231,26 +231,21 @@ class Stepper:
         times: Sequence[int | None],
         values: Mapping[str, Array],
         steps: Step,
-    ) -> tuple[Array, Array]:
-        """Record each of `steps` in its stream, and give their `gravest_alarms`."""
-        rules = self.rules
-        surprises = (
-            steps.by_stages().surprise_by_target.tolist()
-            if rules.thresholds.surprise
-            else repeat(())
+    ) -> list[Active]:
+        """Record each of `steps` in its stream, and give the alarms in force on each."""
+        rules, scores = self.rules, scores_by_row(steps.kl, steps.gain, *self._later_scores(steps))
+        return list(
+            map(MonitoredStream.record, streams, repeat(rules), times, scores, rules.values(values))
         )
-        rejected = repeat(()) if steps.rejected is None else steps.rejected.tolist()
-        misses = repeat(()) if steps.misses is None else steps.misses.tolist()
-        scores = (
-            steps.kl.tolist(),
-            steps.gain.tolist(),
-            rules.values(values),
-            surprises,
-            rejected,
-            misses,
-        )
-        self.last_active = list(map(MonitoredStream.record, streams, repeat(rules), times, *scores))
-        return gravest_alarms(self.last_active)
+
+    def _later_scores(self, step: Step) -> tuple[Array | None, ...]:
+        """The fields of `Scores` after `gain`, of one row or many, where their alarm is armed."""
+        thresholds, misses, source_gains = self.rules.thresholds, step.misses, None
+        surprises = step.by_stages().surprise_by_target if thresholds.surprise else None
+        if thresholds.source_links and step.left_out:
+            source_gains, source_misses = step.scores_by_source
+            misses = np.concatenate([misses, source_misses], -2)
+        return surprises, step.rejected, misses, source_gains
 
     def _run(
         self, rows: Recording, grouping: Grouping, streams: Sequence[MonitoredStream]
@@ -266,12 +261,11 @@ class Stepper:
         alarms = self.record([streams[i] for i in group.tolist()], times, rows.values, steps)
         if rows.is_absent is not None:
             # The alarms have seen the absent rows as blank ones, but they are nobody's steps.
-            self.last_active = list(compress(self.last_active, is_own))
             for at in group[rows.is_absent].tolist():
                 streams[at].steps -= 1
         names = [stream.series for stream in streams]
         series = np.array(names, object)[group] if any(names) else None
-        return own_steps(Reading.after(steps, numbers, rows.time, *alarms, series), rows)
+        return own_steps(Reading.after(steps, numbers, rows.time, alarms, series), rows)
 
     def _catch_up(self, streams: Sequence[MonitoredStream], next_rows: Recording) -> None:
         """Take each stream through the pause before its row: as blank rows, or to a fresh start."""
@@ -300,15 +294,6 @@ class Stepper:
     def _unload(self) -> bytes:
         self._loaded = state = self._runner.get_state().tobytes()
         return state
-
-
-def gravest_alarms(active: Sequence[Active]) -> tuple[Array, Array]:
-    """For each of `active`, its gravest alarm or None, and the columns behind that."""
-    alarms, columns = np.empty((2, len(active)), object)
-    columns.fill(())
-    for at in compress(range(len(active)), active):
-        alarms[at], columns[at] = next(iter(active[at].items()))
-    return alarms, columns
 
 
 def _interrupted(

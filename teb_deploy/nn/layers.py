@@ -1,5 +1,6 @@
 """Small building blocks."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -33,3 +34,22 @@ def constant(values: Any, dtype: torch.dtype | None = None) -> Tensor:
 def freeze(module: M) -> M:
     """Stop gradients, and updates of normalisation statistics."""
     return module.requires_grad_(False).eval()
+
+
+def map_tensors(function: Callable[..., object], first: Any, *others: Any) -> Any:
+    """Apply `function` to the matching tensors in nested dicts and named tuples of one shape."""
+    if isinstance(first, Tensor):
+        return function(first, *others)
+    if isinstance(first, dict):
+        return {k: map_tensors(function, first[k], *(other[k] for other in others)) for k in first}
+    if isinstance(first, tuple):
+        fields = zip(first, *others, strict=True)
+        return type(first)(*(map_tensors(function, *field) for field in fields))
+    return first
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    """In the order in which `map_tensors` visits them."""
+    found: list[Tensor] = []
+    map_tensors(found.append, nested)
+    return found

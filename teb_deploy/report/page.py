@@ -15,13 +15,13 @@ from teb_deploy.data.names import in_runs
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.evaluation import Evaluation, training_caution
 from teb_deploy.evidence.provenance import period_of
-from teb_deploy.evidence.relevance import FRAMES, Relevance
 from teb_deploy.evidence.replay import Replay, replay_alarms
+from teb_deploy.monitor.alarms import watched_names
 from teb_deploy.report import wording
 from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures
 from teb_deploy.report.origin import Origin, next_commands
-from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, SURGE, Calibration, Schema
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, SURGE, ModelInfo
 
 _ALARM_OF_SCORE = {"total": LINK_LOST, "kl": SURGE}
 _COMPRESSION = 4
@@ -29,18 +29,15 @@ _COMPRESSION = 4
 
 
 def render_report(
-    evaluation: Evaluation,
-    relevance: Relevance | None,
-    schema: Schema,
-    calibration: Calibration,
-    recording: Recording,
-    origin: Origin,
+    evaluation: Evaluation, info: ModelInfo, recording: Recording, origin: Origin
 ) -> str:
-    """The page's HTML. `relevance` is None where the evaluation shows no link."""
-    trace, step = evaluation.trace, schema.step_seconds
-    sources = list(relevance.sources if relevance else schema.signals["source"].names or [FRAMES])
+    """The page's HTML."""
+    schema, trace, step = info.schema, evaluation.trace, info.schema.step_seconds
+    by_source = evaluation.by_source if evaluation.shows_link else {}
+    strongest_first = sorted(by_source, key=lambda name: -by_source[name].transfer_entropy)
+    sources = strongest_first or [*watched_names(schema, "source")]
     has_scores = evaluation.shows_link or bool(evaluation.link_breaks)
-    replay = replay_alarms(trace, calibration.thresholds, recording)
+    replay = replay_alarms(trace, info.thresholds, recording)
     targets = _by_importance(schema.target.names, evaluation, replay)
     charts = build_charts(trace, schema, recording, sources, targets, has_scores)
     cautions = [*filter(None, (evaluation.warning, training_caution(evaluation.share_trained_on)))]
@@ -48,16 +45,15 @@ def render_report(
         "report.html.jinja",
         _chart_data(charts, replay),
         evaluation=evaluation,
-        relevance=relevance,
+        by_source={name: by_source[name] for name in strongest_first},
         schema=schema,
-        calibration=calibration,
+        calibration=info,
         origin=origin,
         cautions=cautions,
         reason=evaluation.reason.removeprefix(" ".join(cautions)),
         short=wording.short_names(n for signal in schema.signals.values() for n in signal.names),
         sources=sources,
         duration=lambda steps: wording.duration(steps, step),
-        delay=lambda lags: wording.delay(lags, step),
         period=period_of(trace.time),
         charts=charts,
         most_classes=MOST_CLASSES,

@@ -38,12 +38,6 @@ def duration(steps: int, step_seconds: float | None) -> str:
     return f"{seconds:.4g} seconds"
 
 
-def delay(lags: tuple[int, int], step_seconds: float | None) -> str:
-    """A group of lags, from the first to the last."""
-    first, last = (duration(lag, step_seconds) for lag in lags)
-    return first if first == last else f"{first} to {last}"
-
-
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Long names lose their middle, unless two would then look alike."""
     half = _LONGEST_NAME // 2

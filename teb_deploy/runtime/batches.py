@@ -4,11 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.engine import Engine, Engines
+from teb_deploy.runtime.left_out import LeftOutFunction
 from teb_deploy.runtime.offline import lane_count, overlap_of, score, score_in_parts, widest_lanes
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.series import Grouping
@@ -23,7 +25,8 @@ class Batches:
     It takes checked numbers for all of the graph's inputs, by name.
     """
 
-    def __init__(self, engines: Engines, info: ModelInfo) -> None:
+    def __init__(self, engines: Engines, info: ModelInfo, left_out: LeftOutFunction | None) -> None:
+        self.left_out = left_out
         self._engines, self._info, self._widest_lanes = engines, info, widest_lanes(info)
         self._idle: dict[int, list[Engine]] = defaultdict(list)
 
@@ -37,19 +40,21 @@ class Batches:
         if rest:
             outputs = {n: np.concatenate([part[n] for part in (outputs, *rest)]) for n in outputs}
         target = inputs["target"].copy() if self._info.freedom else None
-        return Step.of(self._info, outputs, target), outputs["next_state"]
+        return Step.of(self._info, outputs, target, self.left_out), outputs["next_state"]
 
     def run(
         self, rows: Recording, grouping: Grouping, states: Array | None = None
     ) -> tuple[Step, Array | None]:
         """Every row of each series, starting afresh or from its row of `states`."""
         with self._lanes_for(rows, grouping) as lanes:
-            return score(lanes, rows, grouping, states)
+            steps, last_states = score(lanes, rows, grouping, states)
+        return replace(steps, left_out=self.left_out), last_states
 
     def run_in_parts(self, rows: Recording, grouping: Grouping) -> Iterator[tuple[Array, Step]]:
         """The same from fresh streams, as some rows' numbers and their steps at a time."""
         with self._lanes_for(rows, grouping) as lanes:
-            yield from score_in_parts(lanes, rows, grouping)
+            for own_rows, steps in score_in_parts(lanes, rows, grouping):
+                yield own_rows, replace(steps, left_out=self.left_out)
 
     @contextmanager
     def _lanes_for(self, rows: Recording, grouping: Grouping) -> Iterator[Engine]:

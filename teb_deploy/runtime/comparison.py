@@ -11,7 +11,7 @@ from teb_deploy.schema import FIELDS, Column, ModelInfo
 
 _DISTRIBUTIONS = ("distribution", "last_distribution", "stages", "last_stage")
 TOLERANCES = dict.fromkeys(FIELDS, 1e-4) | dict.fromkeys(("kl", *_DISTRIBUTIONS), 1e-3)
-TOLERANCES |= {"gain": 1e-2, "misses": 1e-2, "rejected": 0.0}
+TOLERANCES |= {"gain": 1e-2, "misses": 1e-2, "rejected": 0.0, "context": 1e-3, "last_context": 1e-3}
 """Absolute in standardised units, and relative for large values. Scores get more, since they divide
 rounding errors by a forecast's scale, which may be far under a unit."""
 

@@ -9,6 +9,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.runtime.engine import Engine, Rows
 from teb_deploy.runtime.extra_inputs import ExtraInputs
 from teb_deploy.runtime.inputs import as_state, writers
+from teb_deploy.runtime.left_out import LeftOutFunction
 from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import Step
 
@@ -19,7 +20,8 @@ class Fleet:
     Streams are chosen by an index, indices or a mask; None is all of them.
     """
 
-    def __init__(self, engine: Engine, series: Any = None) -> None:
+    def __init__(self, engine: Engine, series: Any, left_out: LeftOutFunction | None) -> None:
+        self._left_out = left_out
         self._engine, self._indices = engine, np.arange(engine.width)
         self._source, self._target, self._given = writers(engine.info.schema, engine.inputs)
         self._extras = ExtraInputs(engine.info.schema)
@@ -63,7 +65,7 @@ class Fleet:
         left_out = FORECASTS if scores_only else ()
         outputs = {name: out.copy() for name, out in engine.outputs.items() if name not in left_out}
         target = engine.inputs["target"].copy() if engine.info.freedom else None
-        return Step.of(engine.info, outputs, target)
+        return Step.of(engine.info, outputs, target, self._left_out)
 
     def reset(self, streams: Any = None) -> None:
         """Start `streams` afresh."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -26,6 +27,7 @@ from teb_deploy.runtime.extra_inputs import ExtraInputs
 from teb_deploy.runtime.fastest import fastest_of
 from teb_deploy.runtime.fleet import Fleet
 from teb_deploy.runtime.inputs import as_batch, as_state
+from teb_deploy.runtime.left_out import FileFunction, LeftOutFunction
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.rows import as_rows, own_steps
@@ -44,9 +46,15 @@ _REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote."
 class Model:
     """An exported file, ready to run. It holds no stream's state, so threads can share it."""
 
-    def __init__(self, engines: Engines, info: ModelInfo, digest: str) -> None:
+    def __init__(
+        self,
+        engines: Engines,
+        info: ModelInfo,
+        digest: str,
+        left_out: LeftOutFunction | None = None,
+    ) -> None:
         self._engines, self.extras = engines, ExtraInputs(info.schema)
-        self.batches = Batches(engines, info)
+        self.batches = Batches(engines, info, left_out)
         """Steps numbers that have been checked already, as the monitor's have."""
         self.info = info
         self.schema = info.schema
@@ -64,7 +72,7 @@ class Model:
         """
         if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_FLEET:
             raise TebError(f"A fleet has from 1 to {MAX_FLEET:,} streams, not {count!r}.")
-        return Fleet(self._engines(int(count)), series)
+        return Fleet(self._engines(int(count)), series, self.batches.left_out)
 
     def step(
         self,
@@ -134,6 +142,9 @@ def load(
         info = _read_info(file, backend.metadata)
         engines = cpu_engines(backend, info)
         _warm_up(engines(1))
+        left_out = (
+            FileFunction(on_cpu, b64decode(backend.left_out), info) if info.context_size else None
+        )
     if gpu:
         with _explaining(f"Cannot run {file} as a CUDA graph", "Use the device 'cpu'."):
             engines, reference = gpu_engines(gpu, info), engines
@@ -146,7 +157,7 @@ def load(
             compiled = cpu_engines(CompiledBackend(library), info)
             check_agreement(compiled, engines, "ONNX Runtime's", (2,))
         engines = fastest_of(compiled, engines)
-    return Model(engines, info, digest)
+    return Model(engines, info, digest, left_out)
 
 
 def is_torchscript(path: StrPath) -> bool:

@@ -52,7 +52,22 @@ class Ports:
             outputs["last_stage"] = outputs["last_distribution"]
             outputs["rejected"] = Port((sum(each.size for each in schema.signals.values()),), dtype)
             outputs["misses"] = Port((2, schema.target.size), dtype)
+        if info.context_size:
+            outputs["context"] = outputs["last_context"] = Port((info.context_size,), dtype)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
+
+    @classmethod
+    def of_left_out(cls, info: ModelInfo) -> tuple[dict[str, Port], dict[str, Port]]:
+        """The inputs and the outputs of the second function, which leaves out a source."""
+        step = cls.of(info)
+        source, target, outputs = step.inputs["source"], step.inputs["target"], step.outputs
+        return {"context": outputs["context"], "omitted": source, "target": target}, {
+            "prediction": outputs["prediction"],
+            "scale": outputs["scale"],
+            "distribution": Port(outputs["distribution"].shape[1:], target.dtype),
+            "log_likelihood": outputs["gain"],
+            "miss": target,
+        }
 
     @property
     def graph_inputs(self) -> dict[str, Port]:

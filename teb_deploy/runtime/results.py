@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.distributions import few
 from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.distributions.marginal import TINY
-from teb_deploy.schema import FIELDS, ModelInfo, Schema
+from teb_deploy.runtime.left_out import LeftOutFunction, expected_gains, gains_and_misses
+from teb_deploy.schema import FIELDS, MAX_SOURCES_TOLD_APART, ModelInfo, Schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +26,8 @@ KEPT_AS = {
     "last_stage": "last_stage_parameters",
     "rejected": "rejected",
     "misses": "misses",
+    "context": "context",
+    "last_context": "last_context",
 }
 """The outputs that only some files have, and the fields of a `Step` that hold them."""
 
@@ -69,16 +73,27 @@ class Step:
     """By column, 1 where this tick's value was wild or impossible."""
     misses: Any = field(default=None, repr=False)
     """By how much the two stages' last forecasts missed each target. These four are of format 3."""
+    context: Any = field(default=None, repr=False)
+    last_context: Any = field(default=None, repr=False)
+    """With several sources: all that this forecast was made from, and the last."""
+    left_out: Any = field(default=None, repr=False)
+    """The model's `LeftOutFunction`, which reads those."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
 
     @staticmethod
-    def of(info: ModelInfo, outputs: Mapping[str, Any], target: Array | None) -> "Step":
+    def of(
+        info: ModelInfo,
+        outputs: Mapping[str, Any],
+        target: Array | None,
+        left_out: LeftOutFunction | None = None,
+    ) -> "Step":
         """From the graph's `outputs` by name, and its `target` input. Nothing is copied."""
         return Step(
             *[outputs.get(name) for name in FIELDS],
             info=info,
             **{field: outputs.get(name) for name, field in KEPT_AS.items()},
+            left_out=left_out,
             target=target,
         )
 
@@ -158,6 +173,28 @@ class Step:
         return _plain(by_value.sum(tuple(range(np.ndim(self.kl), by_value.ndim))))
 
     @cached_property
+    def expected_gain_by_source(self) -> Array:
+        """As `expected_gain`, against the forecast that lacks only one source, for each of them."""
+        if self._has_one_source():
+            return np.asarray(self.expected_gain)[..., None]
+        gains = expected_gains(self.left_out, self.info, np.atleast_2d(self.context))
+        return gains if np.ndim(self.kl) else gains[0]
+
+    @property
+    def gain_by_source(self) -> Array:
+        """As `gain`, against the forecast that lacked only one source, for each of them."""
+        if self._has_one_source():
+            return np.asarray(self.gain)[..., None]
+        return self.scores_by_source[0]
+
+    @cached_property
+    def scores_by_source(self) -> tuple[Array, Array]:
+        """What the alarms follow: `gain_by_source`, and as `misses`, those without each source."""
+        rows = np.atleast_2d(self.last_context, self.target)
+        gains, misses = gains_and_misses(self.left_out, self.info, *rows)
+        return (gains, misses) if np.ndim(self.kl) else (gains[0], misses[0])
+
+    @cached_property
     def surprise_by_target(self) -> Array:
         """For each target, −log of its two-sided tail chance under the previous forecast."""
         if not self.info.schema.is_table:
@@ -193,6 +230,16 @@ class Step:
         from teb_deploy.runtime.tabular import as_frame
 
         return as_frame(self, quantiles, above)
+
+    def _has_one_source(self) -> bool:
+        """A frame counts as one. It raises if there are several that cannot be told apart."""
+        sources = len(self.info.schema.signals["source"].columns)
+        if sources > 1 and self.left_out is None:
+            raise TebError(
+                f"This model scores its {sources} sources only together. For a score of each, "
+                f"`teb-deploy fit` a new one, on at most {MAX_SOURCES_TOLD_APART} of them."
+            )
+        return sources < 2
 
     def _arrays(self) -> dict[str, Array]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -257,12 +304,20 @@ class Reading(Step):
     """A tuple of the names of the columns behind it, which is empty without an alarm."""
     series: Any = None
     """The name of its series, where rows are told apart by one."""
+    alarms: Any = field(default_factory=dict)
+    """Every alarm in force, gravest first, each with its columns, the most to blame first."""
 
     @staticmethod
-    def after(
-        scored: Step, step: Any, time: Any, alarm: Any, alarm_columns: Any, series: Any = None
-    ) -> "Reading":
-        """`scored` with the monitor's fields. It keeps any score that has been worked out."""
+    def after(scored: Step, step: Any, time: Any, alarms: Any, series: Any = None) -> "Reading":
+        """`scored` with the monitor's fields. It keeps any score that has been worked out.
+
+        `alarms` is one row's, or a list of those.
+        """
+        if isinstance(alarms, dict):
+            alarms = dict(alarms)
+            alarm, alarm_columns = next(iter(alarms.items()), (None, ()))
+        else:
+            alarms, alarm, alarm_columns = _alarms_by_row(alarms)
         reading = object.__new__(Reading)
         vars(reading).update(
             vars(scored),
@@ -271,5 +326,16 @@ class Reading(Step):
             alarm=alarm,
             alarm_columns=alarm_columns,
             series=series,
+            alarms=alarms,
         )
         return reading
+
+
+def _alarms_by_row(active: list[dict[str, tuple[str, ...]]]) -> Array:
+    """Three arrays: all of each row's alarms, the gravest or None, and the columns behind that."""
+    alarms, gravest, columns = by_row = np.empty((3, len(active)), object)
+    alarms[:] = [*map(dict, active)]
+    columns.fill(())
+    for at in compress(range(len(active)), active):
+        gravest[at], columns[at] = next(iter(active[at].items()))
+    return by_row

@@ -79,6 +79,7 @@ class Stream:
         fields["gain"] = self._gain[0]
         fields["ready"] = self._ready[0]
         fields["info"] = self._info
+        fields["left_out"] = self._batches.left_out
         for field, buffer in self._others:
             fields[field] = buffer.copy()
         return step

@@ -1,7 +1,7 @@
 """A task's samples as batches of tensors, with the work of the frozen stages already done."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from teb_deploy.data.task import Split, Task
 from teb_deploy.data.windows import Samples
 from teb_deploy.nn.belief import Belief
 from teb_deploy.nn.encoders import Inputs
+from teb_deploy.nn.layers import map_tensors
 from teb_deploy.nn.scaling import Scaling
 
 _MOST_HELD_BYTES = 150e6
@@ -78,15 +79,3 @@ def _bytes_per_sample(batch: Batch) -> int:
     sizes: list[int] = []
     map_tensors(lambda tensor: sizes.append(tensor[0].nbytes), batch)
     return sum(sizes)
-
-
-def map_tensors(function: Callable[..., object], first: Any, *others: Any) -> Any:
-    """Apply `function` to the matching tensors in nested dicts and named tuples of one shape."""
-    if isinstance(first, Tensor):
-        return function(first, *others)
-    if isinstance(first, dict):
-        return {k: map_tensors(function, first[k], *(other[k] for other in others)) for k in first}
-    if isinstance(first, tuple):
-        fields = zip(first, *others, strict=True)
-        return type(first)(*(map_tensors(function, *field) for field in fields))
-    return first

@@ -17,11 +17,9 @@ from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords, TableOptions, read_as
 from teb_deploy.errors import TebError, option
-from teb_deploy.evidence.breaks import rows_with_link
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.provenance import share_trained_on
-from teb_deploy.evidence.relevance import measure_relevance
 from teb_deploy.evidence.replay import alarm_figures
 from teb_deploy.evidence.trace import Scorer, observe, rows_to_score, scorer_of
 from teb_deploy.export.writing import write_model
@@ -190,7 +188,7 @@ def fit(
             data=paths_of(data),
             table=selection.table,
         )
-        page = _report(learned.score, trained.info, evaluation, recording, origin)
+        page = render_report(evaluation, trained.info, recording, origin)
         (draft / REPORT).write_text(page, encoding="utf-8")
         _deliver(draft, folder, force)
     return Fit(**vars(evaluation), folder=folder, is_exported=export, comparison=comparison)
@@ -245,19 +243,19 @@ def evaluate(
             table=options,
         )
         with staged(Path(output), force=force) as draft:
-            page = _report(score, info, evaluation, recording, origin)
+            page = render_report(evaluation, info, recording, origin)
             draft.write_text(page, encoding="utf-8")
     return evaluation
 
 
 def evaluation_of(score: Scorer, info: ModelInfo, recording: Recording) -> Evaluation:
     """On every row of the recording."""
-    links = Links.of(observe(score, info, recording), score, info, recording)
+    links = Links.of(observe(score, info, recording, by_source=True), score, info, recording)
     rows, trained_on = (
         rows_to_score(recording, info.schema),
         share_trained_on(recording, info.provenance),
     )
-    return summarise(links, info.schema, rows, trained_on)
+    return summarise(links, info.schema, recording, rows, trained_on)
 
 
 def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
@@ -275,20 +273,6 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
     recording = without_wild_values(recording) if schema.is_table else recording
     # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
     return recording if schema.recent is None else without_interpolation(recording, options)
-
-
-def _report(
-    score: Scorer,
-    info: ModelInfo,
-    evaluation: Evaluation,
-    recording: Recording,
-    origin: Origin,
-) -> str:
-    relevance = None
-    if evaluation.shows_link:
-        rows = rows_with_link(evaluation.trace, evaluation.link_breaks)
-        relevance = measure_relevance(score, info, recording, rows)
-    return render_report(evaluation, relevance, info.schema, info, recording, origin)
 
 
 def claim_report(path: Path, force: bool) -> None:

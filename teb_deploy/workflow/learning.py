@@ -14,7 +14,7 @@ from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.means import beats
 from teb_deploy.evidence.replay import alarm_figures
-from teb_deploy.evidence.trace import Scorer, observe, rows_to_score
+from teb_deploy.evidence.trace import observe, rows_to_score
 from teb_deploy.evidence.verdict import WORSE_WITH_SOURCE
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.outputs import Categorical
@@ -51,8 +51,6 @@ class Learned:
     evaluation: Evaluation
     figures: Figures
     """For the head's card."""
-    score: Scorer
-    """For the rows of `evaluation`, which it has not seen."""
 
 
 def learn(
@@ -85,14 +83,16 @@ def learn(
     tested = train_head(learner, frozen, settings.beta, earlier)
     evaluation = _table_evaluation(tested, learner)
     head, evaluation = _with_alarms(tested.head, evaluation, recording, earlier)
-    return Learned(head, chosen, evaluation, evaluation.figures(), tested.score)
+    return Learned(head, chosen, evaluation, evaluation.figures())
 
 
 def _table_evaluation(tested: Tested, learner: Learner) -> Evaluation:
     head, links = tested.head, tested.links
     rows = rows_to_score(learner.recording, head.schema, tested.is_scored)
     forward = forward_trace(head, learner, tested.is_scored)
-    evaluation = summarise(links, head.schema, rows, tested.share_seen_before, forward)
+    evaluation = summarise(
+        links, head.schema, learner.recording, rows, tested.share_seen_before, forward
+    )
     # The verdict pools all the rows, so a link that changed late can still be "transfer".
     if beats(-forward.gain, math.log(WORSE_WITH_SOURCE)):
         caution = "On the last fifth the source makes the forecast worse: a link may have changed."
@@ -116,10 +116,12 @@ def _learn_frames(
 
     score, rows = scorer_of_network(head), rows_to_score(recording, head.schema, task.is_held_out)
     trace = observe(score, head.info, recording, task.is_held_out)
-    evaluation = summarise(Links.of(trace, score, head.info, recording), head.schema, rows)
+    evaluation = summarise(
+        Links.of(trace, score, head.info, recording), head.schema, recording, rows
+    )
     head, evaluation = _with_alarms(head, evaluation, recording)
     figures = evaluation.figures() | head_figures(head, task)
-    return Learned(head, chosen or new, evaluation, figures, score)
+    return Learned(head, chosen or new, evaluation, figures)
 
 
 def _with_alarms(

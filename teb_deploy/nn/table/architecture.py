@@ -8,6 +8,7 @@ from teb_deploy.nn.scaling import StoredScaling, Units
 from teb_deploy.nn.table.blanks import BlankWidening
 from teb_deploy.nn.table.consulting import Consultant, SeriesConsultant, Translator
 from teb_deploy.nn.table.features import BlindFeatures, Lags, SourceFeatures
+from teb_deploy.nn.table.left_out import LeftOutStage
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.model import Control, TableModel, TablePrior
 from teb_deploy.nn.table.output import Output
@@ -44,6 +45,8 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
     """From the model's standard units to the prior's. It is empty where they are the same."""
     prior_features: int = 0
     """How many features a prior gives, if it is no `TablePrior`."""
+    by_source: bool = False
+    """Whether it can leave out each of several sources."""
 
     def build(self, schema: Schema, prior: FrozenPrior) -> TableModel:
         return self.over(schema, self.control(schema, prior))
@@ -63,10 +66,11 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
     def over(self, schema: Schema, control: Control) -> TableModel:
         """A new head over a control that has already been built."""
         source = SourceFeatures(schema, self.lags)
-        head = HeadStage(schema, self.sizes, control.features, source, control.output.size)
+        parts = schema, self.sizes, control.features, source, control.output.size
+        head, left_out = HeadStage(*parts), LeftOutStage(*parts) if self.by_source else None
         memory, standardiser = Memory(schema), Standardiser(self.scaling, schema)
         for_blanks = BlankWidening(schema, self.lags.across_targets(schema))
-        return TableModel(memory, standardiser, control, source, head, for_blanks)
+        return TableModel(memory, standardiser, control, source, head, for_blanks, left_out)
 
 
 def consultant_of(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.calendar import CalendarTerms
 from teb_deploy.nn.table.consulting import Consultant, Counsel, SeriesConsultant
-from teb_deploy.nn.table.members import compressed, probe_leads
+from teb_deploy.nn.table.members import compressed, probe_leads, side_by_side
 from teb_deploy.nn.table.memory import SPANS
 from teb_deploy.nn.table.standard import Standard, View
 from teb_deploy.nn.table.terms import (
@@ -91,8 +91,9 @@ class Normaliser(nn.Module):
         self.centre = nn.Buffer(torch.zeros(size, dtype=torch.float64))
         self.factor = nn.Buffer(torch.ones(size, dtype=torch.float64))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return compressed(((inputs - self.centre) * self.factor).float())
+    def forward(self, inputs: Tensor, places: slice = slice(None)) -> Tensor:
+        """The inputs may be only those at some `places`."""
+        return compressed(((inputs - self.centre[places]) * self.factor[places]).float())
 
 
 class BlindFeatures(nn.Module):
@@ -205,6 +206,7 @@ class SourceFeatures(nn.Module):
         super().__init__()
         source = schema.signals["source"]
         self.terms = ColumnTerms(source, lags.source, schema.horizon)
+        self.columns = source.size
         self.size = len(self.terms.weights) + _MASKS * source.size
         self.normaliser = Normaliser(self.size)
 
@@ -215,6 +217,12 @@ class SourceFeatures(nn.Module):
     def unnormalised(self, view: View) -> Source:
         terms = self.terms(view.roles["source"])
         return Source(terms, torch.cat([terms, _blanks(view.roles["source"])], 1))
+
+    def with_terms(self, source: Source, terms: Tensor) -> Source:
+        """As if the sources had given these terms, and the same blanks."""
+        count = len(self.terms.weights)
+        inputs = self.normaliser(terms, slice(count))
+        return Source(terms, side_by_side(inputs, source.inputs[..., count:]))
 
 
 def _blanks(role: Standard) -> Tensor:

@@ -3,6 +3,9 @@
 An input may have that axis too, as in training, where each member gets rows of its own.
 """
 
+import copy
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -43,9 +46,29 @@ def at_leads(values: Tensor, leads: Tensor | None) -> Tensor:
     return values if leads is None else values.index_select(-2, leads)
 
 
+def side_by_side(first: Tensor, second: Tensor) -> Tensor:
+    """Joined along the last axis. Either may lack the axis of members."""
+    if first.ndim < second.ndim:
+        first = first + 0 * second[..., :1]
+    elif second.ndim < first.ndim:
+        second = second + 0 * first[..., :1]
+    return torch.cat([first, second], -1)
+
+
 def _random_weight(members: int, inputs: int, outputs: int, gain: float) -> nn.Parameter:
     bound = gain * (3 / inputs) ** 0.5
     return nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+
+
+class Members(nn.Module):
+    """A module that is made of the layers below."""
+
+    def with_members(self, members: slice) -> Self:
+        """A copy that has only some of the members."""
+        module = copy.deepcopy(self)
+        for tensor in module.state_dict(keep_vars=True).values():
+            tensor.data = tensor.data[members]
+        return module
 
 
 class Dense(nn.Module):

@@ -9,6 +9,8 @@ from teb_deploy.nn.likelihoods import Report
 from teb_deploy.nn.table.blanks import BlankWidening
 from teb_deploy.nn.table.consulting import Translator
 from teb_deploy.nn.table.features import Blind, BlindFeatures, Source, SourceFeatures
+from teb_deploy.nn.table.left_out import LeftOutStage, Unmended, toward_control
+from teb_deploy.nn.table.members import at_leads
 from teb_deploy.nn.table.memory import Memory, Past
 from teb_deploy.nn.table.output import Output, Placed, averaged
 from teb_deploy.nn.table.stages import BlindStage, Draft, HeadStage, Start
@@ -23,6 +25,22 @@ class Features(NamedTuple):
     prior: Blind | None = None
     """What a `TablePrior` reads, where the model stands on one."""
     source: Source | None = None
+
+    def for_stages(self) -> "Features":
+        """Without the shape of a prior's forecast, which is large, and which no stage reads."""
+        counsel = self.blind.counsel._replace(raw=None)
+        return self._replace(blind=self.blind._replace(counsel=counsel))
+
+
+class Context(NamedTuple):
+    """All that a row's forecasts are made from."""
+
+    features: Features
+    for_blanks: Tensor
+    """(batch, 2, horizon, targets): the widening for blanks, with the source and without."""
+
+    def for_stages(self) -> "Context":
+        return self._replace(features=self.features.for_stages())
 
 
 class TablePrior(nn.Module):
@@ -127,19 +145,24 @@ class TableModel(nn.Module):
         source: SourceFeatures,
         head: HeadStage,
         for_blanks: BlankWidening,
+        left_out: LeftOutStage | None,
     ) -> None:
         super().__init__()
         self.memory, self.standardiser, self.control = memory, standardiser, control
         self.source, self.head, self.for_blanks = source, head, for_blanks
-        self.likelihood = control.output.likelihood
+        self.left_out, self.likelihood = left_out, control.output.likelihood
         self.trackers = Trackers(memory.schema, control.output)
 
     def read(self, view: View) -> Features:
         return self.control.read(view)._replace(source=self.source(view))
 
-    def stages(self, past: Past) -> tuple[Placed, Tensor]:
+    def context(self, past: Past) -> Context:
+        features = self.read(self.standardiser(past))
+        return Context(features, self.for_blanks(past.doubts).transpose(0, 1))
+
+    def stages(self, context: Context) -> tuple[Placed, Tensor]:
         """The forecast with the source, that without it and the prior's; and `kl`."""
-        features, control = self.read(self.standardiser(past)), self.control
+        features, control = context.features, self.control
         start, output = control.start(features), control.output
         baseline = control.stage(features.blind, start)
         informed, kl = self.head(features.blind, features.source, baseline)
@@ -150,15 +173,34 @@ class TableModel(nn.Module):
         all_three = Draft(
             *(torch.cat(parts) for parts in zip(informed, baseline, prior, strict=True))
         )
-        with_source, without = self.for_blanks(past.doubts).split(1)
+        with_source, without = context.for_blanks.transpose(0, 1).split(1)
         for_blanks = torch.cat([with_source, without, without])
         widened = all_three._replace(raw=output.spread_out(all_three.raw, for_blanks))
         # Rounding can take `kl` just below 0.
         return Placed.of(widened, features.blind.anchor), kl.mean(0).relu()
 
-    def forward(self, past: Past) -> Answer:
+    def unmended(
+        self, features: Features, omitted: Tensor, leads: Tensor | None
+    ) -> tuple[Unmended, Draft]:
+        """The first two steps of `teb_deploy.nn.table.left_out`, and the control's forecast."""
+        assert self.left_out is not None and features.source is not None
+        blind, output = features.blind, self.control.output
+        stand_ins = self.left_out.stand_ins(blind, features.source, omitted)
+        source, below = (
+            self.source.with_terms(features.source, stand_ins),
+            self.control(features, leads),
+        )
+        prepared = self.head.prepare(blind, source, below, leads)
+        informed, _, _ = self.head.finish(prepared)
+        baseline = Draft(at_leads(below.move, leads), at_leads(below.length, leads), below.raw)
+        share = at_leads(self.left_out.share(omitted), leads)
+        move = ((informed.move - baseline.move) / baseline.length)[:, :, 0].float()
+        draft = toward_control(informed, baseline, share, output)
+        return Unmended(draft, share, prepared.common.inputs, move, omitted, leads), baseline
+
+    def forward(self, context: Context) -> Answer:
         """The two trained stages as they are, for rows in any order."""
-        stages, kl = self.stages(past)
+        stages, kl = self.stages(context)
         return Answer(self.control.output.report(stages.trained()), kl)
 
     def seen(self, past: Past, stages: Placed) -> Seen:
@@ -181,4 +223,5 @@ class TableModel(nn.Module):
         """The same model with only some of its members."""
         control, head = self.control.with_members(members), self.head.with_members(members)
         parts = self.memory, self.standardiser, control, self.source, head, self.for_blanks
-        return type(self)(*parts).eval()
+        left_out = self.left_out.with_members(members) if self.left_out else None
+        return type(self)(*parts, left_out).eval()

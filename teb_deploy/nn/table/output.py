@@ -96,6 +96,10 @@ class Output(nn.Module):
             self.is_of_mixture, raw.index_select(-1, self.mixture_place), self.first_shape
         )
 
+    def for_each_raw(self, by_target: Tensor) -> Tensor:
+        """Each target's number, repeated for all of its raw outputs."""
+        return by_target.index_select(3, self.target_of_raw)
+
     def network_move(self, draft: Draft) -> Tensor:
         """About how far the networks have moved the forecast, in standard units."""
         return draft.length * (draft.raw @ self.to_move)

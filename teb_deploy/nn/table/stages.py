@@ -4,8 +4,7 @@ A stage works in two steps. `prepare` does all that gradients do not change, so 
 do it only once for a batch, and `finish` runs the network.
 """
 
-import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from msgspec import Struct
@@ -20,11 +19,13 @@ from teb_deploy.nn.table.members import (
     ByOde,
     Dense,
     Length,
+    Members,
     Regression,
     Trunk,
     at_leads,
     compressed,
     probe_leads,
+    side_by_side,
 )
 from teb_deploy.schema import Schema
 
@@ -86,7 +87,7 @@ class PreparedHead(NamedTuple):
     """Like those of `common`, but of the baseline."""
 
 
-class Stage(nn.Module):
+class Stage(Members):
     """What the source-blind stages and the head have in common."""
 
     def __init__(
@@ -110,13 +111,6 @@ class Stage(nn.Module):
         self.trunk = Trunk(members, inputs, moves, len(schema.known_series), sizes.width)
         self.widening = nn.Buffer(torch.zeros(members, 1, horizon, targets))
         """The logarithm of a factor on the spread, for where this stage is the last."""
-
-    def with_members(self, members: slice) -> Self:
-        """A copy that has only some of the members."""
-        stage = copy.deepcopy(self)
-        for tensor in stage.state_dict(keep_vars=True).values():
-            tensor.data = tensor.data[members]
-        return stage
 
     def _prepared(
         self, draft: Draft, inputs: Tensor, move: Tensor, blind: Blind, leads: Tensor | None
@@ -211,7 +205,7 @@ class HeadStage(Stage):
         relative, narrowing = (effect / length).float(), (length / below.length).float().log()
         # The effect is added here, and not from z, so that it stays in float64.
         draft = Draft(below.move + effect, length, below.raw)
-        inputs = torch.cat([blind.inputs, source.inputs], -1)
+        inputs = side_by_side(blind.inputs, source.inputs)
         common = self._prepared(draft, inputs, relative, blind, leads)
         blind_moves = self._at_probes((below.move / below.length).float())
         at_those_leads = at_leads(relative, leads), at_leads(narrowing, leads)
@@ -269,4 +263,4 @@ def shared_terms(blind: Blind, source: Source | None) -> Tensor | None:
     """The terms that every target's regression may use."""
     if source is None:
         return blind.shared
-    return source.terms if blind.shared is None else torch.cat([blind.shared, source.terms], -1)
+    return source.terms if blind.shared is None else side_by_side(blind.shared, source.terms)

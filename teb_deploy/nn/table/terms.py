@@ -88,6 +88,11 @@ class ColumnTerms(nn.Module):
         self.weights = [1 / (rank + 1) for rank in range(len(lags)) for _ in range(channels.size)]
         self.weights += [USUAL_WEIGHT] * others
         """For each term, how much a regression expects of it."""
+        self.owners = owners * len(lags) + [owners[at] for at in channels.plain if means] * len(
+            SPANS
+        )
+        self.owners += [owners[at] for at in ahead_channels] * 2 * horizon
+        """For each term, the column that it is read from."""
 
     def forward(self, role: Standard) -> Tensor:
         """(batch, terms)."""

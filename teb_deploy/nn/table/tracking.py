@@ -160,7 +160,7 @@ class Trackers(nn.Module):
             origin=mixed(stages.origin, trust),
             length=mixed(stages.length.log(), trust).exp(),
             floor=stages.floor[TRAINED],
-            raw=mixed(stages.raw, trust.float().index_select(3, self.output.target_of_raw)),
+            raw=mixed(stages.raw, self.output.for_each_raw(trust.float())),
         )
 
     def _due(self, values: Tensor, recall: Recall) -> Tensor:

@@ -55,7 +55,9 @@ def _effects(model: TableModel, intact: Past, blanked: Past, rows: Tensor) -> Te
     """
     parts = []
     for chunk in in_chunks(model.memory, rows):
-        sure, guessed = (model(past.take(chunk)).report for past in (intact, blanked))
+        sure, guessed = (
+            model(model.context(past.take(chunk))).report for past in (intact, blanked)
+        )
         apart = (guessed.mean - sure.mean).unflatten(2, model.for_blanks.shape)
         shift = model.memory.turns(apart).flatten(2).abs() / sure.deviation
         parts.append(torch.stack([shift, (guessed.deviation / sure.deviation).log()]))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from teb_deploy.console import progress
+from teb_deploy.nn.table.members import Members
 from teb_deploy.nn.table.stages import HeadStage, Stage
 from teb_deploy.train.table.examples import Examples
 from teb_deploy.train.table.judging import Judge
@@ -42,11 +43,12 @@ def train_networks(
                 judge.prune()
             update(step, "")
     judge.depart(adam.weights, at_rest)
-    judge.widen()
+    if isinstance(stage, Stage):
+        stage.widening.copy_(judge.widening())
     adam.release()
 
 
-def _at_rest(stage: Stage, weights: Tensor) -> Tensor:
+def _at_rest(stage: Members, weights: Tensor) -> Tensor:
     """The weights under which a new stage's network changes nothing, and costs no `kl`."""
     initial = weights.clone()
     if isinstance(stage, HeadStage):
@@ -63,7 +65,7 @@ class _Adam:
     `torch.optim` would also take as long to import as a short record takes to train.
     """
 
-    def __init__(self, stage: Stage, decay: float) -> None:
+    def __init__(self, stage: Members, decay: float) -> None:
         self.parameters = list(stage.requires_grad_(True).parameters())
         self.weights = _joined(self.parameters)
         parts = self.weights.split([each[0].numel() for each in self.parameters], 1)

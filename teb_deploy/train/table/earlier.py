@@ -74,7 +74,7 @@ def _fit(learner: Learner, model: TableModel) -> float:
     """The mean log-likelihood of the next step on some of the rows, in the data's units."""
     rows, model, fits = learner.rows, model.with_members(IN_THE_FILE), []
     for part in rows.parts(_SAMPLED_ROWS, intact=True):
-        report, _ = model(rows.past.take(torch.as_tensor(part.rows)))
+        report, _ = model(model.context(rows.past.take(torch.as_tensor(part.rows))))
         first_lead, outcome = report.distribution[:, :, 0].flatten(1), rows.future(part)[:, 0]
         informed, _ = model.likelihood.log_prob(model.likelihood.recalled(first_lead), outcome)
         fits.append(informed[outcome.isfinite()])

@@ -11,12 +11,12 @@ from torch import Tensor
 from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import later_values
+from teb_deploy.nn.layers import map_tensors
 from teb_deploy.nn.table.memory import Memory, Past
 from teb_deploy.nn.table.model import Features
 from teb_deploy.nn.table.recall import RecordingRecall
 from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import LONGEST_BLANK
-from teb_deploy.train.feed import map_tensors
 from teb_deploy.train.table.folds import Folds
 from teb_deploy.train.table.settings import TABLES
 
@@ -104,9 +104,7 @@ class Rows:
         return torch.as_tensor(later_values(self.recording, part.rows, self.memory.schema.horizon))
 
     def _examples(self, part: Part, features: Features) -> Examples:
-        # No stage starts from the shape of a prior's forecast, which would fill the memory.
-        counsel = features.blind.counsel._replace(raw=None)
-        features = features._replace(blind=features.blind._replace(counsel=counsel))
+        features = features.for_stages()
         # Units that all the rows share are repeated for each, like all else.
         features = map_tensors(lambda each: each.expand(len(part.rows), *each.shape[1:]), features)
         future, target = self.future(part), part.view.roles["target"]

@@ -30,8 +30,6 @@ from teb_deploy.train.trained import TrainedHead
 @dataclass(frozen=True)
 class Tested:
     head: TrainedHead
-    score: TableScorer
-    """It scores each of the learner's rows by the member that held it out."""
     links: Links
     is_scored: Array
     """A mask of the rows that count. It leaves out those that an earlier model trained on."""
@@ -112,11 +110,11 @@ def _tested(
         model, architecture, schema, {"beta": beta} | learner.notes, calibration, prior
     )
     score = TableScorer.cross_fitted(model, head.info, learner.folds)
-    trace = observe(score, head.info, recording, is_scored)
+    trace = observe(score, head.info, recording, is_scored, by_source=True)
     # These first thresholds let a break in the link be found, which the verdict needs.
     info = replace(head.info, thresholds=first_thresholds(trace.kl, [trace.gain]))
     links = Links.of(trace, score, info, recording, learner.folds.fold, NEW_HEAD_ERROR)
-    return Tested(head, score, links, is_scored, 0.0)
+    return Tested(head, links, is_scored, 0.0)
 
 
 def _carried_or_new(

@@ -72,8 +72,8 @@ class Judge:
         departure = self.best(TABLES.departures, scores_with)
         weights.copy_(at_rest.lerp(trained, departure[:, None]))
 
-    def widen(self) -> None:
-        """Give each lead and target the spread that its unseen rows call for."""
+    def widening(self) -> Tensor:
+        """For each lead and target, what its unseen rows call for; see `Stage.widening`."""
         output, (draft, _) = self.objective.output, self.objective.draft(self.batch)
 
         def scores_with(widening: float) -> Tensor:
@@ -81,7 +81,7 @@ class Judge:
 
         at_probes = self.best(TABLES.widenings, scores_with)
         between = interpolation(self.leads, output.horizon).to(at_probes)
-        self.objective.stage.widening.copy_((between @ at_probes)[:, None])
+        return (between @ at_probes)[:, None]
 
 
 def _held_out_rows(fold: Tensor, most: int) -> Tensor:

@@ -27,14 +27,20 @@ from teb_deploy.nn.table.model import Control, Features, TableModel
 from teb_deploy.nn.table.output import Output
 from teb_deploy.nn.table.stages import Sizes
 from teb_deploy.nn.table.standard import Standardiser, View
-from teb_deploy.schema import NARROW_TARGETS, Schema
+from teb_deploy.schema import MAX_SOURCES_TOLD_APART, NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.table.blanks import fit_blank_widening
 from teb_deploy.train.table.descent import train_networks
 from teb_deploy.train.table.examples import Examples, Rows
 from teb_deploy.train.table.folds import MEMBERS, Folds
+from teb_deploy.train.table.left_out import fit_shares, fit_stand_ins
 from teb_deploy.train.table.linear import fit_linear_part
-from teb_deploy.train.table.objective import BlindObjective, HeadObjective, Objective
+from teb_deploy.train.table.objective import (
+    BlindObjective,
+    HeadObjective,
+    LeftOutObjective,
+    StageObjective,
+)
 from teb_deploy.train.table.priors import reading_of
 from teb_deploy.train.table.settings import TABLES
 from teb_deploy.train.table.start import (
@@ -106,7 +112,10 @@ class Learner:
     def head(self, baseline: Baseline, beta: float) -> tuple[TableHeadArchitecture, TableModel]:
         """TEBc, the paper's Theorem 2: a head over a baseline that stays frozen."""
         lags = rebuilt(baseline.architecture.lags, source=self.lags.source)
-        architecture = rebuilt(baseline.architecture, lags=lags, scaling=dict(self.scaling))
+        by_source = 1 < self.schema.signals["source"].size <= MAX_SOURCES_TOLD_APART
+        architecture = rebuilt(
+            baseline.architecture, lags=lags, scaling=dict(self.scaling), by_source=by_source
+        )
         with self._reproducibly(2):
             model = architecture.over(self.schema, baseline.control)
             start_memory(model.memory, self.survey)
@@ -181,6 +190,13 @@ class Learner:
         objective = HeadObjective(model.head, control, control.output, beta)
         self._train(model, objective, examples, control.features, self.steps, "head", is_new)
         fit_blank_widening(model, self.recording)
+        if model.left_out:
+            with self._on_device(model):
+                fit_stand_ins(model.left_out.stand_ins, examples)
+                fit_shares(model, examples)
+                left_out = LeftOutObjective(model.left_out, model, control.output)
+                steps = round(TABLES.left_out_share * self.steps)
+                train_networks(left_out, examples, steps, "sources", is_new=True)
 
     def _examples(
         self, read: Callable[[View], Features], features: BlindFeatures, more_inputs: int = 0
@@ -195,17 +211,22 @@ class Learner:
     def _train(
         self,
         network: nn.Module,
-        objective: Objective,
+        objective: StageObjective,
         examples: Examples,
         features: BlindFeatures,
         steps: int,
         label: str,
         is_new: bool = True,
     ) -> None:
-        network.eval().to(self.device)
-        try:
+        with self._on_device(network):
             fit_linear_part(objective, examples, features)
             train_networks(objective, examples, steps, label, is_new=is_new)
+
+    @contextmanager
+    def _on_device(self, network: nn.Module) -> Iterator[None]:
+        network.eval().to(self.device)
+        try:
+            yield
         finally:
             network.cpu()
 

@@ -8,7 +8,7 @@ from teb_deploy.nn.table.features import BlindFeatures
 from teb_deploy.nn.table.stages import shared_terms
 from teb_deploy.train.table.examples import Examples
 from teb_deploy.train.table.lengths import fit_length
-from teb_deploy.train.table.objective import HeadObjective, Objective
+from teb_deploy.train.table.objective import HeadObjective, StageObjective
 from teb_deploy.train.table.regression import Terms, fit_regression
 from teb_deploy.train.table.settings import TABLES
 
@@ -18,7 +18,7 @@ _FORECASTS_AT_ONCE = 1 << 16
 
 
 @torch.no_grad()
-def fit_linear_part(objective: Objective, examples: Examples, features: BlindFeatures) -> None:
+def fit_linear_part(objective: StageObjective, examples: Examples, features: BlindFeatures) -> None:
     """A stage that has been trained before keeps its regression, and gets a correction to it."""
     stage, targets = objective.stage, examples.moves.shape[2]
     affordable = TABLES.regression_work / (targets * len(stage.term_weights) ** 2)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from teb_deploy.nn.likelihoods import PAPER_VARIANCE, Forecast
 from teb_deploy.nn.table.features import Anchor
+from teb_deploy.nn.table.left_out import LeftOutStage, Unmended
 from teb_deploy.nn.table.members import at_leads
-from teb_deploy.nn.table.model import Control, Features
+from teb_deploy.nn.table.model import Control, Features, TableModel
 from teb_deploy.nn.table.output import Output
 from teb_deploy.nn.table.stages import BlindStage, Draft, HeadStage, Prepared, PreparedHead, Start
 from teb_deploy.train.table.examples import Examples
@@ -20,14 +22,14 @@ from teb_deploy.train.table.settings import TABLES
 class Batch(NamedTuple):
     """Some examples for each member, at some leads, with all that is frozen already worked out."""
 
-    prepared: Prepared | PreparedHead
+    prepared: Prepared | PreparedHead | Unmended
     anchor: Anchor
     future: Tensor
     is_known: Tensor
 
     @classmethod
     def of(
-        cls, prepared: Prepared | PreparedHead, examples: Examples, leads: Tensor | None
+        cls, prepared: Prepared | PreparedHead | Unmended, examples: Examples, leads: Tensor | None
     ) -> "Batch":
         outcomes = at_leads(examples.future, leads), at_leads(examples.is_known, leads)
         return cls(prepared, examples.features.blind.anchor, *outcomes)
@@ -84,7 +86,29 @@ class HeadObjective:
         return draft, kl / self.likelihood_weight
 
 
-Objective = BlindObjective | HeadObjective
+@dataclass(frozen=True)
+class LeftOutObjective:
+    """The likelihood of the forecast without one source, which is drawn afresh for each example."""
+
+    stage: LeftOutStage
+    model: TableModel
+    output: Output
+
+    @torch.no_grad()
+    def batch(self, examples: Examples, leads: Tensor | None) -> Batch:
+        # Only a source that is missed has anything to mend.
+        is_missed = self.stage.shares.amax(2).mean(0).sqrt().clamp(min=1e-3)
+        drawn = is_missed.multinomial(examples.fold.numel(), replacement=True)
+        omitted = one_hot(drawn.view_as(examples.fold), len(is_missed)).double()
+        return Batch.of(self.model.unmended(examples.features, omitted, leads)[0], examples, leads)
+
+    def draft(self, batch: Batch) -> tuple[Draft, Tensor | float]:
+        assert isinstance(batch.prepared, Unmended)
+        return self.stage.finish(batch.prepared, self.output), 0.0
+
+
+StageObjective = BlindObjective | HeadObjective
+Objective = StageObjective | LeftOutObjective
 
 
 def log_likelihoods(output: Output, draft: Draft, batch: Batch) -> tuple[Tensor, Forecast]:

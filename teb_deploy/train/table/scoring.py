@@ -1,6 +1,7 @@
 """A table model's forecasts for many rows at once, as the runtime gives them step by step."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.trace import Forecasts
 from teb_deploy.nn.likelihoods import Report
+from teb_deploy.nn.table.by_source import BySource, packed
 from teb_deploy.nn.table.memory import Past
-from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed
 from teb_deploy.nn.table.recall import RecordingRecall
 from teb_deploy.nn.table.tracking import Judgement, Seen
+from teb_deploy.runtime.left_out import LeftOut, LeftOutFunction
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import ModelInfo
 from teb_deploy.train.resources import one_thread
@@ -27,6 +30,7 @@ class TableScorer:
     def __init__(self, versions: list[TableModel], info: ModelInfo, choice: Array | None) -> None:
         """With a `choice`, the versions take turns, so no tracker could follow one of them."""
         self.versions, self.info, self.choice = versions, info, choice
+        self._by_source = cache(BySource)
 
     @classmethod
     def of_the_file(cls, model: TableModel, info: ModelInfo) -> "TableScorer":
@@ -55,8 +59,9 @@ class TableScorer:
             own = torch.as_tensor(rows[is_ready & (choice == number)])
             for chunk in in_chunks(model.memory, own):
                 with torch.no_grad(), one_thread():
-                    report, kl = model(past.take(chunk))
-                yield self._forecasts(chunk, report, kl)
+                    context = model.context(past.take(chunk))
+                    report, kl = model(context)
+                yield self._forecasts(model, chunk, context, report, kl)
 
     def _tracked(self, past: Past, rows: Array, breaks: Array) -> Iterator[Forecasts]:
         """The trackers start afresh wherever `rows` leave some out."""
@@ -68,11 +73,20 @@ class TableScorer:
             judgement = judge(model, past.take(chosen), torch.as_tensor(starts))
         for places in in_chunks(model.memory, past.is_ready[chosen].nonzero()[:, 0]):
             with torch.no_grad(), one_thread():
-                stages, kl = model.stages(past.take(chosen[places]))
+                context = model.context(past.take(chosen[places]))
+                stages, kl = model.stages(context)
                 report, of_stages = model.tracked(stages, judgement.take(places))
-            yield self._forecasts(chosen[places], report, kl, stages=of_stages)
+            yield self._forecasts(model, chosen[places], context, report, kl, stages=of_stages)
 
-    def _forecasts(self, rows: Tensor, report: Report, kl: Tensor, **others: Tensor) -> Forecasts:
+    def _forecasts(
+        self,
+        model: TableModel,
+        rows: Tensor,
+        context: Context,
+        report: Report,
+        kl: Tensor,
+        **others: Tensor,
+    ) -> Forecasts:
         shape = (2, len(rows), *self.info.schema.forecast_shape)
         (prediction, baseline), (scale, _) = (
             each.reshape(shape) for each in (report.mean, report.deviation)
@@ -81,8 +95,12 @@ class TableScorer:
         outputs |= {"kl": kl.double(), "distribution": report.distribution}
         outputs |= {"gain": torch.full_like(outputs["kl"], np.nan)}
         outputs |= {"ready": torch.ones_like(kl, dtype=torch.bool)}
+        left_out = None
+        if model.left_out:
+            outputs["context"] = packed(context.for_stages())
+            left_out = left_out_function(self._by_source(model))
         arrays = {name: each.numpy() for name, each in outputs.items()}
-        return Forecasts(rows.numpy(), Step.of(self.info, arrays, None))
+        return Forecasts(rows.numpy(), Step.of(self.info, arrays, None, left_out))
 
     @torch.no_grad()
     def prior_forecasts(self, recording: Recording, rows: Array) -> Array | None:
@@ -98,11 +116,19 @@ class TableScorer:
         return torch.cat(parts).numpy()
 
 
+def left_out_function(by_source: BySource) -> LeftOutFunction:
+    def function(*arguments: Array) -> LeftOut:
+        with torch.no_grad(), one_thread():
+            return LeftOut(*(each.numpy() for each in by_source(*map(torch.as_tensor, arguments))))
+
+    return function
+
+
 def judge(model: TableModel, past: Past, starts: Tensor) -> Judgement:
     """The trackers' on every row of `past`. Only the leads that they judge are held at once."""
     chunks = map(past.take, in_chunks(model.memory, torch.arange(len(starts))))
     stages, *others = zip(
-        *(model.seen(part, model.stages(part)[0]) for part in chunks), strict=True
+        *(model.seen(part, model.stages(model.context(part))[0]) for part in chunks), strict=True
     )
     by_row = Placed(*(torch.cat(parts, 1) for parts in zip(*stages, strict=True)))
     return model.trackers(Seen(by_row, *map(torch.cat, others)), RecordingRecall(starts))

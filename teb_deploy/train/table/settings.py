@@ -151,5 +151,13 @@ class TableSettings:
     judged_forecasts: int = 3000
     """Of each fold, for these choices."""
 
+    # The forecast without one source.
+    stand_in_penalties: tuple[float, ...] = (1e-4, 0.01, 0.3)
+    """They range from a source that nearly repeats another to one in a short, wide table."""
+    shares: tuple[float, ...] = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
+    """Of the control's spread and shape. The network mends what lies between two of these."""
+    left_out_share: float = 0.5
+    """Of the steps. Its network starts near the answer."""
+
 
 TABLES = TableSettings()

@@ -1,0 +1,107 @@
+"""What each source tells of the target, given all the others, and after what delay."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from teb_deploy.data.least_squares import residuals
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.windows import first_rows
+from teb_deploy.evidence.leftover import tamed
+from teb_deploy.evidence.links import Links
+from teb_deploy.evidence.verdict import Evidence, Verdict, holm_levels, judge_horizon
+from teb_deploy.schema import Schema
+
+_OWN_LAGS = 4
+"""A source's news is what so many of its own last values did not foretell."""
+_CLEAR_CORRELATION = 4.0
+"""In standard errors. Luck reaches that at one of a hundred delays about once in fifty."""
+_MOST_ROWS = 20_000
+"""More do not change which delay stands out."""
+
+
+@dataclass(frozen=True)
+class SourceFigures:
+    transfer_entropy: float
+    """Its mean gain over the forecast that has all the other sources, averaged over the leads."""
+    interval: tuple[float, float]
+    verdict: Verdict
+    """At 1% over all the sources."""
+    delay: int | None
+    """The rows from a value of the source to the target that it tells most of. It is 0 where what
+    is known ahead matters most, and None without a link or where no delay stands out."""
+    by_delay: dict[int, float] = field(default_factory=dict, repr=False)
+    """For each delay, the share of the forecast's moves that the source's news there explains."""
+
+    def figures(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "by_delay"}
+
+
+def source_figures(
+    links: Links, schema: Schema, recording: Recording, verdict: Verdict
+) -> dict[str, SourceFigures]:
+    """By name. `verdict` is that of all the sources together.
+
+    It is empty for frames, and for a model of several sources that cannot leave one out.
+    """
+    names = schema.signals["source"].names
+    if not schema.is_table or not (len(names) == 1 or links.trace.by_source):
+        return {}
+    each_links = [links.given_the_others(name, schema, recording) for name in names if names[1:]]
+    tests = [(own, own.by_lead(), own.evidence(slice(None))) for own in each_links or [links]]
+    levels = holm_levels([_p_value(leads, pooled) for _, leads, pooled in tests])
+    figures = {}
+    for at, ((own, leads, pooled), level) in enumerate(zip(tests, levels, strict=True)):
+        own_verdict = verdict
+        if each_links:
+            own_verdict, _ = judge_horizon(leads, pooled, links.calibration, level=level)
+            if own_verdict == "transfer" != verdict:
+                own_verdict = "inconclusive"
+        found = SourceFigures(pooled.gain.value, pooled.interval, own_verdict, None)
+        if own_verdict == "transfer":
+            lead = int(np.argmin([max(each.p_value, level) for each in leads]))
+            found = _with_delay(found, own, lead, schema, recording, at)
+        figures[names[at]] = found
+    return figures
+
+
+def _p_value(leads: list[Evidence], pooled: Evidence) -> float:
+    """The least level at which `judge_horizon` finds a link."""
+    if len(leads) == 1:
+        return pooled.p_value
+    return 2 * min(pooled.p_value, len(leads) * min(each.p_value for each in leads))
+
+
+def _with_delay(
+    figures: SourceFigures, links: Links, lead: int, schema: Schema, recording: Recording, at: int
+) -> SourceFigures:
+    """From how the forecast's moves at one of the `links`' leads follow the news of a source.
+
+    Their sizes are compared too, for a source that acts by its size or together with another.
+    """
+    trace = links.trace.take(slice(-_MOST_ROWS, None))
+    origins, first = trace.row - 1, first_rows(recording)
+    news = _news(recording.values["source"][:, at], first)
+    moves = tamed(trace.outcomes.move[:, lead])
+    causes, effects = (tamed(np.hstack([each, abs(each)])) for each in (news, moves))
+    is_ahead = ("source", at) in schema.ahead_columns
+    shares, rows_ahead = {}, links.leads[lead]
+    for delay in range(
+        0 if is_ahead else rows_ahead, rows_ahead + (schema.recent or schema.history)
+    ):
+        rows = origins + rows_ahead - delay
+        reaches = (rows >= first[origins]) & (rows < len(recording))
+        correlations = causes[rows[reaches]].T @ effects[reaches] / len(origins)
+        shares[delay] = float(np.square(correlations).max())
+    best = max(shares, key=shares.__getitem__)
+    stands_out = shares[best] * len(origins) > _CLEAR_CORRELATION**2
+    return replace(figures, delay=best if stands_out else None, by_delay=shares)
+
+
+def _news(values: Array, first: Array) -> Array:
+    """(rows, 1). Without this step, a smooth source would seem to act at every delay."""
+    lags = np.maximum(np.arange(len(values))[:, None] - np.arange(1 + _OWN_LAGS), first[:, None])
+    windows, news = values[lags], np.zeros((len(values), 1))
+    if (is_whole := np.isfinite(windows).all(1)).any():
+        news[is_whole] = residuals(windows[is_whole, 1:], windows[is_whole, :1])
+    return tamed(news)
