@@ -15,6 +15,8 @@ def option(name: str, value: str | float | None = None) -> str:
     """An option as this user would type it: `--max-gap 3` in a command, `max_gap=3` in Python."""
     if _on_command_line:
         flag = f"--{name.replace('_', '-')}"
+        if value is False:
+            return flag.replace("--", "--no-")
         return flag if value is None or value is True else f"{flag} {value}"
     if value is None:
         return f"`{name}`"

@@ -25,7 +25,7 @@ REPLAY_STEPS = 300
 
 @click.command()
 @click.argument("model")
-@click.argument("data", required=False)
+@options.data(required=False)
 @options.device
 @options.compile
 @click.option(
@@ -60,7 +60,7 @@ REPLAY_STEPS = 300
 @table_options
 def monitor(
     model: str,
-    data: str | None,
+    data: options.Paths | None,
     device: str,
     compile: bool,
     steps: int | None,
@@ -73,11 +73,11 @@ def monitor(
 ) -> None:
     """Forecast, score and raise alarms, row by row.
 
-    DATA is a table, a .npz file, or - for standard input. Without it, the model of a built-in task
+    DATA is tables, .npz files, or - for standard input. Without it, the model of a built-in task
     replays held-out samples. A terminal gets a live view, and a pipe one JSON line for each row.
     --quantile, --above and --scores-only give lines on a terminal too.
     """
-    from teb_deploy.data.arrays import is_array_file
+    from teb_deploy.data.arrays import is_array_file, read_as_arrays
     from teb_deploy.monitor.lines import Questions
     from teb_deploy.monitor.monitor import Monitor
     from teb_deploy.monitor.watch import watch
@@ -93,13 +93,15 @@ def monitor(
     if data is None:
         chunks = _replay(schema, steps or REPLAY_STEPS)
     elif is_array_file(data):
-        chunks = [array_rows(schema, data)]
+        chunks = [read_as_arrays(data, schema, table.get("clips"))]
     else:
         chunks = _table_rows(schema, data, table)
     watch(watcher, chunks, asked, scores_only)
 
 
-def _table_rows(schema: "Schema", data: str, table: "TableKeywords") -> Iterable["Recording"]:
+def _table_rows(
+    schema: "Schema", data: options.Paths, table: "TableKeywords"
+) -> Iterable["Recording"]:
     from teb_deploy.data.table import TableOptions, stream_as
     from teb_deploy.monitor import lookahead
 
@@ -107,7 +109,7 @@ def _table_rows(schema: "Schema", data: str, table: "TableKeywords") -> Iterable
     chunks = stream_as(data, schema, TableOptions(**table))
     if "ahead" not in schema.extras:
         return chunks
-    if data != "-" and not (Path(data).is_fifo() or Path(data).is_char_device()):
+    if not (isinstance(data, str) and _is_pipe(data)):
         return lookahead.from_file(chunks, schema)
     note(
         f"This model reads {', '.join(schema.extras['ahead'].names)} ahead, so each row is "
@@ -116,10 +118,8 @@ def _table_rows(schema: "Schema", data: str, table: "TableKeywords") -> Iterable
     return lookahead.from_pipe(chunks, schema)
 
 
-def array_rows(schema: "Schema", file: str) -> "Recording":
-    from teb_deploy.data.arrays import as_frames, read_arrays
-
-    return as_frames(read_arrays(file, **dict.fromkeys(schema.signals)), schema)
+def _is_pipe(path: str) -> bool:
+    return path == "-" or Path(path).is_fifo() or Path(path).is_char_device()
 
 
 def task_rows(task: str, steps: int) -> "Recording":

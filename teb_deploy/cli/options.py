@@ -59,6 +59,11 @@ kind = click.option(
 )
 ahead = columns("ahead", "A source or given column that is known over the horizon.")
 calendar = click.option("--calendar", is_flag=True, help="Give the time of day, week and year.")
+clips = click.option(
+    "--clips/--no-clips",
+    default=None,
+    help="Whether NumPy arrays are (clips, time, ...).  [default: by their shape]",
+)
 history = click.option("--history", type=int, help="Steps to look back.  [default: chosen]")
 horizon = click.option("--horizon", type=int, help="Steps to forecast.  [default: 1]")
 beta = click.option(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from teb_deploy.cli import options
-from teb_deploy.cli.monitoring import REPLAY_STEPS, array_rows, check_takes_tables, task_rows
+from teb_deploy.cli.monitoring import REPLAY_STEPS, check_takes_tables, task_rows
 from teb_deploy.cli.table_options import table_options
 from teb_deploy.errors import TebError, option
 from teb_deploy.extras import needs
@@ -164,11 +164,11 @@ def _named(references: tuple[str, ...]) -> dict[str, str]:
 
 def _recording(schema: "Schema", data: str, reading: "TableOptions") -> "Recording":
     """The rows to replay: those of `data`, or of the model's task where that is empty."""
-    from teb_deploy.data.arrays import is_array_file
+    from teb_deploy.data.arrays import is_array_file, read_as_arrays
     from teb_deploy.data.table import read_as
 
-    if is_array_file(data):
-        return array_rows(schema, data)
+    if data and is_array_file(data):
+        return read_as_arrays(data, schema, reading.clips)
     if data:
         check_takes_tables(schema)
         return read_as(data, schema, reading)

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from teb_deploy.cli import options
+
 _OPTIONS: dict[str, dict[str, Any]] = {
     "by": {"metavar": "COLUMN", "help": "The column that tells series apart, such as sites."},
     "delimiter": {"metavar": "CHAR", "help": "What separates cells: a character, tab or space."},
@@ -38,10 +40,11 @@ def table_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> Any:
-        values = {name: kwargs.pop(name) for name in _OPTIONS}
+        values = {name: kwargs.pop(name) for name in (*_OPTIONS, "clips")}
         table = {name: value for name, value in values.items() if value not in (None, ())}
         return command(*args, table=table, **kwargs)
 
+    options.clips(gathered)
     for name, settings in reversed(_OPTIONS.items()):
         click.option(f"--{name.replace('_', '-')}", **settings)(gathered)
     return gathered

@@ -90,7 +90,7 @@ def backtest(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
 def train_prior(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
     """Train a model of the target from its own past.
 
-    DATA is a table, a NumPy file, or the name of a built-in task.
+    DATA is tables, NumPy files, or the name of a built-in task.
     """
     prior = teb.train_prior(**kwargs, **table)
     summarise(prior.config.figures, as_json, prior=prior.path)
@@ -132,9 +132,10 @@ def train_head(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
 
 
 @click.command("train-end-to-end")
-@click.argument("data")
+@options.data()
 @options.source()
 @options.target()
+@options.clips
 @options.history
 @options.horizon
 @options.beta

@@ -7,6 +7,7 @@ from enum import Enum
 from itertools import count
 from pathlib import Path
 
+from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
 from teb_deploy.data.table.series import BY_FILE
 from teb_deploy.schema import Schema
@@ -74,7 +75,7 @@ def next_commands(origin: Origin, schema: Schema) -> dict[str, str]:
     commands = {}
     if origin.head is not None:
         commands["export"] = ["export", _absolute(origin.head), "-o", model]
-    commands["monitor"] = ["monitor", model, data[-1], *table]  # It takes only one.
+    commands["monitor"] = ["monitor", model, *data, *table]
     new_report = _unused(report.parent, f"{report.stem}-new", ".html")
     commands["evaluate"] = ["evaluate", model, *data, *table, "-o", new_report]
     commands["serve"] = ["serve", model]
@@ -103,7 +104,9 @@ def _unused(folder: Path, stem: str, suffix: str = "") -> str:
 
 def _table_flags(table: TableOptions) -> list[str]:
     words = []
-    for name, values in vars(table).items():
+    if table.clips is not None:
+        words.append("--clips" if table.clips else "--no-clips")
+    for name, values in vars(replace(table, clips=None)).items():
         for value in listed(values):
             words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
     return words
@@ -126,7 +129,7 @@ def _can_reverse(origin: Origin, schema: Schema) -> bool:
 
     A wide table's command would fill a page with names.
     """
-    is_table_file = bool(origin.data) and Path(origin.data[0]).suffix not in (".npz", ".npy")
+    is_table_file = bool(origin.data) and not is_array_file(origin.data)
     has_one_source = len(schema.signals["source"].columns) == 1
     return schema.is_table and is_table_file and has_one_source and not schema.is_wide
 

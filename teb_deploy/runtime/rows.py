@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from teb_deploy.data.absent import with_ahead
+from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.extra_inputs import ExtraInputs, as_moments
@@ -24,7 +25,7 @@ def as_rows(
 
     The reader sorts such a table by series. The index is −1 for a blank row, which it drops.
     """
-    rows, places = as_recording(schema, source, target, given), None
+    rows, places = _recording(schema, source, target, given), None
     is_table = target is None and not isinstance(source, Recording)
     count = len(source) if is_table else len(rows)
 
@@ -48,6 +49,13 @@ def as_rows(
     if ahead is not None:
         rows = with_ahead(rows, in_order_of_rows(ExtraInputs(schema).ahead((count,), ahead)))
     return with_pauses(rows), places
+
+
+def _recording(schema: Schema, source: Any, target: Any, given: Any) -> Recording:
+    """Arrays with an axis before time, and lists of them, hold clips."""
+    passed = {"source": source, "target": target, "given": given}
+    clips = Clips.in_memory(passed, target=schema.target)
+    return clips.marked_in(as_recording(schema, *map(clips.arrays.get, passed)))
 
 
 def own_steps(steps: Steps, rows: Recording) -> Steps:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -73,8 +73,9 @@ class Selection:
         return cls(data, source, target, given, categorical, options, kinds, ahead, calendar)
 
     def refuse_table_options(self, reason: str) -> None:
-        """For arrays, which need no reading."""
-        given = {name: value for name, value in vars(self.table).items() if value != ()}
+        """For arrays, which need no reading, and take only `clips`."""
+        options = replace(self.table, clips=None)
+        given = {name: value for name, value in vars(options).items() if value != ()}
         refuse(reason, {"categorical": self.categorical, **given})
 
     def refuse_column_options(self, reason: str) -> None:

@@ -9,9 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
-from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
+from teb_deploy.data.arrays import is_array_file, read_as_arrays
 from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
@@ -113,6 +111,8 @@ class Fitter:
             earlier = Earlier.open(self.start_from, self.prior)
             opened = earlier.prior
         model = earlier.head.schema if earlier else None
+        if model is None and opened and opened.columns and not opened.columns.is_table:
+            model = opened.columns  # The shape of a prior's frames tells them from clips.
         recording = load_data(selection, with_source=True, model=model)
         assert isinstance(recording, Recording)
         if earlier:
@@ -157,7 +157,7 @@ def fit(
     """Train a model, export it, and test it on rows that it has not seen.
 
     `data` is a file or a DataFrame, and `source`, `target` and `given` each name one or more of
-    its columns. Without `data`, they are the arrays themselves, and may be frames.
+    its columns. Without `data`, they are the arrays themselves, and may be frames or clips.
 
     With `prior`, that one is reused, and "new" trains one without trying `series-prior`. With
     `start_from`, training begins at that earlier model, whose columns are then the default.
@@ -259,16 +259,15 @@ def evaluation_of(score: Scorer, info: ModelInfo, recording: Recording) -> Evalu
 
 
 def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
-    if is_array_file(data):
-        recording = as_frames(read_arrays(data, **dict.fromkeys(schema.signals)), schema)
+    has_roles = isinstance(data, Mapping) and data.keys() >= schema.signals.keys()
+    if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
+        recording = read_as_arrays(data, schema, options.clips)
     elif schema.is_table:
         recording = read_as(data, schema, options)
-    elif isinstance(data, Mapping) and data.keys() >= schema.signals.keys():
-        recording = as_frames({role: np.asarray(data[role]) for role in schema.signals}, schema)
     else:
         raise TebError(
             "This model's inputs are not columns of a table. "
-            "Pass a .npz file or a dict, with the arrays 'source' and 'target'."
+            "Pass .npz files or a dict, with the arrays 'source' and 'target'."
         )
     recording = without_wild_values(recording) if schema.is_table else recording
     # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.

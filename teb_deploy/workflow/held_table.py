@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from teb_deploy.data.arrays import is_array_file, read_arrays
+from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.pauses import seconds
@@ -26,7 +26,12 @@ from teb_deploy.data.table.typed import as_frame, side_by_side
 from teb_deploy.schema import Column, Schema
 from teb_deploy.workflow.arguments import Selection, require_source
 from teb_deploy.workflow.inheriting import with_options_of
-from teb_deploy.workflow.loading import header_of, require_target, with_names_for_positions
+from teb_deploy.workflow.loading import (
+    clips_of,
+    header_of,
+    require_target,
+    with_names_for_positions,
+)
 
 _ROLES = ("source", "target", "given")
 _TIME, _SERIES = "(time)", "(series)"
@@ -102,21 +107,22 @@ class HeldTable:
 
 def _arrays_as_table(selection: Selection) -> Selection:
     """Columns without names, or with the same ones, are named after their roles."""
-    streams = {role: getattr(selection, role) for role in _ROLES}
-    if is_array_file(selection.data):
-        named = {role: name for role, name in streams.items() if name or role != "given"}
-        streams = read_arrays(selection.data, **named)
+    roles = [role for role in _ROLES if role != "given" or selection.given is not None]
+    clips = clips_of(selection, roles)
     selection.refuse_table_options("is for a table with named columns.")
-    require_source(streams["source"])
-    require_target(streams["target"])
-    frames = {role: as_frame(values) for role, values in streams.items() if values is not None}
+    require_source(clips.arrays.get("source"))
+    require_target(clips.arrays.get("target"))
+    frames = {role: as_frame(values) for role, values in clips.arrays.items()}
     own = [name for frame in frames.values() for name in frame.columns]
     if len({name.casefold() for name in own if isinstance(name, str)}) < len(own):
         for role, frame in frames.items():
             numbered = [f"{role}_{at + 1}" for at in range(frame.shape[1])]
             frames[role] = frame.set_axis(numbered if numbered[1:] else [role], axis=1)
     names: dict[str, Any] = {role: list(frame.columns) for role, frame in frames.items()}
-    return replace(selection, data=side_by_side(frames), **names)
+    if clips.names:
+        frames[_SERIES] = pd.DataFrame({_SERIES: clips.labels})
+    options = TableOptions(by=_SERIES if clips.names else None)
+    return replace(selection, data=side_by_side(frames), table=options, **names)
 
 
 def _frame(rows: Recording, is_dated: bool) -> pd.DataFrame:

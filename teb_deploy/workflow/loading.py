@@ -1,6 +1,7 @@
 """From a selection to what can be trained on: a built-in task, frames, or a table."""
 
 import io
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from teb_deploy.console import note
-from teb_deploy.data.arrays import as_frames, is_array_file, read_arrays
+from teb_deploy.data.arrays import as_frames, is_array_file, read_clips
 from teb_deploy.data.bounds import with_bounds
 from teb_deploy.data.calendar import cycles_of
+from teb_deploy.data.clips import Clips
 from teb_deploy.data.interpolation import without_interpolation
 from teb_deploy.data.kinds import with_kinds
 from teb_deploy.data.outliers import without_wild_values
@@ -25,7 +27,7 @@ from teb_deploy.data.table.sources import Source, sources_of
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task
-from teb_deploy.schema import Column, Layout, Schema
+from teb_deploy.schema import Column, Layout, Schema, Signal
 from teb_deploy.train.series import SyntheticSeries
 from teb_deploy.workflow.arguments import Selection, refuse, require_source
 from teb_deploy.workflow.inheriting import with_codes_of, with_options_of
@@ -89,15 +91,21 @@ def read_table(selection: Selection, model: Schema | None = None) -> Recording:
 
 
 def _read_arrays(selection: Selection) -> Recording:
-    streams: dict[str, Any] = {role: getattr(selection, role) for role in _ROLES}
-    if is_array_file(selection.data):
-        named = {role: name for role, name in streams.items() if name or role == "target"}
-        streams = dict.fromkeys(streams) | read_arrays(selection.data, **named)
-    if any(isinstance(values, np.ndarray) and values.ndim > 2 for values in streams.values()):
+    roles = [role for role in _ROLES if getattr(selection, role) is not None or role == "target"]
+    clips = clips_of(selection, roles)
+    if any(getattr(values, "ndim", 0) > 2 for values in clips.arrays.values()):
         raise TebError("A table's streams have at most two axes. Only `fit` takes frames too.")
-    require_target(streams["target"])
+    require_target(clips.arrays.get("target"))
     selection.refuse_table_options("is for a table with named columns.")
-    return from_arrays(**streams)
+    return from_arrays(**clips.arrays, series=clips.labels)
+
+
+def clips_of(selection: Selection, roles: Sequence[str], target: Signal | None = None) -> Clips:
+    """The arrays of some roles, from NumPy files or as the caller passed them."""
+    streams = {role: getattr(selection, role) for role in roles}
+    if selection.data is None:
+        return Clips.in_memory(streams, selection.table.clips, target)
+    return read_clips(selection.data, streams, selection.table.clips, target)
 
 
 def require_target(target: object) -> None:
@@ -202,6 +210,7 @@ def _built_in_task(selection: Selection, prior: Schema | None) -> Task | None:
     task = SyntheticSeries() if name == SYNTHETIC else get_task(name)
     reason = "is for your own data; a built-in task sets that itself."
     refuse(reason, {role: getattr(selection, role) for role in ("source", "target")})
+    refuse(reason, {"clips": selection.table.clips})
     selection.refuse_column_options(reason)
     return task
 
@@ -210,16 +219,17 @@ def _frames(
     selection: Selection, with_source: bool, prior: Schema | None, classes: bool
 ) -> Recording | None:
     roles = ("source", "target") if with_source else ("target",)
-    arrays: dict[str, Any] = {role: getattr(selection, role) for role in roles}
-    if is_array_file(selection.data):
-        arrays = read_arrays(selection.data, **arrays)
-    elif selection.data is not None or any(values is None for values in arrays.values()):
+    is_in_memory = selection.data is None and all(getattr(selection, r) is not None for r in roles)
+    if not (is_in_memory or is_array_file(selection.data)):
         return None
-    axes = getattr(arrays["target"], "ndim", 0)
-    if not (axes > 2 or (axes and (classes or (prior and not prior.is_table)))):
+    known = prior.target if prior and not prior.is_table else None
+    clips = clips_of(selection, roles, known)
+    axes = getattr(clips.arrays["target"], "ndim", 0)
+    if not (axes > 2 or (axes and (classes or known))):
         return None
     selection.refuse_column_options("is for tables, not for frames.")
+    layout = None
     # A head's data need not show every class that its prior knows.
     if prior and any(column.classes for column in prior.target.columns):
-        return as_frames(arrays, Layout(target=prior.target, dtype="float32"))
-    return as_frames(arrays)
+        layout = Layout(target=prior.target, dtype="float32")
+    return clips.marked_in(as_frames(clips.arrays, layout))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.splits import short_series
+from teb_deploy.data.table.raw import listing
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.nn.table.architecture import TableHeadArchitecture
@@ -23,6 +24,7 @@ from teb_deploy.workflow.priors import OpenPrior, OutsidePrior, StoredPrior
 from teb_deploy.workflow.variants import Variant
 
 _FEWEST_FRAME_WINDOWS = 4
+_MOST_NAMED_CLIPS = 5
 _FRAME_HISTORY = 2
 """Enough to see a motion."""
 _MOST_FRAME_VALUES = 1 << 19
@@ -118,6 +120,7 @@ def _frame_task(recording: Recording, settings: Settings, prior: OpenPrior | Non
     schema = Schema(
         **vars(recording.layout), history=history, horizon=horizon, outcome=classes or None
     )
+    _check_clip_lengths(recording, history + horizon)
     task = RecordedTask(recording, schema)
     if min(map(len, task.windows.values())) < _FEWEST_FRAME_WINDOWS:
         raise TebError(
@@ -126,3 +129,21 @@ def _frame_task(recording: Recording, settings: Settings, prior: OpenPrior | Non
             f"shorter {option('history')}, and fill masked pixels: any NaN voids a step."
         )
     return task
+
+
+def _check_clip_lengths(recording: Recording, window: int) -> None:
+    if recording.series is None:
+        return
+    lengths = {name: len(rows) for name, rows in recording.rows_by_series()}
+    short = [name for name, length in lengths.items() if length < window]
+    if len(short) == len(lengths):
+        raise TebError(
+            f"No clip is long enough to train on: the longest has {max(lengths.values())} steps, "
+            f"and {option('history')} and {option('horizon')} together take {window}. Shorten "
+            "those, or give longer clips."
+        )
+    if short:
+        note(
+            f"{len(short):,} of {len(lengths):,} clips are shorter than a window of {window} "
+            f"steps, and are not trained on: {listing(short, _MOST_NAMED_CLIPS)}."
+        )

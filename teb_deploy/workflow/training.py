@@ -53,7 +53,7 @@ def train_prior(
 ) -> Artifact:
     """Train a model of the target from its own past, and store it in the folder `output`.
 
-    `data` is the name of a built-in task, a NumPy file, or a table as for `fit`. Only a `joint`
+    `data` is the name of a built-in task, NumPy files, or a table as for `fit`. Only a `joint`
     baseline takes a `source`. `about` and `licence` go on its card.
     """
     settings = Settings.of(history, horizon, seed=seed, device=device)
@@ -136,6 +136,7 @@ def train_end_to_end(
     *,
     source: ColumnsOrValues = None,
     target: ColumnsOrValues = None,
+    clips: bool | None = None,
     history: int | None = None,
     horizon: int | None = None,
     beta: float | str = "auto",
@@ -151,7 +152,7 @@ def train_end_to_end(
     """
     settings = Settings.of(history, horizon, beta, seed, device)
     variant, table = Variant.split(keywords, "pair")
-    selection = Selection.of(data, source, target, None, None, table)
+    selection = Selection.of(data, source, target, None, None, {**table, "clips": clips})
     for name in ("prior", "head"):
         claim_artifact(Path(output, name), force=force)
     loaded = load_data(selection, with_source=True, classes=variant.likelihood == "categorical")

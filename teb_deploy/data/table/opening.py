@@ -22,7 +22,7 @@ from teb_deploy.data.table.sources import InMemory, Source
 from teb_deploy.data.table.text import lines_of, text_table
 from teb_deploy.data.table.typed import memory_table, parquet_table
 from teb_deploy.data.table.workbook import workbook_table
-from teb_deploy.errors import TebError
+from teb_deploy.errors import TebError, option
 
 _BLOCK_BYTES = 2**18
 _PARQUET = b"PAR1\x15"
@@ -49,6 +49,11 @@ def open_table(
     streaming: bool = False,
 ) -> Iterator[RawTable]:
     """`refs` are the columns that will be asked for. `streaming` lifts the limit on size."""
+    if options.clips is not None:
+        raise TebError(
+            f"{option('clips')} is for NumPy arrays. Tell a table's series apart with "
+            f"{option('by')}."
+        )
     if isinstance(source, InMemory):
         yield memory_table(source.table)
         return

@@ -27,6 +27,7 @@ class TableKeywords(TypedDict, total=False):
     max_gap: float | None
     missing: str | float | Sequence[str | float] | None
     hold: str | int | Sequence[str | int] | None
+    clips: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,8 @@ class TableOptions:
     """Numbers or words that stand for a missing value. With "none", no others are looked for."""
     hold: str | int | Sequence[str | int] | None = None
     """Slow columns, whose last value stands until the next is due."""
+    clips: bool | None = None
+    """For arrays: whether their first axis counts clips, and their second is time."""
 
     def __post_init__(self) -> None:
         if isinstance(self.by, list | tuple):
@@ -65,6 +68,8 @@ class TableOptions:
             raise TebError(f"{option('date_order')} takes dmy, mdy or ymd.")
         if self.header is not None and self.header < 0:
             raise TebError(f"{option('header')} takes a row number from 1, or 0 for no header.")
+        if not isinstance(self.clips, bool | None):
+            raise TebError(f"{option('clips')} takes True or False, not {self.clips!r}.")
         gap = 1 if self.max_gap is None else self.max_gap
         if not (isinstance(gap, Real) and 1 <= float(gap) < math.inf):
             raise TebError(f"{option('max_gap')} takes a finite number of usual steps, 1 or more.")

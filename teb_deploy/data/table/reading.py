@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,6 +32,7 @@ from teb_deploy.data.table.gathering import Gathered, decoders_for, gather, hidd
 from teb_deploy.data.table.opening import open_table
 from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
 from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
+from teb_deploy.data.table.series import BY_FILE
 from teb_deploy.data.table.sources import Source, sources_of
 from teb_deploy.data.table.timeline import Clocks, check_rate
 from teb_deploy.data.table.typed import as_frame, side_by_side
@@ -87,8 +89,13 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     return Holder()(with_absent_rows(rows, pauses, untimed))
 
 
-def from_arrays(*, target: Any, source: Any = None, given: Any = None) -> Recording:
-    """A recording from 1-D or 2-D arrays, Series or DataFrames of equal length."""
+def from_arrays(
+    *, target: Any, source: Any = None, given: Any = None, series: Any = None
+) -> Recording:
+    """A recording from 1-D or 2-D arrays, Series or DataFrames of equal length.
+
+    `series` names each row's, if there are several.
+    """
     arrays = {"source": source, "target": target, "given": given}
     frames = {role: as_frame(data) for role, data in arrays.items() if data is not None}
     own = Counter(fold(str(name)) for frame in frames.values() for name in frame.columns)
@@ -98,8 +105,11 @@ def from_arrays(*, target: Any, source: Any = None, given: Any = None) -> Record
             names = [f"{role}_{i + 1}" for i in range(frame.shape[1])]
             frames[role] = frame.set_axis([role] if len(names) == 1 else names, axis=1)
     columns = {role: list(frame.columns) for role, frame in frames.items()}
+    if series is not None:
+        frames[BY_FILE] = pd.DataFrame({BY_FILE: series})
     return read_recording(
         side_by_side(frames),
+        options=TableOptions(by=None if series is None else BY_FILE),
         target=columns.get("target", ()),
         source=columns.get("source", ()),
         given=columns.get("given", ()),

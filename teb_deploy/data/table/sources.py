@@ -27,6 +27,7 @@ _SUFFIX = re.compile(
     r"|zip|gz|bz2|xz))+$",
     re.I,
 )
+ARRAY_SUFFIX = re.compile(r"\.np[yz]$", re.I)
 _NO_TABLE = re.compile(r"[._~]|(readme|licen[cs]e|datapackage)\b|metadat(a\b|(a|en)_)", re.I)
 """How the names start of hidden files, lock files, and the notes that come with a data set."""
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
@@ -60,6 +61,12 @@ def names_files(data: object) -> bool:
     return bool(paths) and all(isinstance(path, str | os.PathLike) for path in paths)
 
 
+def paths_in(data: object) -> list[Path]:
+    """The files that one or more paths, folders or globs stand for."""
+    given = data if isinstance(data, list | tuple) else [data]
+    return list(dict.fromkeys(path for one in given for path in _paths(str(one))))
+
+
 @contextmanager
 def sources_of(data: object, *, streaming: bool = False) -> Iterator[Sequence[Source]]:
     """Each can be opened many times, except a pipe if `streaming`, which also lifts the limits."""
@@ -69,8 +76,7 @@ def sources_of(data: object, *, streaming: bool = False) -> Iterator[Sequence[So
         table = as_arrow(data)  # A stream of batches can be read only once.
         yield [InMemory(data if table is None else table)]
     else:
-        given = data if isinstance(data, list | tuple) else [data]
-        paths = list(dict.fromkeys(path for one in given for path in _paths(str(one))))
+        paths = paths_in(data)
         with ExitStack() as stack:
             files = [file for path in paths for file in _files(path, stack, streaming)]
             if len(files) > MAX_FILES:
@@ -95,27 +101,39 @@ def blaming(source: Source, sources: Sequence[Source]) -> Iterator[None]:
 
 
 def _paths(given: str) -> list[Path]:
-    """A file that exists is never taken for a glob, whatever its name."""
+    """A file that exists is never taken for a glob, whatever its name.
+
+    A folder or a glob stands for its tables, or, if it has none, for its NumPy files.
+    """
     path = Path(given)
     try:
         if given != "-" and path.is_dir():
-            found = _tables_in(path, "*") or _tables_in(path, "**/*")
+            found = _in_folder(path, _is_table) or _in_folder(path, _is_arrays)
         elif re.search(r"[*?[]", given) and not path.exists():
             matches = map(Path, glob.glob(given, recursive=True))  # noqa: PTH207  It may be absolute.
-            found = [match for match in matches if match.is_file()]
-            found = [match for match in found if _is_table(PurePath(match.name))] or found
+            files = [match for match in matches if match.is_file()]
+            tables = [file for file in files if _is_table(PurePath(file.name))]
+            found = tables or [file for file in files if _is_arrays(PurePath(file.name))] or files
         else:
             return [path]
     except OSError as error:
         raise TebError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if not found:
-        raise TebError(f"There is no table in {given}. Check the path.")
+        raise TebError(f"There is no table in {given}, and no NumPy file. Check the path.")
     return found
 
 
-def _tables_in(folder: Path, pattern: str) -> list[Path]:
-    files = (path for path in folder.glob(pattern) if path.is_file())
-    return [path for path in files if _is_table(path.relative_to(folder))]
+def _in_folder(folder: Path, is_wanted: Callable[[PurePath], bool]) -> list[Path]:
+    """Its own files, or else those of its subfolders."""
+    for pattern in ("*", "**/*"):
+        files = (path for path in folder.glob(pattern) if path.is_file())
+        if found := [path for path in files if is_wanted(path.relative_to(folder))]:
+            return found
+    return []
+
+
+def _is_arrays(path: PurePath) -> bool:
+    return bool(ARRAY_SUFFIX.search(path.name)) and not any(map(_NO_TABLE.match, path.parts))
 
 
 def _is_table(path: PurePath) -> bool:
@@ -199,13 +217,19 @@ def _open(path: Path) -> AbstractContextManager[IO[bytes]]:
 
 
 def _named(files: list[File]) -> list[File]:
-    """In the natural order of their names, which are their stems wherever those differ."""
-    paths = [Path(file.path).absolute() for file in files]
-    names = [_SUFFIX.sub("", path.name) for path in paths]
+    """In the natural order of their names."""
+    names = series_names([file.path for file in files])
+    named = (replace(f, name="" if f.piped else n) for f, n in zip(files, names, strict=True))
+    return sorted(named, key=lambda file: natural_order(file.name))
+
+
+def series_names(files: Sequence[PurePath], suffix: re.Pattern[str] = _SUFFIX) -> list[str]:
+    """A name for each file: its stem, wherever those differ."""
+    paths = [Path(file).absolute() for file in files]
+    names = [suffix.sub("", path.name) for path in paths]
     if len(set(names)) < len(names):
         root = os.path.commonpath([path.parent for path in paths])
         whole = [path.relative_to(root).as_posix() for path in paths]
-        names = [_SUFFIX.sub("", name) for name in whole]
+        names = [suffix.sub("", name) for name in whole]
         names = names if len(set(names)) == len(names) else whole
-    named = (replace(f, name="" if f.piped else n) for f, n in zip(files, names, strict=True))
-    return sorted(named, key=lambda file: natural_order(file.name))
+    return names
