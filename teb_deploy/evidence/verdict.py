@@ -24,6 +24,9 @@ _UNLEARNED = 10.0
 """A link that gives fewer nats than this in total is lost in the noise. Divided by the rows, it is
 the least that the interval's upper end is raised by.
 `benchmarks/verdicts.py missed` checks this."""
+_BASELINES_SHARE = 0.5
+"""What a baseline leaves unlearned, such as the exact place of two sharp peaks, counts as gain. It
+is allowed for at this share of a head's. `benchmarks/accuracy.py coverage` checks both."""
 _PLENTY_OF_ROWS = 2000
 """With more, a wide interval comes from a gain that swings, and not from a lack of rows."""
 WORSE_WITH_SOURCE = 1.05
@@ -78,8 +81,9 @@ class Evidence:
         """95%, for the transfer entropy."""
         low, high = self.gain.interval
         # A strong link has more detail to learn, so more of it is left over.
-        strength = max(self.gain.value - RULED_OUT, self.unlearned)
-        low, high = low - self.idle_gain, high + math.sqrt(strength * self.unlearned)
+        strength = max(self.gain.value - RULED_OUT, 0)
+        high += math.sqrt(max(strength, self.unlearned) * self.unlearned)
+        low -= self.idle_gain + _BASELINES_SHARE * math.sqrt(strength * self.unlearned)
         # A gain that is clearly negative is the model's own fault, and is shown as it is.
         return low, max(high, self.missed) if high > 0 else high
 

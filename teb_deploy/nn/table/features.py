@@ -24,6 +24,9 @@ _LEAST_SIZE = 0.2
 """In usual steps. A flat stretch says little about how large the next step will be."""
 _LOG_OFFSETS = {"positive": 0.05, "count": 1.0}
 """What is added before a logarithm, so that zero has one. A positive column's mean is 1 by now."""
+_BEND_WIDTH, _BEND_WEIGHT = 1.0, 0.1
+"""A bend is a ramp, which is flat on both sides and so never extrapolates. A regression expects
+little of one, since most targets need none."""
 _MASKS = 2
 """The numbers that `_blanks` gives for each column."""
 _MOST_CROSS_TERMS = 512
@@ -42,6 +45,8 @@ class Lags(Struct, frozen=True, forbid_unknown_fields=True):
     likely: tuple[int, ...] = ()
     """The periods that it may have, though the rows need not prove them. Only `series-prior` reads
     these, and it sees for itself whether they hold."""
+    bends: tuple[float, ...] = ()
+    """The levels of the target, in standard units, around which a regression's line may bend."""
 
     def across_targets(self, schema: Schema) -> tuple[int, ...]:
         """Those at which each target reads the others."""
@@ -149,6 +154,10 @@ class BlindFeatures(nn.Module):
         self.size += consultant.size if consultant else 0
         self.normaliser = Normaliser(self.size)
 
+        # The bends are own terms too, but a network needs none.
+        self.bends = constant([[level] for level in lags.bends], torch.float64)
+        self.own_weights += [_BEND_WEIGHT] * len(lags.bends)
+
     def forward(self, view: View) -> Blind:
         blind = self.unnormalised(view)
         return blind._replace(inputs=self.normaliser(blind.inputs))
@@ -185,13 +194,20 @@ class BlindFeatures(nn.Module):
         return Blind(
             anchor=Anchor(last, target.spread, self.resolution * target.spread),
             log_sizes=log_sizes.float(),
-            own=torch.cat([changes, level], 1),
+            own=torch.cat([changes, level, *self._ramps(level)], 1),
             shared=_joined(shared),
             seasonal=seasonal,
             inputs=torch.cat([part.flatten(1) for part in inputs], 1),
             series=None if view.series is None else view.series.float(),
             counsel=counsel,
         )
+
+    def _ramps(self, level: Tensor) -> list[Tensor]:
+        """A few rows are too few for a network to learn a curve, and a source that echoed the
+        target would then be credited with it.
+        """
+        reach = _BEND_WIDTH / 2
+        return [(level - self.bends).clamp(-reach, reach)] if len(self.bends) else []
 
     def _log_step_sizes(self, view: View) -> Tensor:
         """Over each span. Rows that were blank, or before the start, count as a usual step."""

@@ -36,7 +36,7 @@ _MOST_NATS = 5.0
 _USUAL_REMOTENESS, _MOST_REMOTENESS = 1.37, 5.0
 """An outcome's remoteness is the size of the log odds of its rank. The first is the mean for a
 sound forecast, with each cut off at the second. So one wild value widens a band by 5%."""
-_ASSUMED_SHARE = 0.05
+_ASSUMED_SHARE = 0.15
 """The weight of the belief that the forecast is sound, beside that of a full memory."""
 _MOST_WIDENING = 0.9
 """As a logarithm, either way. Errors of over 2.5 times the spread stay surprising."""

@@ -31,12 +31,14 @@ def train_networks(
     adam = _Adam(stage, decay=TABLES.weight_decay + TABLES.decay_rows / len(examples.fold))
     at_rest = _at_rest(stage, adam.weights) if is_new else adam.weights.clone()
     prunings = [round(share * steps) for share in TABLES.prune_at]
+    penalty = TABLES.input_penalty / math.sqrt(len(examples.fold))
     with progress(label, steps) as update:
         for step in range(1, steps + 1):
             with torch.enable_grad():
                 stage.training = True  # A head then samples its latent.
                 loss = losses(objective, batches[step % len(batches)]).sum()
                 stage.training = False
+                loss = loss + penalty * stage.trunk.weights_of_inputs().norm(dim=2).sum()
             warming, cooling = min(step / _WARM_UP_STEPS, 1), 1 - (step - 1) / steps
             adam.step(loss, TABLES.learning_rate * warming * cooling, at_rest)
             if step in prunings:
@@ -104,7 +106,7 @@ def _batches(objective: Objective, examples: Examples, steps: int) -> list[Batch
     horizon, targets = examples.future.shape[1:]
     leads = min(horizon, max(TABLES.leads_per_step // targets, 2))
     size = TABLES.forecasts_per_step // (leads * targets)
-    size = int(np.clip(size, TABLES.batch_size // 4, TABLES.batch_size))
+    size = int(np.clip(size, *TABLES.batch_sizes))
     rows = int(examples.trains.sum(0).max())
     count = min(steps, int(np.clip(rows / size, *TABLES.batches)))
     return [

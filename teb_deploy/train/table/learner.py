@@ -82,7 +82,7 @@ class Learner:
         """A model of the target from its own past."""
         schema = self.schema.without_source()
         scaling = {role: self.scaling[role] for role in schema.signals}
-        lags = rebuilt(self.lags, source=())
+        lags = rebuilt(self.lags, source=(), bends=TABLES.bends)
         architecture = TablePriorArchitecture(lags=lags, sizes=self.sizes, scaling=scaling)
         with self._reproducibly(0):
             prior = architecture.build(schema)
@@ -98,7 +98,7 @@ class Learner:
         with self._reproducibly(1):
             conversion, prior_features = reading_of(prior, self)
             architecture = TableHeadArchitecture(
-                lags=self.lags,
+                lags=rebuilt(self.lags, bends=TABLES.bends),
                 sizes=self.sizes,
                 scaling=dict(self.scaling),
                 conversion=dict(conversion),

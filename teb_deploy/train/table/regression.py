@@ -213,6 +213,7 @@ def _relevant(
     variance = _EXPECTED_VARIANCE * noise * expected / total_expected
     for _ in range(_UPDATES + 1):
         penalty = caution * noise / variance + 1e-8 * rows
+        penalty[:, below] *= TABLES.caution_for_below
         covariance = torch.linalg.inv(gram + penalty.diag_embed())
         coefficients = (covariance @ moments[..., None])[..., 0]
         # This is how far the rows, and not the penalty, have decided each coefficient.

@@ -96,6 +96,11 @@ class TableSettings:
     caution: float = 4.0
     """A term must show two standard errors to count. Real rows are less independent than the
     evidence assumes, and without this a short record's forecasts were 8% worse."""
+    caution_for_below: float = 0.2
+    """The share of that which applies to giving back the move of the stage below. That is one term,
+    and whatever is wrongly kept of it blurs a sharp forecast."""
+    bends: tuple[float, ...] = (-1.5, -0.75, 0.0, 0.75, 1.5)
+    """They overlap, and span nineteen in twenty of a normal target's values."""
     pooling: float = 0.2
     """How far a term's penalty leans toward that of all, which spares many small true effects."""
     term_margin: float = 0.5
@@ -124,17 +129,21 @@ class TableSettings:
     prior_share: float = 0.5
     """A new prior takes this share of the steps, since its control goes on from it. The control
     takes them all, or the head would be credited with finishing its work."""
-    batch_size: int = 64
+    batch_sizes: tuple[int, int] = (16, 128)
+    """At half the most, forecasts of real series were nearly 1% worse."""
     leads_per_step: int = 4
     forecasts_per_step: int = 2048
     """Smaller batches are hardly cheaper on a CPU. Many targets shrink one, to keep the last."""
     batches: tuple[int, int] = (40, 400)
     """How many are prepared, and then used in turn: enough to vary the leads, and to fit memory."""
-    weight_power: float = 0.8
+    weight_power: float = 0.6
     """A forecast weighs as its deviation to this power. At 0, a river's RMSE was 7% larger, and
     past 1 the quantiles suffer."""
     learning_rate: float = 0.02
     weight_decay: float = 0.05
+    input_penalty: float = 0.1
+    """Over √rows, on the size of each input's weights. It keeps idle inputs from blurring a sharp
+    forecast. Three times as much cost real series 0.3%."""
     decay_rows: float = 200.0
     """This, over the number of rows, is added to the decay."""
 
