@@ -142,7 +142,8 @@ def nearest_neighbours():
     graphs = [
         networks.network(5, 1000, seed, 1.0, longest_delay=1) for seed in SEEDS[:SMALL_GRAPHS]
     ]
-    test = CMIknn(knn=0.05, sig_samples=100, workers=1, seed=0)
+    # Its own choice of a block length fails under NumPy 2.4. This one outlasts any column's memory.
+    test = CMIknn(knn=0.05, sig_samples=100, sig_blocklength=20, workers=1, seed=0)
     yield from beside_peer(graphs, [scanned(each.table) for each in graphs], "CMIknn", test)
 
 
