@@ -168,7 +168,7 @@ def test_useless_columns_are_named_and_a_copy_hides_no_link():
         stuck=1.0,
         remark=[f"note {row}" for row in TIME],
         late=table.y.where(TIME > 800),
-        fahrenheit=(1.8 * table.b + 32).round(2),
+        fahrenheit=(1.8 * table.b + 32).round(2).where((TIME > 400) | (table.b < 0)),
     )
     graph = teb.scan(table)
     assert {(link.source, link.target): link.delay for link in graph.links} == CHAIN

@@ -9,13 +9,15 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from teb_deploy.data.recording import Recording
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import first_rows
 from teb_deploy.graph.channels import each_column
 from teb_deploy.schema import Signal
 
 _COPY_CORRELATION = 0.9995
 """Of ranks. The same measurement in other units, and rounded to three digits, lies above it."""
+_LIKELY_CORRELATION = 0.9
+"""Pairs above this get a closer look. Blanks in one of two copies hardly bring them so low."""
 
 
 def without_copies(recording: Recording) -> tuple[Recording, dict[str, str]]:
@@ -39,14 +41,24 @@ def _find_copies(recording: Recording) -> dict[str, str]:
     never_turns = table.columns[(steps.min() >= 0) | (steps.max() <= 0)]
     table[never_turns] = steps[never_turns]
 
-    ranks = table.groupby(stretch).rank(pct=True)
-    is_alike = np.abs(ranks.corr().to_numpy()) > _COPY_CORRELATION
-    directions = np.sign(table.groupby(stretch).diff().to_numpy())
     names, sources = list(table.columns), recording.layout.signals["source"].names
+    is_alike = np.abs(_rank_correlations(table, stretch)) > _LIKELY_CORRELATION
     copies: dict[str, str] = {}
-    for later, earlier in np.argwhere(np.tril(is_alike, -1)):
-        agreement = directions[:, later] * directions[:, earlier]
-        keeps_pace = not ((agreement > 0).any() and (agreement < 0).any())
-        if keeps_pace and names[later] in sources and names[earlier] not in copies:
-            copies.setdefault(names[later], names[earlier])
+    for row, column in np.argwhere(np.tril(is_alike, -1)):
+        later, earlier = names[row], names[column]
+        is_open = later in sources and later not in copies and earlier not in copies
+        if is_open and _are_copies(table[[later, earlier]], stretch):
+            copies[later] = earlier
     return copies
+
+
+def _are_copies(pair: pd.DataFrame, stretch: Array) -> bool:
+    """On the rows that both have, since a blank shifts the ranks of the other values."""
+    pair = pair.where(pair.notna().all(axis=1), axis=0)
+    agreement = np.sign(pair.groupby(stretch).diff().to_numpy()).prod(1)
+    keeps_pace = not ((agreement > 0).any() and (agreement < 0).any())
+    return keeps_pace and abs(_rank_correlations(pair, stretch)[0, 1]) > _COPY_CORRELATION
+
+
+def _rank_correlations(table: pd.DataFrame, stretch: Array) -> Array:
+    return table.groupby(stretch).rank(pct=True).corr().to_numpy()
