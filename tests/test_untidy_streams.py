@@ -283,3 +283,14 @@ def test_a_drift_that_starts_after_training_is_not_a_lost_link(tmp_path, memory,
     assert "link_lost" not in drifting.alarm
     cut = teb.Monitor(model).run(steady.assign(y=driven_by(np.where(later, unseen, x))))
     assert "link_lost" in cut.alarm[900:930]
+
+
+def test_a_wild_first_value_of_a_growing_target_is_forgotten(tmp_path):
+    x, noise = np.random.default_rng(0).standard_normal((2, 1000))
+    growth = np.exp(np.cumsum(0.004 + 0.02 * np.roll(x, 1) + 0.01 * noise))
+    rows = pd.DataFrame({"x": x, "y": 100 * growth})
+    model, later = teb.load(fitted(rows[:700], tmp_path).model), rows[700:].reset_index(drop=True)
+    spoiled = teb.Monitor(model).run(later.assign(y=[1e4 * later.y[0], *later.y[1:]]))
+    assert not alarms_of(spoiled)
+    clean = model.run(later.assign(y=[np.nan, *later.y[1:]]))
+    np.testing.assert_allclose(spoiled.prediction[4:], clean.prediction[4:], rtol=0.005)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.recall import Recall, Window, running_mean
-from teb_deploy.nn.table.screening import Plausibility, Presence
+from teb_deploy.nn.table.screening import Plausibility, Presence, Screened
 from teb_deploy.schema import LONGEST_BLANK, Schema, Signal
 
 SPANS = (4, 16, 64)
@@ -17,6 +17,8 @@ SPANS = (4, 16, 64)
 FORGOTTEN_AFTER = 18 * SPANS[-1]
 """Rows. By then a value weighs under a millionth of what it did, even in the trackers, which sum
 forecasts that rest on these sums."""
+_SHARE_WHEN_LOST = (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)
+"""What is left of the quickest mean's share once a column has been blank for too long."""
 
 
 @dataclass(frozen=True)
@@ -143,25 +145,16 @@ class Memory(nn.Module):
 
     def forward(self, inputs: Inputs, recall: Recall) -> Past:
         """`inputs` has one row of each role, and any extras."""
-        values = torch.cat([inputs[role] for role in self.schema.signals], 1)
-        has_value = self.presence(values)
-        values = torch.where(has_value, values, 0)
-        screened = self.plausibility(values, has_value, inputs.get("series"), recall)
-        # Every forecast starts from the target's newest value, so that is never drawn in.
-        is_drawn_in = screened.is_wild & ~self.is_target
-        values = torch.where(is_drawn_in, screened.drawn_in, values)
-        is_present = (has_value & ~screened.is_impossible & ~screened.is_absurd).double()
+        values, is_present, screened = self._believed(inputs, recall)
+        goes_on = (~screened.disowns_first).double()
         # A false cloudburst would linger in the means for weeks, and the target would be blamed.
-        is_summed = is_present * (~is_drawn_in).double()
-        means, shares = running_mean(recall, values[:, None], is_summed[:, None], self.rates)
-
-        # A cloudburst must raise the forecast, so the window keeps even an absurd source. An absurd
-        # target is guessed as a blank is, or it would come back a season later.
-        is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
-        guess = (1 - self.carry) * means[:, -1]
-        filled = recall.running(is_guessed * self.carry, torch.where(is_guessed > 0, guess, values))
-        is_alive = (shares[:, 0] > (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)).double()
-        rows = recall.running(is_alive, is_alive, most=max(self.lengths.values()))
+        is_summed = is_present * (self.is_target | ~screened.is_wild).double()
+        means, shares = running_mean(
+            recall, values[:, None], is_summed[:, None], self.rates, goes_on[:, None]
+        )
+        filled = self._filled(values, is_present, screened, means, recall)
+        is_alive = (shares[:, 0] > _SHARE_WHEN_LOST).double()
+        rows = recall.running(is_alive * goes_on, is_alive, most=max(self.lengths.values()))
 
         by_role = (each.split(self.sizes, -1) for each in (filled, means, shares, is_present, rows))
         roles = {
@@ -169,16 +162,43 @@ class Memory(nn.Module):
             for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
         }
         step_sizes = self._step_sizes(roles["target"], recall)
-        is_changed = (screened.is_absurd | ~self.is_target).double()
-        new_doubt = 1 - is_present + is_changed * screened.doubt * self.wild_doubt
-        doubt = recall.running((1 - is_present) * self.carry**2, new_doubt)
-        doubts = Doubts(recall.window(doubt, self.lengths["source"]), rows)
+        doubts = Doubts(self._doubts(is_present, screened, recall), rows)
         extras, is_ready, has_baseline = self._readiness(inputs, roles)
         is_rejected = screened.is_impossible | screened.is_wild
         strangeness = screened.strangeness.index_select(1, self.targets)
         return Past(
             roles, step_sizes, doubts, extras, is_ready, has_baseline, is_rejected, strangeness
         )
+
+    def _believed(self, inputs: Inputs, recall: Recall) -> tuple[Tensor, Tensor, Screened]:
+        """All the columns' values with wild ones drawn in, and 1 for each that is a measurement."""
+        values = torch.cat([inputs[role] for role in self.schema.signals], 1)
+        has_value = self.presence(values)
+        values = torch.where(has_value, values, 0)
+        screened = self.plausibility(values, has_value, inputs.get("series"), recall)
+        # Every forecast starts from the target's newest value, so that is never drawn in.
+        values = torch.where(screened.is_wild & ~self.is_target, screened.drawn_in, values)
+        is_present = has_value & ~screened.is_impossible & ~screened.is_absurd
+        return values, is_present.double(), screened
+
+    def _filled(
+        self, values: Tensor, is_present: Tensor, screened: Screened, means: Tensor, recall: Recall
+    ) -> Tensor:
+        """The values, with each blank guessed from the last one and the slowest mean.
+
+        A cloudburst must raise the forecast, so even an absurd source is kept. An absurd target is
+        guessed as a blank is, or it would come back a season later.
+        """
+        is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
+        guess = (1 - self.carry) * means[:, -1]
+        return recall.running(is_guessed * self.carry, torch.where(is_guessed > 0, guess, values))
+
+    def _doubts(self, is_present: Tensor, screened: Screened, recall: Recall) -> Window:
+        """Each guess in a run is less sure than the last. A changed value is unsure too."""
+        is_changed = (screened.is_absurd | ~self.is_target).double()
+        new_doubt = 1 - is_present + is_changed * screened.doubt * self.wild_doubt
+        doubt = recall.running((1 - is_present) * self.carry**2, new_doubt)
+        return recall.window(doubt, self.lengths["source"])
 
     def _step_sizes(self, target: Columns, recall: Recall) -> Tensor:
         step = self.turns(target.newest() - target.window.at(self.lag_one))

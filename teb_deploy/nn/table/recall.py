@@ -87,14 +87,15 @@ class RecordingRecall:
 
 
 def running_mean(
-    recall: Recall, values: Tensor, is_present: Tensor, rate: Tensor
+    recall: Recall, values: Tensor, is_present: Tensor, rate: Tensor, goes_on: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Of the values that were present, and the share of its rows that had one. It takes two sums.
 
     The newest value weighs its part of all that were present, so the first one is the mean.
+    Where `goes_on` is 0, the mean starts afresh.
     """
     weight = is_present * rate
-    share = recall.running(1 - rate, weight)
+    share = recall.running(1 - rate if goes_on is None else (1 - rate) * goes_on, weight)
     part = weight / share.clamp(min=1 / UNBOUNDED)
     return recall.running(1 - part, part * values), share
 

@@ -15,6 +15,10 @@ SPAN = 8
 """In rows. A new level is believed after about so many, and sooner the nearer it lies."""
 ABSURD = 2.5
 """An absurd value lies this much further out than a wild one. An epidemic's wave came near that."""
+_SHARE_OF_TWO_ROWS = 2 / SPAN
+"""A running mean that has taken two values has just under this share of its full weight."""
+_NO_SHARE = 1e-6
+"""It keeps the mean of no values at 0."""
 
 
 class Presence(nn.Module):
@@ -57,6 +61,9 @@ class Screened(NamedTuple):
     """From 0 to 1: the square of what was cut off a value, over what is left of it."""
     strangeness: Tensor
     """The logarithm of how many times further out than the training rows a believed value lies."""
+    disowns_first: Tensor
+    """Whether this is a column's second value, and shows that its first was wild. Where a column
+    has no usual size, nothing else could."""
 
 
 class Plausibility(nn.Module):
@@ -94,11 +101,15 @@ class Plausibility(nn.Module):
         log_excess = (apart.abs() / farthest).clamp(min=1).log()
         of_late, share = running_mean(recall, log_excess, counts.double(), self.rate)
         # At the start of a stream, the training rows count as one more of its latest.
-        of_late = of_late * share / (share + scepticism * self.rate * (1 - share) + 1e-6)
+        of_late = of_late * share / (share + scepticism * self.rate * (1 - share) + _NO_SHARE)
         too_far = log_excess - of_late - log_leeway
         kept = (-too_far).clamp(max=0).exp()
         is_wild, is_absurd = (counts & (too_far > least) for least in (0, math.log(ABSURD)))
         doubt = (1 / kept - 1).clamp(max=1).square() * counts.double()
         strangeness = scepticism * log_excess * (counts & ~is_absurd).double()
         drawn_in = centre + apart * kept
-        return Screened(is_impossible, is_wild, is_absurd, drawn_in, doubt, strangeness)
+        is_second = counts & (scepticism == 0) & (share < _SHARE_OF_TWO_ROWS)
+        disowns_first = is_second & (of_late - log_excess > log_leeway)
+        return Screened(
+            is_impossible, is_wild, is_absurd, drawn_in, doubt, strangeness, disowns_first
+        )
