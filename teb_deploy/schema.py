@@ -139,6 +139,7 @@ class Jump:
     """A step that one target takes at the same time of every day or week."""
 
     target: int
+    """Its place among the targets, or among the sources in a schedule of theirs."""
     time: float
     """In seconds since the start of the cycle, counting cycles from 1970."""
     size: float

@@ -161,3 +161,13 @@ def test_opening_hours_are_found_on_top_of_a_larger_cycle():
 def test_a_smooth_cycle_has_no_jumps():
     rows = street()
     assert not jumps(rows.assign(office=rows.bakery % 1 + np.exp(np.sin(rows.index * np.pi / 12))))
+
+
+def test_a_link_from_a_source_with_hours_of_its_own_is_measured_whole(tmp_path):
+    rows = street()
+    hour = rows.time.dt.hour
+    news = rows.bakery - 20 - 30 * ((hour >= 6) & (hour < 15))
+    idle = fitted(rows, tmp_path / "idle", export=False).transfer_entropy
+    linked = fitted(rows.assign(office=rows.office + 0.5 * news.shift(fill_value=0)), tmp_path)
+    assert linked.verdict == "transfer" and abs(idle) < 0.02
+    assert linked.transfer_entropy == pytest.approx(np.log1p(0.5**2) / 2, abs=0.035)

@@ -34,13 +34,19 @@ def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
             f"These rows are too few or too far apart to show a day, a week or a year. "
             f"Leave out {option('calendar')}."
         )
-    if cycles[0].name == "day":  # Waves can follow any week that has only a row a day.
-        short = [cycle for cycle in cycles if cycle.name != "year"]
-        jumps = jumps_of(
-            recording, clock_seconds(recording.layout.clock, Moments.of(recording)), short
-        )
-        cycles[len(short) - 1] = replace(short[-1], jumps=jumps)
+    if scheduled := schedule_of(recording, "target"):
+        cycles = [scheduled if cycle.name == scheduled.name else cycle for cycle in cycles]
     return tuple(cycles)
+
+
+def schedule_of(recording: Recording, role: str) -> Cycle | None:
+    """The week, or else the day, with the jumps that a role's columns take in it, if any."""
+    short = [cycle for cycle in smooth_cycles_of(recording) if cycle.name != "year"]
+    if not short or short[0].name != "day":  # Waves can follow any week that has only a row a day.
+        return None
+    times = clock_seconds(recording.layout.clock, Moments.of(recording))
+    jumps = jumps_of(recording, times, short, role)
+    return replace(short[-1], jumps=jumps) if jumps else None
 
 
 def smooth_cycles_of(recording: Recording) -> list[Cycle]:

@@ -38,7 +38,9 @@ class _Slots(NamedTuple):
     """The inverse of each mean's variance. It is 0 for a slot without rows."""
 
 
-def jumps_of(recording: Recording, times: Array, cycles: list[Cycle]) -> tuple[Jump, ...]:
+def jumps_of(
+    recording: Recording, times: Array, cycles: list[Cycle], role: str = "target"
+) -> tuple[Jump, ...]:
     """Within the longest of `cycles`, which are a day and perhaps a week. `times` are the clock's.
 
     The last fifth of the rows has no say, since the forecasts are tested on it.
@@ -59,11 +61,11 @@ def jumps_of(recording: Recording, times: Array, cycles: list[Cycle]) -> tuple[J
     waves = np.hstack([np.ones((len(phases), 1)), np.sin(turns), np.cos(turns)])
 
     jumps = []
-    for target, steps in _steps_by_target(recording, rows):
+    for column, steps in _steps_by_column(recording, rows, role):
         sizes = _jump_sizes(_by_slot(steps, slots, shape), waves)
         for at in np.flatnonzero(sizes):
             size = sizes[at] / np.abs(sizes).max()
-            jumps.append(Jump(target, float(phases[at] % period), float(size)))
+            jumps.append(Jump(column, float(phases[at] % period), float(size)))
     return tuple(sorted(jumps, key=lambda jump: -abs(jump.size))[:MAX_JUMPS])
 
 
@@ -73,16 +75,16 @@ def _usual_phase(times: Array, width: float) -> float:
     return round(float(np.angle(turns.mean()) * width / (2 * np.pi)), 3)
 
 
-def _steps_by_target(recording: Recording, rows: Array) -> Iterator[tuple[int, Array]]:
+def _steps_by_column(recording: Recording, rows: Array, role: str) -> Iterator[tuple[int, Array]]:
     """The steps into `rows`, each in its series' usual size. Angles and names take no steps."""
     series = np.zeros(len(rows), int) if recording.series is None else recording.series[rows]
-    for target, column in enumerate(recording.layout.target.columns):
+    for at, column in enumerate(recording.layout.signals[role].columns):
         if not column.turn and len(column.classes) <= 2:
-            values = recording.values["target"][:, target]
+            values = recording.values[role][:, at]
             steps = values[rows] - values[rows - 1]
             totals = np.bincount(series, np.nan_to_num(abs(steps)))
             usual = totals / np.bincount(series, np.isfinite(steps)).clip(min=1)
-            yield target, steps / np.where(usual > 0, usual, np.nan)[series]
+            yield at, steps / np.where(usual > 0, usual, np.nan)[series]
 
 
 def _by_slot(steps: Array, slots: Array, shape: tuple[int, int]) -> _Slots:

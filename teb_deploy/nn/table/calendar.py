@@ -1,11 +1,13 @@
 """The terms that are read from a row's time, which is in seconds on the rows' own clock."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from teb_deploy.data.recording import Array
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.terms import USUAL_WEIGHT
 from teb_deploy.schema import Cycle, Schema
@@ -44,6 +46,28 @@ class CalendarTerms(nn.Module):
         return (time * self.frequencies + self.phases).sin()
 
 
+class Schedule(nn.Module):
+    """Where a cycle's jumps have put some columns, on rows that lie so many steps from this one."""
+
+    def __init__(
+        self, cycle: Cycle, columns: Sequence[int], rows: Array, step: float | None
+    ) -> None:
+        super().__init__()
+        origin = _BEFORE_ANY_ROW // cycle.seconds * cycle.seconds
+        self.shifts = constant(origin + rows * (step or 0), torch.float64)
+        self.period = constant([cycle.seconds], torch.float64)
+        self.times = constant([jump.time for jump in cycle.jumps], torch.float64)
+        sizes = np.array([[j.size * (j.target == at) for at in columns] for j in cycle.jumps])
+        self.sizes = constant(sizes, torch.float64)
+        self.drift = constant(sizes.sum(0) / cycle.seconds, torch.float64)
+        """What the jumps add up to is taken off evenly, so that a cycle ends where it began."""
+
+    def forward(self, time: Tensor) -> Tensor:
+        """From (batch, 1) to (batch, rows, columns)."""
+        phases = (time + self.shifts).fmod(self.period)[..., None]
+        return (phases >= self.times).double() @ self.sizes - phases * self.drift
+
+
 class ScheduleTerms(nn.Module):
     """Where a cycle's jumps have put each target by now, and how they move it around this row."""
 
@@ -53,14 +77,7 @@ class ScheduleTerms(nn.Module):
         leads = min(schema.horizon, _MOST_LEADS // len(targets))
         rows = np.arange(-_EARLIER_ROWS, leads + 1)
         self.size = len(rows) * len(targets)
-        origin = _BEFORE_ANY_ROW // cycle.seconds * cycle.seconds
-        self.shifts = constant(origin + rows * (schema.step_seconds or 0), torch.float64)
-        self.period = constant([cycle.seconds], torch.float64)
-        self.times = constant([jump.time for jump in cycle.jumps], torch.float64)
-        sizes = np.array([[j.size * (j.target == at) for at in targets] for j in cycle.jumps])
-        self.sizes = constant(sizes, torch.float64)
-        self.drift = constant(sizes.sum(0) / cycle.seconds, torch.float64)
-        """What the jumps add up to is taken off evenly, so that a cycle ends where it began."""
+        self.schedule = Schedule(cycle, targets, rows, schema.step_seconds)
 
         # An earlier row is set against the one after it, and a lead against this row.
         references = np.where(rows < 0, rows + 1, 0) + _EARLIER_ROWS
@@ -68,6 +85,21 @@ class ScheduleTerms(nn.Module):
         self.differences = constant(differences, torch.float64)
 
     def forward(self, time: Tensor) -> Tensor:
-        phases = (time + self.shifts).fmod(self.period)[..., None]
-        levels = (phases >= self.times).double() @ self.sizes - phases * self.drift
-        return (self.differences @ levels).flatten(1)
+        return (self.differences @ self.schedule(time)).flatten(1)
+
+
+class SourceHours(nn.Module):
+    """What the sources do at this time of any week. That is no news, and would drown what is."""
+
+    def __init__(self, cycle: Cycle, schema: Schema, lags: Sequence[int]) -> None:
+        super().__init__()
+        sources = range(schema.signals["source"].size)
+        self.schedule = Schedule(cycle, sources, -np.array(lags), schema.step_seconds)
+        self.centre, self.height = (
+            nn.Buffer(torch.zeros(len(sources), dtype=torch.float64)) for _ in range(2)
+        )
+        """The schedule's mean, and the standard units that one of its own stands for."""
+
+    def forward(self, time: Tensor) -> Tensor:
+        """(batch, lags, sources), in standard units."""
+        return (self.schedule(time) - self.centre) * self.height

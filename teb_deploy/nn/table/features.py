@@ -7,7 +7,7 @@ from msgspec import Struct
 from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant
-from teb_deploy.nn.table.calendar import CalendarTerms
+from teb_deploy.nn.table.calendar import CalendarTerms, SourceHours
 from teb_deploy.nn.table.consulting import Consultant, Counsel, SeriesConsultant
 from teb_deploy.nn.table.members import compressed, probe_leads, side_by_side
 from teb_deploy.nn.table.memory import SPANS
@@ -18,7 +18,7 @@ from teb_deploy.nn.table.terms import (
     SeasonTerms,
     TargetTerms,
 )
-from teb_deploy.schema import Schema
+from teb_deploy.schema import Cycle, Schema
 
 _LEAST_SIZE = 0.2
 """In usual steps. A flat stretch says little about how large the next step will be."""
@@ -47,6 +47,8 @@ class Lags(Struct, frozen=True, forbid_unknown_fields=True):
     these, and it sees for itself whether they hold."""
     bends: tuple[float, ...] = ()
     """The levels of the target, in standard units, around which a regression's line may bend."""
+    source_hours: Cycle | None = None
+    """With a calendar: the jumps that the sources take at the same time of every day or week."""
 
     def across_targets(self, schema: Schema) -> tuple[int, ...]:
         """Those at which each target reads the others."""
@@ -222,6 +224,8 @@ class SourceFeatures(nn.Module):
         super().__init__()
         source = schema.signals["source"]
         self.terms = ColumnTerms(source, lags.source, schema.horizon)
+        cycle = lags.source_hours
+        self.hours = SourceHours(cycle, schema, lags.source) if cycle else None
         self.columns = source.size
         self.size = len(self.terms.weights) + _MASKS * source.size
         self.normaliser = Normaliser(self.size)
@@ -231,7 +235,7 @@ class SourceFeatures(nn.Module):
         return source._replace(inputs=self.normaliser(source.inputs))
 
     def unnormalised(self, view: View) -> Source:
-        terms = self.terms(view.roles["source"])
+        terms = self.terms(view.roles["source"], self.hours(view.time) if self.hours else None)
         return Source(terms, torch.cat([terms, _blanks(view.roles["source"])], 1))
 
     def with_terms(self, source: Source, terms: Tensor) -> Source:

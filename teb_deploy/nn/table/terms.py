@@ -94,10 +94,10 @@ class ColumnTerms(nn.Module):
         self.owners += [owners[at] for at in ahead_channels] * 2 * horizon
         """For each term, the column that it is read from."""
 
-    def forward(self, role: Standard) -> Tensor:
-        """(batch, terms)."""
-        channels, columns = self.channels, role.columns
-        levels = channels(role.at(self.lags)) - self.centre
+    def forward(self, role: Standard, usual: Tensor | None = None) -> Tensor:
+        """(batch, terms). What is `usual` at each lag is taken off the columns first."""
+        channels, columns, values = self.channels, role.columns, role.at(self.lags)
+        levels = channels(values if usual is None else values - usual) - self.centre
         is_step = self.is_smooth * self.is_lagged + self.drifts * (1 - self.is_lagged)
         lagged = levels - is_step * levels.index_select(1, self.references)
         parts = [lagged * channels.repeated(columns.is_known(self.lags).double())]

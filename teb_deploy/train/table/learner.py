@@ -16,6 +16,7 @@ import torch
 from msgspec.structs import replace as rebuilt
 from torch import Tensor, nn
 
+from teb_deploy.data.calendar import schedule_of
 from teb_deploy.data.recording import Recording
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.layers import freeze
@@ -46,10 +47,10 @@ from teb_deploy.train.table.settings import TABLES
 from teb_deploy.train.table.start import (
     Survey,
     start_blind_features,
-    start_column_terms,
     start_memory,
     start_normaliser,
     start_output,
+    start_source,
 )
 from teb_deploy.train.trained import TrainedPrior
 
@@ -111,7 +112,8 @@ class Learner:
 
     def head(self, baseline: Baseline, beta: float) -> tuple[TableHeadArchitecture, TableModel]:
         """TEBc, the paper's Theorem 2: a head over a baseline that stays frozen."""
-        lags = rebuilt(baseline.architecture.lags, source=self.lags.source)
+        hours = schedule_of(self.recording, "source") if self.schema.calendar else None
+        lags = rebuilt(baseline.architecture.lags, source=self.lags.source, source_hours=hours)
         by_source = 1 < self.schema.signals["source"].size <= MAX_SOURCES_TOLD_APART
         architecture = rebuilt(
             baseline.architecture, lags=lags, scaling=dict(self.scaling), by_source=by_source
@@ -119,7 +121,7 @@ class Learner:
         with self._reproducibly(2):
             model = architecture.over(self.schema, baseline.control)
             start_memory(model.memory, self.survey)
-            start_column_terms(model.source.terms, "source", self.survey)
+            start_source(model.source, self.survey)
             source = model.source
             self._normalise(source.normaliser, lambda view: source.unnormalised(view).inputs)
             self._train_head(model, beta, is_new=True)

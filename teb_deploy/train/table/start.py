@@ -5,13 +5,15 @@ import torch
 from torch import Tensor
 
 from teb_deploy.data.dynamics import drifts
+from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.nn.kinds.classes import ClassChances
 from teb_deploy.nn.kinds.count import NegativeBinomialMixture
 from teb_deploy.nn.kinds.family import Family
 from teb_deploy.nn.kinds.real import FIRST_OFFSETS, FIRST_SCALES, StudentMixture
 from teb_deploy.nn.scaling import StoredScaling
-from teb_deploy.nn.table.features import BlindFeatures, Normaliser
+from teb_deploy.nn.table.calendar import SourceHours
+from teb_deploy.nn.table.features import BlindFeatures, Normaliser, SourceFeatures
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.output import Output
 from teb_deploy.nn.table.screening import ABSURD
@@ -23,6 +25,7 @@ from teb_deploy.train.table.settings import TABLES
 
 _WILDEST = 1e9
 """Standard deviations from the mean, past which a number is a fault's code and no measurement."""
+_TIMES_AT_ONCE = 4096
 _LOG_FACTORS, _LEAST_EXCESS = (-0.3, 0.0, 0.3), 0.1
 """Where the components of a count start. A dispersion of zero could never be trained to grow."""
 
@@ -92,8 +95,31 @@ def start_memory(memory: Memory, survey: Survey) -> None:
         _fill(memory.presence_ahead.limit, limits[[column.ahead for column in columns]])
 
 
-def start_column_terms(terms: ColumnTerms, role: str, survey: Survey) -> None:
-    standard = survey.standard[role]
+def start_source(features: SourceFeatures, survey: Survey) -> None:
+    usual = _start_hours(features.hours, survey) if features.hours else 0
+    start_column_terms(features.terms, "source", survey, usual)
+
+
+def _start_hours(hours: SourceHours, survey: Survey) -> Array:
+    """Gives what is usual for each source on each row."""
+    time = torch.as_tensor(with_extras(survey.recording, survey.schema).values["time"])
+    parts = [hours.schedule(part)[:, 0] for part in time.split(_TIMES_AT_ONCE)]
+    schedule, standard = torch.cat(parts).numpy(), survey.standard["source"]
+    _fill(hours.centre, schedule.mean(0))
+    schedule = schedule - schedule.mean(0)
+    # A named class has no value to take anything off, and a growing column no lasting height.
+    is_number = np.array([not column.classes for column in survey.schema.signals["source"].columns])
+    has_height = is_number & (survey.least_levels["source"] == 0) & (schedule.std(0) > 0)
+    variance = np.where(has_height, schedule.var(0), np.inf)
+    height = _mean((standard - _mean(standard)) * schedule) / variance
+    _fill(hours.height, height)
+    return np.asarray(height * schedule)
+
+
+def start_column_terms(
+    terms: ColumnTerms, role: str, survey: Survey, usual: Array | float = 0
+) -> None:
+    standard = survey.standard[role] - usual
     channels = terms.channels(torch.as_tensor(standard)).numpy()
     channels[np.isnan(standard)[:, terms.channels.column.numpy()]] = np.nan
     is_plain = np.isin(range(channels.shape[1]), terms.channels.plain)
