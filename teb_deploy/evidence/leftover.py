@@ -6,7 +6,7 @@ link, so the verdict "none" also rests on this search, which needs no training.
 
 import numpy as np
 
-from teb_deploy.data.least_squares import spread
+from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.trace import Trace
@@ -40,7 +40,11 @@ def largest_missed(trace: Trace, recording: Recording) -> Array:
     effects = tamed(np.hstack([errors, abs(errors), errors * state])).astype(np.float32)
 
     causes = tamed(np.hstack([source, np.diff(source, axis=0, prepend=np.nan)]))
-    causes = np.hstack([causes, tamed(abs(causes))], dtype=np.float32)
+    causes = np.hstack([causes, tamed(abs(causes))])
+    if "given" in recording.values:
+        # What a given column repeats of the source is used already, and would dilute the rest.
+        causes = tamed(residuals(tamed(recording.values["given"]), causes))
+    causes = causes.astype(np.float32)
 
     rows_before = origins - first_rows(recording)[origins]
     largest = np.zeros(effects.shape[1])

@@ -35,11 +35,9 @@ class BySource(nn.Module):
         assert model.left_out is not None
         features, for_blanks = self._unpacked(context)
         unmended, baseline = model.unmended(features, omitted, None)
-        draft, share = model.left_out.finish(unmended, output), unmended.share
+        draft, share = averaged(model.left_out.finish(unmended, output)), unmended.share
 
-        # What widens the two trained stages widens this forecast, by its share of each.
-        widening = torch.lerp(model.head.widening, model.control.stage.widening, share)
-        draft = averaged(output.widened(draft, widening))
+        # Blanks widen this forecast as they do the two trained stages, by its share of each.
         with_source, without = for_blanks.transpose(0, 1).split(1)
         for_blanks = torch.lerp(with_source, without, share.mean(0, keepdim=True))
         draft = draft._replace(raw=output.spread_out(draft.raw, for_blanks))

@@ -56,14 +56,14 @@ def _on_the_others(grams: Tensor, terms_of: Tensor, penalty: float) -> Tensor:
 
 
 def fit_shares(model: TableModel, examples: Examples) -> None:
-    """For each source, lead and target, the share that suits each member's own rows best."""
+    """For each source, lead and target, the share that suits held-out rows best."""
     stage, output = model.left_out, model.control.output
     assert stage is not None
     horizon, targets = stage.shape
     leads = examples.fold.new_tensor(probe_leads(horizon))
     rows = examples.intact(max(TABLES.judged_forecasts // (len(leads) * targets), 200))
     choices = stage.shares.new_tensor(TABLES.shares)
-    weights = (rows.trains / rows.trains.sum(0).clamp(min=1)).T[..., None, None]
+    is_held_out = rows.fold == torch.arange(len(stage.shares), device=leads.device)[:, None]
     between = interpolation(leads.tolist(), horizon).to(choices)
     stage.shares.zero_()
     for source, omitted in enumerate(torch.eye(stage.shares.shape[1]).to(rows.future)):
@@ -73,6 +73,6 @@ def fit_shares(model: TableModel, examples: Examples) -> None:
         batch, scores = Batch.of(unmended, rows, leads), []
         for share in choices:
             draft = toward_control(unmended.draft, baseline, share + unmended.share, output)
-            scores.append((weights * log_likelihoods(output, draft, batch)[0]).sum(1))
+            scores.append(log_likelihoods(output, draft, batch)[0][is_held_out].mean(0))
         scores[0] += TABLES.negligible_gain
-        stage.shares[:, source] = (between @ choices[torch.stack(scores).argmax(0)]).flatten(1)
+        stage.shares[:, source] = (between @ choices[torch.stack(scores).argmax(0)]).flatten()
