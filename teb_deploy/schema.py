@@ -449,6 +449,11 @@ class Thresholds:
         }
         return tuple(alarm for alarm in GRAVEST_FIRST if is_armed[alarm])
 
+    def armed_sources(self, schema: Schema) -> tuple[str, ...]:
+        """Those of several sources whose own links `link_lost` follows."""
+        levels = zip(schema.source.names if schema.source else (), self.source_links, strict=False)
+        return tuple(name for name, level in levels if level)
+
     def with_sensitivity(self, sensitivity: float) -> Self:
         """At 2, every alarm needs half the evidence, margin or rows; at 0.5, twice as much."""
         if not (
@@ -552,6 +557,11 @@ class ModelInfo(Calibration):
     It is empty where the file has no such output: for frames, and in format 1."""
     context_size: int = 0
     """Of the `context` output. It is 0 where the file cannot leave out one source of several."""
+
+    @property
+    def sources_told_apart(self) -> tuple[str, ...]:
+        """The sources that each have scores of their own: all of several, or none."""
+        return self.schema.signals["source"].names if self.context_size else ()
 
     @property
     def derived_scores(self) -> tuple[str, ...]:
