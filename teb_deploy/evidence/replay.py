@@ -1,5 +1,6 @@
 """The alarms that a monitor would have raised on the scored rows, and on the gaps among them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
@@ -11,7 +12,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.monitor.alarms import Active, AlarmRules, Alarms, scores_by_row
-from teb_deploy.schema import GRAVEST_FIRST, Thresholds
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, Thresholds
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class AlarmFigures:
     episodes: int = 0
     share: float = 0.0
     """Of the rows, on which it was in force, whether or not a graver one was too."""
+    columns: tuple[str, ...] = ()
+    """Those that it named; see `Replay.named_by`."""
+
+
+@dataclass(frozen=True)
+class LinkLostFigures(AlarmFigures):
+    armed_sources: tuple[str, ...] = ()
+    """Those of several sources whose own links it follows."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Episode:
     rows: range
     """Its rows in the recording, from 0."""
     columns: tuple[str, ...]
-    """All that it named."""
+    """All that it named, the longest named first."""
     has_cleared: bool
 
 
@@ -42,20 +51,30 @@ class Replay:
     """How many were replayed."""
     episodes: dict[str, list[Episode]]
     """By armed alarm, in the order of the rows."""
+    armed_sources: tuple[str, ...]
 
     def rows_in_force(self, alarm: str) -> int:
         return sum(len(episode.rows) for episode in self.episodes[alarm])
 
-    def naming(self, column: str) -> list[Episode]:
-        every = chain.from_iterable(self.episodes.values())
-        return [episode for episode in every if column in episode.columns]
+    def naming(self, column: str, alarm: str | None = None) -> list[Episode]:
+        """The episodes of that alarm, or of any, that named the column."""
+        chosen = (own for name, own in self.episodes.items() if alarm in (None, name))
+        return [episode for episode in chain.from_iterable(chosen) if column in episode.columns]
+
+    def named_by(self, alarm: str) -> tuple[str, ...]:
+        """The columns of its episodes, with those of the longest episodes first."""
+        episodes = sorted(self.episodes.get(alarm, ()), key=lambda each: -len(each.rows))
+        return tuple(dict.fromkeys(name for each in episodes for name in each.columns))
 
     def figures(self) -> dict[str, AlarmFigures]:
         """For every alarm, gravest first."""
         figures = dict.fromkeys(GRAVEST_FIRST, AlarmFigures(armed=False))
         for alarm, episodes in self.episodes.items():
             share = self.rows_in_force(alarm) / self.rows
-            figures[alarm] = AlarmFigures(armed=True, episodes=len(episodes), share=share)
+            figures[alarm] = AlarmFigures(True, len(episodes), share, self.named_by(alarm))
+        if self.armed_sources:
+            own = vars(figures[LINK_LOST])
+            figures[LINK_LOST] = LinkLostFigures(**own, armed_sources=self.armed_sources)
         return figures
 
 
@@ -77,7 +96,7 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
         for alarm, found in episodes.items():
             found += _episodes(alarm, active, name, rows)
         replayed += rows.stop - rows.start
-    return Replay(replayed, episodes)
+    return Replay(replayed, episodes, thresholds.armed_sources(trace.forecast.info.schema))
 
 
 def alarm_figures(
@@ -132,7 +151,7 @@ def _episodes(alarm: str, active: list[Active], series: str, rows: slice) -> Ite
         named = list(run)
         stop = start + len(named)
         if is_in_force:
-            columns = tuple(dict.fromkeys(chain.from_iterable(named)))
+            columns = tuple(name for name, _ in Counter(chain.from_iterable(named)).most_common())
             yield Episode(series, range(start, stop), columns, has_cleared=stop < rows.stop)
         start = stop
 
