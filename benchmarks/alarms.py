@@ -236,7 +236,8 @@ def piped(model, lines):
     printed = subprocess.check_output([*command, model, "-"], input=b"\n".join(lines) + b"\n")
     after = os.times()
     seconds = sum(after[2:4]) - sum(before[2:4])
-    return pyarrow.json.read_json(io.BytesIO(printed)).drop("alarm_columns").to_pandas(), seconds
+    answers = pyarrow.json.read_json(io.BytesIO(printed)).drop(["alarm_columns", "alarms"])
+    return answers.to_pandas(), seconds
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ FORMAT_1 = Path(__file__).parent / "fixtures/format-1/table/model.onnx"
 
 def format_1_info(schema):
     """As much of a file's metadata as the layout of its records needs."""
-    return SimpleNamespace(schema=schema, format_version=1, freedom=())
+    return SimpleNamespace(schema=schema, format_version=1, freedom=(), sources_told_apart=())
 
 
 def random_rows(schema, *lead, seed=0):

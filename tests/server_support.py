@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 
 import teb_deploy as teb
-from teb_deploy.monitor.lines import Questions, columns_of, encode
+from teb_deploy.monitor.lines import ALARM_FIELDS, Questions, columns_of, encode
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE
 from teb_deploy.serve.server.metrics import Metrics
 from teb_deploy.serve.server.service import Service, StreamSettings
 from teb_deploy.serve.server.streams import Job
@@ -127,7 +128,11 @@ def assert_lines(lines, readings):
     assert [list(line) for line in lines] == [list(line) for line in expected]
     for field in expected[0]:
         ours, theirs = ([line[field] for line in side] for side in (lines, expected))
-        if field in ("step", "time", "ready", "alarm", "alarm_columns"):
-            assert ours == theirs, field
+        if field in ("step", "time", "ready", *ALARM_FIELDS):
+            # As text, so that the order of the alarms counts too.
+            assert json.dumps(ours) == json.dumps(theirs), field
         else:
+            if field in SCORES_BY_SOURCE:
+                assert [*map(list, ours)] == [*map(list, theirs)]
+                ours, theirs = ([[*each.values()] for each in side] for side in (ours, theirs))
             np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), 1e-4, 1e-4)

@@ -103,6 +103,12 @@ def test_the_state_folder_of_a_server(first_step, tmp_path):
             answers = server.lines(site, live_rows(site)[first_step:], "?quantile=0.9")
             lines += [line | {"site": site} for line in answers]
     assert_carries_on(lines, first_step)
+    for line in lines:
+        assert "gain_by_source" not in line
+        assert next(iter(line["alarms"].items()), (None, [])) == (
+            line["alarm"],
+            line["alarm_columns"],
+        )
 
 
 def test_a_lock_file(tmp_path, monkeypatch):

@@ -168,16 +168,16 @@ def test_the_command_equals_a_monitor_for_each_series(model, sites_model, rows, 
         ):
             np.testing.assert_allclose(np.array(found, float), wanted, rtol=2e-3, atol=2e-3)
     brief = monitor(sites_model, file, "--scores-only")[-1]
-    assert (
-        " ".join(brief)
-        == "series step time expected_gain surprise kl gain ready alarm alarm_columns"
+    assert " ".join(brief) == (
+        "series step time expected_gain surprise kl gain ready "
+        "expected_gain_by_source gain_by_source alarm alarm_columns alarms"
     )
 
 
 def test_frames_and_plain_values(model, rows):
     readings = teb.Monitor(model).run(rows)
     frame = readings.to_frame(quantiles=[0.9])
-    assert [*frame.series] == [*rows.site] and len(frame.columns) == 10 + 4 * HORIZON * len(TARGETS)
+    assert [*frame.series] == [*rows.site] and len(frame.columns) == 18 + 4 * HORIZON * len(TARGETS)
     np.testing.assert_equal(frame["prediction_flow_lead_2"].values, readings.prediction[:, 1, 1])
     np.testing.assert_equal(
         frame["quantile_0.9_level_lead_1"].values, readings.quantile(0.9)[:, 0, 0]
@@ -240,7 +240,7 @@ def test_the_live_view_draws_one_series_with_its_band(model, rows):
     recording = read_as(rows, model.schema)
     readings, tally, screen = teb.Monitor(model).run(recording), Tally(), io.StringIO()
     view, shown = View(model.info, tally, "south"), slice(-HORIZON)
-    tally.add(readings.take(shown), [])
+    tally.add(readings.take(shown))
     view.add(recording[recording.is_own()][shown], readings.take(shown))
     Console(file=screen, width=120, height=24).print(view)
     low, high = readings.quantile([0.05, 0.95])[:, -HORIZON - 1, 0, 0]

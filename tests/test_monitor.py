@@ -189,18 +189,22 @@ def drawn(model, info):
     rows = Recording(model.schema, random_rows(model.schema, 40), np.zeros(40, bool))
     tally, readings = Tally(), Monitor(model).run(rows)
     view, screen = View(info, tally), io.StringIO()
-    tally.add(readings, [{}] * 30 + [{"link_lost": ("rain",)}] * 10)
+    readings.alarms[:] = [{}] * 30 + [{"link_lost": ("rain",), "surge": ("wind", "rain")}] * 10
+    tally.add(readings)
     view.add(rows, readings)
     Console(file=screen, width=80, height=24).print(view)
     return screen.getvalue()
 
 
 @pytest.mark.parametrize("fixture", ["table_model", "mixed_model", "frame_model"])
-def test_the_view_shows_the_alarm_and_fits_a_small_terminal(request, fixture):
+def test_the_view_shows_every_alarm_and_fits_a_small_terminal(request, fixture):
     model = load(request.getfixturevalue(fixture))
     screen = drawn(model, model.info)
     assert "link_lost  since step 30" in screen
+    assert "surge  since step 30" in screen and "(wind, rain)" in screen
     assert len(screen.splitlines()) <= 24
+    first_words = [line.split()[0] for line in screen.splitlines()]
+    assert {*model.info.sources_told_apart} <= {*first_words}
 
 
 def test_a_column_name_stays_text_in_the_view(model):

@@ -13,7 +13,7 @@ import teb_deploy as teb
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import FIELDS
 
-OUTPUTS = (*FIELDS, "step", "alarm", "alarm_columns")
+OUTPUTS = (*FIELDS, "step", "alarm", "alarm_columns", "alarms")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +71,7 @@ def test_interleaved_sequences_get_the_librarys_numbers(client, models, name, bi
         assert [tuple(json.loads(text)) for text in got["alarm_columns"]] == [
             *expected.alarm_columns
         ]
+        assert [*map(json.loads, got["alarms"])] == expected.to_dict()["alarms"]
 
 
 def test_json_data_hold_only_numbers_strings_and_booleans(server, rows):

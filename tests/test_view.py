@@ -8,6 +8,7 @@ import pytest
 from rich.console import Console
 
 from teb_deploy.data.recording import Recording
+from teb_deploy.monitor.source_view import source_lines
 from teb_deploy.monitor.tally import Tally
 from teb_deploy.monitor.view import View
 from teb_deploy.runtime.results import Reading
@@ -29,7 +30,9 @@ def screen(schema, truth, prediction, baseline, *, breaks=(), chunk=2, **console
         for values in (prediction, baseline)
     )
     thresholds = Thresholds(1, 1, 1, 1)
-    info = SimpleNamespace(schema=schema, thresholds=thresholds, derived_scores=(), freedom=())
+    info = SimpleNamespace(
+        schema=schema, thresholds=thresholds, derived_scores=(), freedom=(), sources_told_apart=()
+    )
     view = View(info, Tally())
     for start in range(0, count, chunk):
         part = slice(start, start + chunk)
@@ -71,3 +74,16 @@ def test_the_needle_shows_its_first_three_channels_whole(width, height, side):
     colours = {"force_terminal": True, "color_system": "truecolor", "no_color": False}
     row = screen(NEEDLE, truth, green, blue, **size, **colours)[3]
     assert row.index("2;255;0;0") < row.index("2;0;255;0") < row.index("2;0;0;255")
+
+
+def test_of_many_sources_a_lost_one_and_the_strongest_are_shown_on_one_scale():
+    expected = {"idle": [0, 0.1], "[red]\x1b": [7, np.nan], "weak": [1, 0], "cut": [0, 0.01]}
+    expected = {name: np.array(scores) for name, scores in expected.items()}
+    gains = dict.fromkeys(expected, np.array([-1, 2]))
+    lines = source_lines(expected, gains, lost=["cut"], most=3, width=80)
+    assert lines[0].plain.startswith("3 of 4 sources")
+    assert [line.plain.split() for line in lines[1:]] == [
+        ["[red]\ufffd", "–", "0.500", "█"],
+        ["weak", "0.000", "0.500", "▂▁"],
+        ["cut", "0.010", "0.500", "▁▁"],
+    ]

@@ -153,11 +153,6 @@ class Alarms:
     active: Active = field(default_factory=dict)
     """Each alarm in force, gravest first, with its columns. It is replaced only when it changes."""
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns behind the gravest alarm."""
-        return next(iter(self.active.values()), ())
-
     def under(self, thresholds: Thresholds) -> "Alarms":
         """A copy for other thresholds on the same columns, less what those do not watch."""
         kept = Alarms(surge_left=self.surge_left, settling=self.settling)

@@ -1,4 +1,4 @@
-"""Charts and pictures in text."""
+"""Charts, pictures and lines of text for a terminal."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ from teb_deploy.data.recording import Array
 _BLANK_BRAILLE = 0x2800
 _BRAILLE_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _DOTS_PER_LINE, POINTS_PER_CELL = _BRAILLE_DOTS.shape
+_BLOCKS = "▁▂▃▄▅▆▇█"
 
 
 def line_chart(series: dict[str, Array], height: int, margin: int) -> Text:
@@ -36,6 +37,12 @@ def line_chart(series: dict[str, Array], height: int, margin: int) -> Text:
     return _stack(lines)
 
 
+def sparkline(values: Array, highest: float) -> str:
+    """A cell for each value, from 0 to `highest`. One that is not finite is a gap."""
+    heights = np.rint((values / (highest or 1)).clip(0, 1) * (len(_BLOCKS) - 1))
+    return "".join(_BLOCKS[int(height)] if np.isfinite(height) else " " for height in heights)
+
+
 def picture(frame: Array) -> Text:
     """A (channels, height, width) frame in [0, 1], grey or by its first RGB group."""
     channels = frame[:3] if len(frame) >= 3 else frame[[0, 0, 0]]
@@ -46,6 +53,16 @@ def picture(frame: Array) -> Text:
         Text.assemble(*(("▀", f"{top} on {under}") for top, under in zip(*pair, strict=True)))
         for pair in zip(colours[::2], colours[1::2], strict=False)
     )
+
+
+def text_line(*parts: str | tuple[str, str]) -> Text:
+    """From texts, each perhaps with a style. It is cut short at the terminal's edge."""
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+
+def printable(text: str) -> str:
+    """Names are the user's text, so their control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in text)
 
 
 def _braille(points: Array, low: float, high: float, height: int) -> Array:

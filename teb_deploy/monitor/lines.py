@@ -14,10 +14,11 @@ from msgspec import UNSET, UnsetType
 
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
+from teb_deploy.monitor.alarms import Active
 from teb_deploy.runtime.distributions.distribution import Distribution, checked_levels
 from teb_deploy.runtime.ports import FORECASTS, SCORES
 from teb_deploy.runtime.results import NO_DISTRIBUTION, Reading, class_chances
-from teb_deploy.runtime.tabular import label
+from teb_deploy.runtime.tabular import label, scores_of_each_source
 from teb_deploy.schema import ModelInfo, Schema
 
 Forecast = float | list["Forecast"]
@@ -26,6 +27,7 @@ Forecast = float | list["Forecast"]
 Columns = dict[str, Any]
 """By a line's key, an array with a first axis of rows, or again such a mapping."""
 
+ALARM_FIELDS = ("alarm", "alarm_columns", "alarms")
 MAX_QUESTIONS = 32
 _MAX_FORECAST_VALUES = 1 << 16
 """At a time. As lists or text, they take far more memory than the rows that they come from."""
@@ -48,8 +50,11 @@ class Line(msgspec.Struct, gc=False):
     kl: float
     gain: float
     ready: bool
+    expected_gain_by_source: dict[str, float] | UnsetType
+    gain_by_source: dict[str, float] | UnsetType
     alarm: str | None
-    alarm_columns: tuple[str, ...] | UnsetType
+    alarm_columns: tuple[str, ...]
+    alarms: Active
     error: str | UnsetType
 
 
@@ -81,8 +86,8 @@ class Questions:
 
 def columns_of(readings: Reading, asked: Questions, scores_only: bool = False) -> Columns:
     """What the lines of `readings`, which have time first, hold."""
-    names = ["series", "step", "time", *readings.info.derived_scores, *SCORES, "alarm"]
-    columns = {name: getattr(readings, name) for name in (*names, "alarm_columns")}
+    names = ("series", "step", "time", *readings.info.derived_scores, *SCORES, *ALARM_FIELDS)
+    columns = {name: getattr(readings, name) for name in names} | scores_of_each_source(readings)
     if not scores_only:
         columns |= {name: getattr(readings, name) for name in FORECASTS}
         if readings.parameters is not None:
@@ -93,9 +98,10 @@ def columns_of(readings: Reading, asked: Questions, scores_only: bool = False) -
 def with_errors(columns: Columns, errors: Array) -> Columns:
     """For a feed's rows, some of which are bad lines. One that is of no series has no step."""
     steps = np.where(columns["step"] < 0, np.array(None), columns["step"])
-    no_columns = np.fromiter((names or () for names in columns["alarm_columns"]), object)
+    names = np.fromiter((each or () for each in columns["alarm_columns"]), object)
+    alarms = np.fromiter((each or {} for each in columns["alarms"]), object)
     texts = np.where(errors.astype(bool), errors, np.array(UNSET))
-    return columns | {"step": steps, "alarm_columns": no_columns, "error": texts}
+    return columns | {"step": steps, "alarm_columns": names, "alarms": alarms, "error": texts}
 
 
 def named_chances(schema: Schema, parameters: Array) -> Columns | None:

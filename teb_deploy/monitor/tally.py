@@ -1,7 +1,6 @@
 """Running totals of the monitored streams."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
@@ -9,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from teb_deploy.data.pauses import duration
-from teb_deploy.monitor.alarms import Active
 from teb_deploy.runtime.results import Reading
 
 _MOST_COLUMNS = 5
@@ -43,8 +41,8 @@ class Tally:
     in_force: dict[str | None, dict[str, Raised]] = field(default_factory=dict)
     """By series, of those that are in alarm, and then by alarm, gravest first."""
 
-    def add(self, readings: Reading, active: Sequence[Active]) -> None:
-        """Count the next `readings`, which have time first, and the alarms `active` on each."""
+    def add(self, readings: Reading) -> None:
+        """Count the next `readings`, which have time first."""
         self.rows += len(readings.step)
         self.forecasts += int(readings.ready.sum())
         if readings.series is not None:
@@ -54,8 +52,8 @@ class Tally:
             scores = getattr(readings, name)
             self.sums[name] += float(np.nansum(scores))
             self.counts[name] += int(np.isfinite(scores).sum())
-        if self.in_force or any(active):
-            self._follow_alarms(readings, active)
+        if self.in_force or any(readings.alarms):
+            self._follow_alarms(readings)
 
     def add_lines(self, count: int, errors: list[str]) -> None:
         """Count the next lines of input, and the `errors` of the bad ones among them."""
@@ -63,9 +61,9 @@ class Tally:
         self.bad_lines += len(errors)
         self.last_error = errors[-1] if errors else self.last_error
 
-    def _follow_alarms(self, readings: Reading, by_row: Sequence[Active]) -> None:
+    def _follow_alarms(self, readings: Reading) -> None:
         names = repeat(None) if readings.series is None else readings.series.tolist()
-        for name, step, active in zip(names, readings.step.tolist(), by_row, strict=False):
+        for name, step, active in zip(names, readings.step.tolist(), readings.alarms, strict=False):
             before = self.in_force.pop(name, {})
             for alarm, columns in active.items():
                 since = before[alarm].since if alarm in before else step

@@ -10,26 +10,30 @@ from rich.text import Text
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.alarms import LINK_LOST, NO_DATA, SURGE, UNUSUAL
-from teb_deploy.monitor.charts import POINTS_PER_CELL, line_chart, picture
-from teb_deploy.monitor.tally import Tally
+from teb_deploy.monitor.charts import POINTS_PER_CELL, line_chart, picture, printable, text_line
+from teb_deploy.monitor.source_view import source_lines
+from teb_deploy.monitor.tally import Raised, Tally
 from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.results import Reading
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import ModelInfo, Signal
 
 _MARGIN = 11
 """Cells for the labels of a chart's axis."""
-_TEXT_LINES = 8
-"""Five lines of the view's own text, the closing summary and a prompt."""
+_TEXT_LINES = 7
+"""Four lines of the view's own text beside its alarms, the closing summary and a prompt."""
+_LEAST_CHART_LINES = 6
+"""Two for each of three charts."""
 _MAX_WIDTH = 250
 _KEPT = POINTS_PER_CELL * _MAX_WIDTH
 _TRUTH, _FORECAST, _DRAWN, _GAIN = "default", "cyan", "magenta", "green"
 _BAND = {"blue": 0.05, "not bold blue": 0.95}
 """The levels of the band's edges, by style. A chart tells its lines apart by their styles."""
 _ALARMS = {
-    LINK_LOST: ("the source has stopped helping", "bold white on red"),
+    LINK_LOST: ("a source has stopped helping", "bold white on red"),
     NO_DATA: ("blank or frozen", "bold white on red"),
     UNUSUAL: ("far from forecast or usual range", "bold white on red"),
-    SURGE: ("the source is far from usual", "bold black on yellow"),
+    SURGE: ("a source is far from usual", "bold black on yellow"),
 }
 
 
@@ -44,13 +48,15 @@ class _Recent:
     band: Array
     """(rows, edges), of the first target."""
     scores: dict[str, Array]
+    by_source: dict[str, Array]
+    """(rows, sources) for each score, where several sources are told apart."""
     ahead: Array
     """The latest prediction and baseline, at every lead."""
     band_ahead: Array
 
 
 class View:
-    """A rich renderable: the alarm, the forecast against the truth, and recent scores."""
+    """A rich renderable: the alarms, the forecast against the truth, and recent scores."""
 
     def __init__(self, info: ModelInfo, tally: Tally, series: str | None = None) -> None:
         """Of several series, it draws `series`, or else the first to come."""
@@ -60,13 +66,14 @@ class View:
         self._classes = target.columns[0].classes if target.columns else ()
         if self._classes:
             outcome = [len(self._classes)]
-        kept = 1 if self._frames else _KEPT
+        kept, sources = 1 if self._frames else _KEPT, len(info.sources_told_apart)
         self._recent = _Recent(
             truth=np.full((kept, *target.shape), np.nan),
             prediction=np.full((kept, *outcome), np.nan),
             baseline=np.full((kept, *outcome), np.nan),
             band=np.full((kept, len(_BAND)), np.nan),
             scores={name: np.full(_KEPT, np.nan) for name in (*info.derived_scores, "kl", "gain")},
+            by_source={n: np.full((_KEPT, sources), np.nan) for n in SCORES_BY_SOURCE if sources},
             ahead=np.full((2, horizon, *outcome), np.nan),
             band_ahead=np.full((horizon, len(_BAND)), np.nan),
         )
@@ -87,16 +94,19 @@ class View:
         band = np.concatenate([old.band_ahead[:1], band[:-1]])
         forecasts[:, rows.breaks] = band[rows.breaks] = np.nan  # their row never came
         prediction, baseline = forecasts
+        # Each source's scores are costly, so they are worked out only for the rows in sight.
+        in_sight = readings.take(slice(-_KEPT, None)) if len(rows) > _KEPT else readings
         self._recent = _Recent(
             truth=_shift(old.truth, rows.values["target"]),
             prediction=_shift(old.prediction, prediction),
             baseline=_shift(old.baseline, baseline),
             band=_shift(old.band, band),
             scores={n: _shift(values, getattr(readings, n)) for n, values in old.scores.items()},
+            by_source={n: _shift(own, getattr(in_sight, n)) for n, own in old.by_source.items()},
             ahead=latest[:, -1],
             band_ahead=band_ahead,
         )
-        name = f"{_printable(self._series)}  " if self._series else ""
+        name = f"{printable(self._series)}  " if self._series else ""
         time = "" if rows.time is None else f"  {rows.time[-1].astype('datetime64[s]')}"
         self._position = f"{name}step {readings.step[-1]:,}{time}"
 
@@ -119,11 +129,16 @@ class View:
 
     def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         schema, recent = self._info.schema, self._recent
-        points = past = POINTS_PER_CELL * max(1, min(options.max_width, _MAX_WIDTH) - _MARGIN)
+        width = min(options.max_width, _MAX_WIDTH)
+        points = past = POINTS_PER_CELL * max(1, width - _MARGIN)
         link = schema.task or f"{_names(schema.source)} → {_names(schema.target)}"
-        yield _line((self._position, "dim"), "  ", (link, "bold"))
-        yield self._alarm()
-        chart_lines = options.size.height - _TEXT_LINES
+        yield text_line((self._position, "dim"), "  ", (link, "bold"))
+        in_force = dict(self._tally.in_force.get(self._series, {}))
+        alarms = self._alarm_lines(in_force)
+        yield from alarms
+        chart_lines = options.size.height - _TEXT_LINES - len(alarms)
+        sources = self._source_lines(recent, in_force, chart_lines, width)
+        chart_lines -= len(sources)
         if self._frames:
             # A line shows two rows of pixels, and three frames stand side by side.
             room = 2 * (chart_lines - 2), (options.max_width - 2) // 3
@@ -152,28 +167,42 @@ class View:
                 if beside in recent.scores
                 else ""
             )
-            yield _line(
+            yield text_line(
                 (f"{name} {_number(values[-1])}", style), (f"  nats {meaning}{more}", "dim")
             )
             yield line_chart({style: _padded(values[-past:], points)}, score_height, _MARGIN)
+        yield from sources
 
-    def _alarm(self) -> Text:
+    def _alarm_lines(self, in_force: dict[str, Raised]) -> list[Text]:
+        """One for each alarm, gravest first. The first also has the counts of all series."""
         tally = self._tally
         among = f"  {len(tally.in_force):,} of {len(tally.series):,} series in alarm"
         among = among if len(tally.series) > 1 else ""
         among += f"  {tally.bad_lines:,} bad lines" if tally.bad_lines else ""
-        if in_force := tally.in_force.get(self._series):
-            gravest, raised = next(iter(in_force.items()))
-            meaning, style = _ALARMS[gravest]
-            columns = _printable(", ".join(raised.columns))
-            since = f" since step {raised.since:,}: {meaning} ({columns})"
-            return _line((f" {gravest} ", style), since, among)
-        unwatched = self._info.thresholds.link_lost is None
-        return _line(
-            (" no alarm ", "black on green"),
-            among,
-            (" link_lost is not armed: training found too little gain" if unwatched else "", "dim"),
-        )
+        if in_force:
+            gravest, *others = (_alarm_line(alarm, raised) for alarm, raised in in_force.items())
+            return [gravest.append(among), *others]
+        is_armed = self._info.thresholds.link_lost is not None
+        unarmed = "" if is_armed else " link_lost is not armed: training found too little gain"
+        return [text_line((" no alarm ", "black on green"), among, (unarmed, "dim"))]
+
+    def _source_lines(
+        self, recent: _Recent, in_force: dict[str, Raised], height: int, width: int
+    ) -> list[Text]:
+        """They take up to half of the `height` that is left for charts."""
+        if not recent.by_source:
+            return []
+        expected_gains, gains = (by_source_name(self._info, s) for s in recent.by_source.values())
+        lost = in_force[LINK_LOST].columns if LINK_LOST in in_force else ()
+        room = min(height // 2, height - _LEAST_CHART_LINES)
+        beneath_heading = max(room - 1, 1)
+        return source_lines(expected_gains, gains, lost, beneath_heading, width)
+
+
+def _alarm_line(alarm: str, raised: Raised) -> Text:
+    meaning, style = _ALARMS[alarm]
+    columns = printable(", ".join(raised.columns))
+    return text_line((f" {alarm} ", style), f" since step {raised.since:,}: {meaning} ({columns})")
 
 
 def _forecasts(name: str, recent: _Recent, past: int, points: int, height: int) -> Iterator[Text]:
@@ -203,7 +232,7 @@ def _chances(
         for chances in (recent.prediction, recent.baseline)
     )
     now, following = (
-        _printable(classes[chances.argmax()]) if chances.max() > 0 else "–"
+        printable(classes[chances.argmax()]) if chances.max() > 0 else "–"
         for chances in (came[-1], recent.ahead[0, 0])
     )
     yield _legend(f"chance of {name} {now:<4}", prediction[-1], baseline[-1], following)
@@ -211,7 +240,7 @@ def _chances(
 
 
 def _legend(truth: str, prediction: float, baseline: float, following: str) -> Text:
-    return _line(
+    return text_line(
         (truth, _TRUTH),
         (f" forecast {_number(prediction)}", _FORECAST),
         (f" baseline {_number(baseline)}", "dim"),
@@ -250,18 +279,9 @@ def _shift(old: Array, new: Array) -> Array:
     return np.concatenate([old, new[-len(old) :]])[-len(old) :]
 
 
-def _line(*parts: str | tuple[str, str]) -> Text:
-    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
-
-
 def _number(value: float) -> str:
     return f"{value:<10.5g}" if np.isfinite(value) else f"{'–':<10}"
 
 
 def _names(signal: Signal | None, most: int | None = None) -> str:
-    return _printable(", ".join(signal.names[:most] if signal else ()) or "target")
-
-
-def _printable(text: str) -> str:
-    """Names are the user's text, so their control characters must not reach the terminal."""
-    return "".join(char if char.isprintable() else "\ufffd" for char in text)
+    return printable(", ".join(signal.names[:most] if signal else ()) or "target")

@@ -49,7 +49,7 @@ def _read(monitor: Monitor, rows: Recording, tally: Tally) -> Reading:
     """A bad line is a missing row of its series. If it names none, no stream takes it."""
     is_stray = rows.is_stray()
     readings = monitor.run(rows[~is_stray] if is_stray.any() else rows)
-    tally.add(readings, readings.alarms)
+    tally.add(readings)
     tally.add_lines(rows.own_count(), [] if rows.errors is None else [*filter(None, rows.errors)])
     if not is_stray.any():
         return readings

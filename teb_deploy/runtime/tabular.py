@@ -9,28 +9,36 @@ import numpy as np
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.ports import FORECASTS
+from teb_deploy.runtime.results import Reading, Step
+from teb_deploy.schema import GRAVEST_FIRST, ModelInfo
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from teb_deploy.runtime.results import Step
-
 _PLACE = ("series", "step", "time")
 """The fields of a reading that say which row it is."""
+SCORES_BY_SOURCE = ("expected_gain_by_source", "gain_by_source")
+"""Results list these only for a model that tells several sources apart."""
 
 
-def as_dict(step: "Step") -> dict[str, Any]:
+def as_dict(step: Step) -> dict[str, Any]:
     named = _present(step, *_PLACE, *FORECASTS) | _scores(step)
     plain = {name: _plain(values) for name, values in named.items()}
-    if hasattr(step, "alarm_columns"):
-        names = step.alarm_columns
-        plain["alarm_columns"] = (
-            [list(row or ()) for row in names] if np.ndim(step.kl) else [*names]
-        )
+    for score, by_name in scores_of_each_source(step).items():
+        plain[score] = {source: _plain(values) for source, values in by_name.items()}
+    if isinstance(step, Reading):
+        plain["alarm"] = _plain(step.alarm)
+        if np.ndim(step.kl):
+            # A row that no stream took has None in place of both.
+            plain["alarm_columns"] = [list(names or ()) for names in step.alarm_columns]
+            plain["alarms"] = [_plain_alarms(alarms or {}) for alarms in step.alarms]
+        else:
+            plain["alarm_columns"] = list(step.alarm_columns)
+            plain["alarms"] = _plain_alarms(step.alarms)
     return plain
 
 
-def as_frame(step: "Step", quantiles: Any, above: Any) -> "pd.DataFrame":
+def as_frame(step: Step, quantiles: Any, above: Any) -> "pd.DataFrame":
     import pandas as pd
 
     forecasts = _present(step, *FORECASTS)
@@ -42,10 +50,22 @@ def as_frame(step: "Step", quantiles: Any, above: Any) -> "pd.DataFrame":
     for name, values in forecasts.items():
         columns |= _by_target_and_lead(step, name, values)
     columns |= _scores(step)
+    for score, by_name in scores_of_each_source(step).items():
+        columns |= {f"{score}_{source}": values for source, values in by_name.items()}
     frame = pd.DataFrame({name: np.atleast_1d(values) for name, values in columns.items()})
-    if hasattr(step, "alarm_columns"):
-        frame["alarm_columns"] = step.alarm_columns if np.ndim(step.kl) else [step.alarm_columns]
-    return frame
+    return frame.assign(**_alarm_columns(step)) if isinstance(step, Reading) else frame
+
+
+def scores_of_each_source(step: Step) -> dict[str, dict[str, Array]]:
+    """By score and then by source. It is empty unless the step tells several sources apart."""
+    if step.left_out is None:
+        return {}
+    return {score: by_source_name(step.info, getattr(step, score)) for score in SCORES_BY_SOURCE}
+
+
+def by_source_name(info: ModelInfo, scores: Array) -> dict[str, Array]:
+    """From `scores` whose last axis is of the sources."""
+    return dict(zip(info.sources_told_apart, np.moveaxis(scores, -1, 0), strict=True))
 
 
 def label(number: float) -> str:
@@ -63,18 +83,27 @@ def _listed(name: str, numbers: Any) -> list[float]:
         ) from error
 
 
-def _present(step: "Step", *names: str) -> dict[str, Any]:
+def _present(step: Step, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(step, name, None)) is not None}
 
 
-def _scores(step: "Step") -> dict[str, Any]:
+def _scores(step: Step) -> dict[str, Any]:
     can_derive = step.prediction is not None or step.parameters is not None
     derived = step.info.derived_scores if can_derive else ()
-    scores = _present(step, *derived, "kl", "gain", "ready")
-    return scores | {"alarm": step.alarm} if hasattr(step, "alarm") else scores
+    return _present(step, *derived, "kl", "gain", "ready")
 
 
-def _by_target_and_lead(step: "Step", name: str, forecasts: Array) -> dict[str, Array]:
+def _alarm_columns(reading: Reading) -> dict[str, Any]:
+    """Each alarm gets a column of tuples, since Parquet cannot hold a column of empty dicts."""
+    fields = reading.alarm, reading.alarm_columns, reading.alarms
+    gravest, names, by_row = fields if np.ndim(reading.kl) else ([each] for each in fields)
+    columns = {"alarm": gravest, "alarm_columns": names}
+    for alarm in GRAVEST_FIRST:
+        columns[f"alarms_{alarm}"] = [(alarms or {}).get(alarm, ()) for alarms in by_row]
+    return columns
+
+
+def _by_target_and_lead(step: Step, name: str, forecasts: Array) -> dict[str, Array]:
     """Columns such as `prediction_flow_lead_2`. A lone target or lead is left out of the name."""
     rows, schema = np.size(step.kl), step.info.schema
     size = int(np.prod(forecasts.shape[np.ndim(step.kl) + 1 :]))
@@ -87,6 +116,10 @@ def _by_target_and_lead(step: "Step", name: str, forecasts: Array) -> dict[str, 
         for position, target in enumerate(targets)
         for lead_index, lead in enumerate(leads)
     }
+
+
+def _plain_alarms(alarms: dict[str, tuple[str, ...]]) -> dict[str, list[str]]:
+    return {alarm: list(columns) for alarm, columns in alarms.items()}
 
 
 def _plain(values: Any) -> Any:

@@ -18,6 +18,7 @@ from teb_deploy.extras import needs
 from teb_deploy.files import StrPath
 from teb_deploy.monitor.lines import Questions
 from teb_deploy.runtime.model import Model, is_torchscript, load, locate
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE
 from teb_deploy.schema import Column as ModelColumn
 from teb_deploy.schema import ModelInfo, Schema
 from teb_deploy.serve import spark_worker as worker
@@ -212,8 +213,15 @@ def _result_types(info: ModelInfo, asked: Questions) -> dict[str, str]:
         results["chances"] = f"map<string, map<string, {chance}>>"
     results |= {name: f"map<string, {forecast}>" for name, some in vars(asked).items() if some}
     results |= dict.fromkeys((*info.derived_scores, "kl", "gain"), "double")
-    results |= {"ready": "boolean", "alarm": "string", "alarm_columns": "array<string>"}
-    return results | {"error": "string"}
+    results["ready"] = "boolean"
+    if info.sources_told_apart:
+        results |= dict.fromkeys(SCORES_BY_SOURCE, "map<string, double>")
+    return results | {
+        "alarm": "string",
+        "alarm_columns": "array<string>",
+        "alarms": "map<string, array<string>>",
+        "error": "string",
+    }
 
 
 def _by_key(decoded: DataFrame, scorer: worker.KeyScorer, results: str) -> DataFrame:

@@ -308,3 +308,17 @@ def test_a_model_of_frames_shows_them(page, tmp_path, frame_model):
         read = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 28, 28).data]"
         reds = page.locator("canvas[data-frame=observed]").evaluate(read)[::4]
     assert reds == pytest.approx(255 * frames[-1].ravel(), abs=0.51)
+
+
+def test_each_source_has_a_line_of_its_own_scores(page, tmp_path, table, mixed_model):
+    with Server(tmp_path, mixed_model) as server:
+        lines = server.lines("gauge", as_rows(table[:40]))
+        page.goto(server.url)
+        names = page.locator("#chart-total-by-source .legend span")
+        expect(names).to_have_text(["rain", "valve", "wind"])
+        drawn = trace(page, "expected_gain-by-source", "wind")[1]
+        totals = [*map(number, read_off(page, "total-by-source").all_inner_texts())]
+    expected = [line["expected_gain_by_source"]["wind"] for line in lines if line["ready"]]
+    assert drawn[np.isfinite(drawn)] == pytest.approx(expected)
+    gains = pd.DataFrame([line["gain_by_source"] for line in lines])
+    assert totals == pytest.approx(list(gains.sum()), abs=0.01)

@@ -20,6 +20,8 @@ from test_format_1 import STORED, STREAMS, STREAMS_CUT, assert_carries_on, strea
 from test_local_clock import fitted, street
 
 import teb_deploy as teb
+from teb_deploy.monitor.lines import ALARM_FIELDS
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE
 from teb_deploy.schema import FIELDS
 from teb_deploy.serve.spark import score
 
@@ -74,21 +76,25 @@ def monitored(model, rows, **settings):
         for row in stream.astype(object).where(stream.notna(), None).to_dict("records"):
             time = row["time"] if isinstance(row["time"], date) else None
             reading = monitor.step(*(row for _ in model.schema.signals), time=time)
-            fields = {name: getattr(reading, name) for name in ("step", *FIELDS, "alarm")}
-            fields["alarm_columns"] = list(reading.alarm_columns)
+            fields = {name: getattr(reading, name) for name in ("step", *FIELDS)}
+            plain = reading.to_dict()
+            fields |= {name: plain.get(name) for name in (*ALARM_FIELDS, *SCORES_BY_SOURCE)}
             lines.append({"id": key, "time": row["time"], **fields})
     return lines
 
 
 def assert_equal(results, expected):
     results = sorted((row for row in results if not row.error), key=lambda row: (row.id, row.time))
-    for name in ("id", "time", "step", "ready", "alarm", "alarm_columns"):
+    for name in ("id", "time", "step", "ready", *ALARM_FIELDS):
         assert [row[name] for row in results] == [line[name] for line in expected], name
     for name in FIELDS[:-1]:
         found = np.array([row[name] for row in results], object)
         wanted = np.array([line[name] for line in expected]).reshape(found.shape)
         assert (np.equal(found, None) == np.isnan(wanted)).all(), f"undefined {name} is null"
         np.testing.assert_allclose(found.astype(float), wanted, rtol=1e-4, atol=1e-3, err_msg=name)
+    for name in SCORES_BY_SOURCE:
+        for row, line in zip(results, expected, strict=True):
+            assert row.asDict().get(name) == pytest.approx(line[name], abs=1e-3), name
 
 
 def refusals(results):
@@ -188,7 +194,8 @@ def test_a_stored_table_equals_the_library_whatever_its_spelling(
     table = spark.read.parquet(deliver(rows, tmp_path / "rows"))
     scores = score(table, shipped, key="Sensor.ID", time="taken `at`")
     shipped.unlink()
-    fields = [*FIELDS[:3], "expected_gain", "surprise", *FIELDS[3:], "alarm", "alarm_columns"]
+    fields = [*FIELDS[:3], "expected_gain", "surprise", *FIELDS[3:]]
+    fields += [*SCORES_BY_SOURCE, *ALARM_FIELDS]
     assert scores.columns == ["sensor.id", "time", "step", *fields, "error"]
     results = scores.withColumnRenamed("sensor.id", "id").collect()
     assert_equal(results, monitored(mixed_model, sensors))

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-from teb_deploy.monitor.alarms import NO_DATA
 from teb_deploy.serve.server.episodes import Episode, History
 from teb_deploy.serve.server.logs import log
 from teb_deploy.serve.server.metrics import Meters
@@ -18,15 +17,13 @@ class AlarmLog:
 
     def follow(self, stream_id: str, stream: ServedStream, step: int) -> None:
         """Bring the episodes of `stream` into line with the alarms that are in force at `step`."""
-        active = stream.monitored.alarms.active
-        if stream.silent:
-            active = active | {NO_DATA: stream.deployment.records.column_names}
+        active = stream.alarms
         for alarm in [alarm for alarm in stream.episodes if alarm not in active]:
             self._close(stream, alarm, step)
         for alarm, columns in active.items():
             episode = stream.episodes.get(alarm) or self._open(stream_id, stream, alarm, step)
             if episode.columns != columns:
-                episode.columns = tuple(dict.fromkeys(episode.columns + columns))
+                episode.columns = tuple(dict.fromkeys(columns + episode.columns))
 
     def close_all(self, stream: ServedStream) -> None:
         """`stream` has ended, expired or been started again."""

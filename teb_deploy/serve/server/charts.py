@@ -1,18 +1,23 @@
 """A stream's points, as the lines and pictures that the live page shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from teb_deploy.data.recording import Array
+from teb_deploy.monitor.foremost import foremost_sources
 from teb_deploy.runtime.distributions.distribution import Distribution
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import MAX_CLASSES, Column, ModelInfo, Schema, Signal
 from teb_deploy.serve.server.drawings import SCORES, class_places
-from teb_deploy.serve.server.records import alarms_of
+from teb_deploy.serve.server.packed_alarms import gravest_alarms
 
 _BAND = (0.05, 0.95)
 _FORMAT_1_DEVIATIONS = 2
 """Such a file holds no quantiles, so its band is this many deviations to each side."""
+_MOST_SOURCES = 6
+"""On one chart. The page has a colour for each."""
 _EPOCH = np.datetime64(0, "us")
 
 Lines = dict[str, Array]
@@ -65,12 +70,32 @@ def timeline(schema: Schema, points: Array) -> dict[str, object]:
         "steps": points["step"].tolist(),
         "times": ((points["time"] - _EPOCH) / np.timedelta64(1, "ms")).tolist(),
         "breaks": _breaks(schema, points).tolist(),
-        "alarms": alarms_of(points).tolist(),
+        "alarms": gravest_alarms(points).tolist(),
     }
 
 
 def scores(points: Array) -> Lines:
     return {name: points[name] for name in SCORES if name in (points.dtype.names or ())}
+
+
+def source_scores(info: ModelInfo, points: Array, wanted: Sequence[str]) -> dict[str, Lines]:
+    """By source, in the model's order, its expected gain and the running total of its gain.
+
+    Of many sources, those that are `wanted` are taken first, and then those with most to say.
+    """
+    if not info.sources_told_apart:
+        return {}
+    expected, gains = (by_source_name(info, points[score]) for score in SCORES_BY_SOURCE)
+    chosen = foremost_sources(expected, wanted, _MOST_SOURCES)
+    return {
+        name: {"expected_gain": expected[name], "total": _total(gains[name])} for name in chosen
+    }
+
+
+def _total(gains: Array) -> Array:
+    """A row without a gain is a gap, after which the total goes on."""
+    is_known = np.isfinite(gains)
+    return np.where(is_known, np.where(is_known, gains, 0).cumsum(), np.nan)
 
 
 def observed(points: Array, curve: Curve) -> Array:

@@ -85,6 +85,7 @@ class Drawings:
         info = self._records.info
         is_table = info.schema.is_table
         scores = [name for name in SCORES if name in self._records.fields]
+        scores += self._records.scores_by_source
         fields = {name: records[name] for name in ("step", "time", "alarm", *scores)}
         for role, signal in info.schema.signals.items():
             values = records[role]

@@ -15,7 +15,7 @@ class Episode(msgspec.Struct, kw_only=True, gc=False):
     stream: str
     alarm: str
     columns: tuple[str, ...]
-    """All that the alarm has named in this episode."""
+    """Those that the alarm named last, the most to blame first; then any named earlier."""
     start: datetime
     end: datetime | None = None
     """The times of the rows that raised and cleared it, or the server's where rows have none."""

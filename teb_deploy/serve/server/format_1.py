@@ -24,7 +24,7 @@ class Format1Entry(msgspec.Struct, frozen=True, gc=False):
 
 def restore(path: Path, service: Service) -> None:
     layout, records = service.deployment.layout, service.records
-    fields = tuple(field for field in layout.record if field[0] != "alarm_columns")
+    fields = tuple(field for field in layout.record if field[0] != "blamed")
     conversion = Conversion(msgspec.structs.replace(layout, record=fields), layout)
     for entry in unseal(path.read_bytes(), list[Format1Entry], service.model.digest):
         recent = conversion.records(bytearray(entry.recent))

@@ -16,11 +16,12 @@ from teb_deploy.data.recording import Array
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.data.values import decode_time
 from teb_deploy.errors import TebError
+from teb_deploy.monitor.lines import ALARM_FIELDS
 from teb_deploy.runtime.inputs import as_recording
 from teb_deploy.serve.server import tensors
 from teb_deploy.serve.server.layouts import converted
 from teb_deploy.serve.server.limits import Refusal, checked_id
-from teb_deploy.serve.server.records import Records, alarms_of
+from teb_deploy.serve.server.records import Records
 from teb_deploy.serve.server.service import Service
 from teb_deploy.serve.server.streams import Job
 from teb_deploy.serve.server.web import (
@@ -77,7 +78,7 @@ async def _infer(
     records = service.records
     questions = service.questions(str(asked.parameters.quantile), str(asked.parameters.above))
     answered = [name for name, some in vars(questions).items() if some]
-    offered = [*records.fields, "alarm", "alarm_columns", *answered]
+    offered = [*records.fields, *ALARM_FIELDS, *answered]
     for output in asked.outputs:
         if output.name not in offered:
             raise TebError(f"There is no output {quote(output.name)}, only {listing(offered)}.")
@@ -139,12 +140,17 @@ def _job(service: Service, sequence: tensors.SequenceParameters, inputs: dict[st
 
 
 def _outputs(records: Records, results: Array) -> dict[str, Array]:
-    # A tensor has no ragged axis, and a name may hold any separator, so each list is JSON text.
-    named = [msgspec.json.encode(names).decode() for names in records.alarm_columns(results)]
+    alarms = records.alarms.read(results)
     return {name: results[name] for name in records.fields} | {
-        "alarm": np.array([alarm or "" for alarm in alarms_of(results)], object),
-        "alarm_columns": np.array(named, object),
+        "alarm": np.array([alarm or "" for alarm in alarms["alarm"]], object),
+        "alarm_columns": _as_json_texts(alarms["alarm_columns"]),
+        "alarms": _as_json_texts(alarms["alarms"]),
     }
+
+
+def _as_json_texts(values: Array) -> Array:
+    """A tensor has no ragged axis, and a name may hold any separator."""
+    return np.array([msgspec.json.encode(value).decode() for value in values], object)
 
 
 async def server_metadata(_: Request) -> Response:

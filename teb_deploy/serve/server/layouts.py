@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from teb_deploy.data.recording import Array
+from teb_deploy.serve.server.packed_alarms import blame_as_in_format_2
 from teb_deploy.serve.server.records import Records
 
 Fields = tuple[tuple[str, str, tuple[int, ...]], ...]
@@ -74,7 +75,11 @@ class Conversion:
     ) -> bytearray:
         if old == new and not self._dropped:
             return packed
-        return bytearray(converted(np.frombuffer(bytes(packed), old), new, self._dropped).tobytes())
+        items = np.frombuffer(bytes(packed), old)
+        result = converted(items, new, self._dropped)
+        if "alarm_columns" in (old.names or ()):
+            blame_as_in_format_2(items, result)
+        return bytearray(result.tobytes())
 
 
 def converted(items: Array, dtype: np.dtype[np.void], dropped: tuple[str, ...] = ()) -> Array:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import GRAVEST_FIRST
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST
 from teb_deploy.serve.server import assets, charts
 from teb_deploy.serve.server.charts import Curve
 from teb_deploy.serve.server.deployment import Deployment
@@ -117,6 +117,8 @@ def _model(name: str, deployment: Deployment) -> Json:
         "step_seconds": info.schema.step_seconds,
         "band": charts.band_name(info),
         "armed": {alarm: alarm in info.thresholds.armed for alarm in GRAVEST_FIRST},
+        "sources_told_apart": len(info.sources_told_apart),
+        "armed_sources": info.thresholds.armed_sources(info.schema),
         "keys": deployment.reader.keys.names,
     }
 
@@ -132,6 +134,8 @@ def _stream(stream_id: str, stream: ServedStream, choices: Mapping[str, str]) ->
     lead = int(choices["lead"]) if choices.get("lead") in leads else 1
     forecasts = charts.forecasts(info, points, target, lead) if len(points) else {}
     in_force = [stream.episodes[alarm] for alarm in GRAVEST_FIRST if alarm in stream.episodes]
+    wanted = (source.name, *stream.alarms.get(LINK_LOST, ()))
+    by_source = charts.source_scores(info, points, wanted)
     return {
         "id": stream_id,
         "state": _state(stream),
@@ -139,6 +143,7 @@ def _stream(stream_id: str, stream: ServedStream, choices: Mapping[str, str]) ->
         "silent": stream.silent,
         "arrived": stream.arrived,
         "episodes": in_force,
+        "alarms": stream.alarms,
         "choices": {
             "target": {"chosen": target.name, "options": [curve.name for curve in targets]},
             "source": {"chosen": source.name, "options": [curve.name for curve in sources]},
@@ -149,6 +154,7 @@ def _stream(stream_id: str, stream: ServedStream, choices: Mapping[str, str]) ->
         "target": _observed(points, target) | _as_lists(forecasts),
         "source": _observed(points, source),
         "scores": _as_lists(charts.scores(points)),
+        "by_source": [{"name": name} | _as_lists(lines) for name, lines in by_source.items()],
         "frames": charts.frames(records, lead) if len(schema.target.shape) > 1 else None,
     }
 

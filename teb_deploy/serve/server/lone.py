@@ -9,12 +9,13 @@ import struct
 from operator import itemgetter
 
 import numpy as np
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from teb_deploy.data.recording import Array
 from teb_deploy.monitor.lines import Forecast, Line
 from teb_deploy.monitor.stream import NO_TIME, MonitoredStream, Stepper
 from teb_deploy.runtime.results import Reading
+from teb_deploy.runtime.tabular import by_source_name
 from teb_deploy.schema import ModelInfo
 from teb_deploy.serve.server.drawings import class_places
 from teb_deploy.serve.server.records import Records
@@ -43,9 +44,9 @@ class LoneStepper:
             for name in ("source", "target", "given", "ahead")
         )
         self._microseconds = fields["time"].view(np.int64)
-        # The end of a record: four scores, `ready`, `step`, `alarm` and `alarm_columns`. This must
+        # The end of a record: four scores, `ready`, `step`, `alarm` and `blamed`. This must
         # follow the order and the types of `Records.record`.
-        self._pack_scores = struct.Struct(f"=4d?qB{records.record['alarm_columns'].itemsize}s").pack
+        self._pack_scores = struct.Struct(f"=4d?qB{records.alarms.dtype.itemsize}s").pack
         self._parts_of_point = itemgetter(*(_span(records.record, n) for n in point.names or ()))
 
     def step(self, stream: MonitoredStream, row: bytes) -> Reading:
@@ -64,15 +65,17 @@ class LoneStepper:
             reading.gain,
             reading.ready,
             reading.step,
-            *self._records.packed_alarm(reading.alarm, reading.alarm_columns),
+            *self._records.alarms.pack(reading.alarms),
         )
-        forecasts = reading.prediction, reading.scale, reading.baseline, reading.parameters[0]
-        return b"".join([row, *map(np.ndarray.tobytes, forecasts), scores])
+        arrays = [reading.prediction, reading.scale, reading.baseline, reading.parameters[0]]
+        arrays += [getattr(reading, score) for score in self._records.scores_by_source]
+        return b"".join([row, *map(np.ndarray.tobytes, arrays), scores])
 
     def point(self, record: bytes) -> bytes:
         return b"".join(self._parts_of_point(record))
 
     def line(self, reading: Reading) -> Line:
+        alarms = self._records.alarms.as_recorded(reading.alarms)
         return Line(
             series=UNSET,
             step=reading.step,
@@ -88,10 +91,19 @@ class LoneStepper:
             kl=reading.kl,
             gain=reading.gain,
             ready=reading.ready,
+            expected_gain_by_source=self._by_source(reading, "expected_gain_by_source"),
+            gain_by_source=self._by_source(reading, "gain_by_source"),
             alarm=reading.alarm,
-            alarm_columns=self._records.as_recorded(reading.alarm_columns),
+            alarm_columns=alarms.get(reading.alarm, ()),
+            alarms=alarms,
             error=UNSET,
         )
+
+    def _by_source(self, reading: Reading, score: str) -> dict[str, float] | UnsetType:
+        if score not in self._records.scores_by_source:
+            return UNSET
+        scores = by_source_name(reading.info, getattr(reading, score))
+        return {source: value.item() for source, value in scores.items()}
 
 
 def _as_forecast(values: Array) -> Forecast:

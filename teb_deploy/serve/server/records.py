@@ -1,32 +1,29 @@
 """Steps as packed bytes, so that many streams' become one array with one `join`.
 
 A row is one step's inputs and time. A record is a row followed by its results. Records are saved
-with a description of their fields. Format 1 saved none: its records are these less `alarm_columns`.
+with a description of their fields. Format 1 saved none: its records are these less `blamed`.
 """
 
-import math
 from collections.abc import Iterable
-from functools import lru_cache
-from itertools import compress
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.monitor.alarms import ALARMS, watched_names
+from teb_deploy.monitor.alarms import watched_names
 from teb_deploy.monitor.lines import Columns, named_chances
 from teb_deploy.runtime.batches import MAX_BATCH
 from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import Reading
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import FIELDS, ModelInfo
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, Refusal
+from teb_deploy.serve.server.packed_alarms import AlarmPacking
 
 RECENT_STEPS = 200
 FEWEST_RECORDS = 2
 """A forecast, and the row that it was made for."""
 
-_ALARMS = (None, *ALARMS)
-_ALARM_NAMES = np.array(_ALARMS, object)
 _RECENT_BYTES = 64 << 10
 _BATCH_BYTES = 512 << 10
 _OBJECT_BYTES = 50
@@ -40,7 +37,9 @@ class Records:
         schema, number = info.schema, info.schema.dtype
         signals = schema.signals | {n: s for n, s in schema.extras.items() if n == "ahead"}
         derived = info.derived_scores if info.format_version > 1 else ()
-        self.info, self.inputs, self.fields = info, tuple(signals), (*FIELDS, *derived, "step")
+        self.info, self.inputs = info, tuple(signals)
+        self.scores_by_source = SCORES_BY_SOURCE if info.sources_told_apart else ()
+        self.fields = (*FIELDS, *derived, *self.scores_by_source, "step")
         row = [
             *((name, number, signal.shape) for name, signal in signals.items()),
             ("time", "M8[us]"),
@@ -49,13 +48,15 @@ class Records:
         if info.freedom:  # a retry may ask for any quantile
             numbers = sum(column.parameters for column in schema.target.columns)
             forecasts.append(("parameters", number, (schema.horizon, numbers)))
+        by_source = [(name, number, signals["source"].shape) for name in self.scores_by_source]
         scores: list[tuple[str, str]] = [(name, number) for name in (*derived, "kl", "gain")]
         scores += [("ready", "?"), ("step", "i8"), ("alarm", "u1")]
         self.row = np.dtype(row)
         self.column_names = tuple(dict.fromkeys(watched_names(schema)))
-        """Those that an alarm can name. A record has a bit for each."""
-        named = ("alarm_columns", f"S{math.ceil(len(self.column_names) / 8)}")
-        self.record = np.dtype([*row, *forecasts, *scores, named])
+        """Those that an alarm can name."""
+        self.alarms = AlarmPacking(self.column_names)
+        blamed = ("blamed", self.alarms.dtype)
+        self.record = np.dtype([*row, *forecasts, *by_source, *scores, blamed])
         self.size = self.record.itemsize
         self.scores = np.dtype(scores)
         """What format 1 kept of each step for the live page."""
@@ -90,24 +91,8 @@ class Records:
             records[field] = getattr(readings, field)
         if self.info.freedom:
             records["parameters"] = readings.parameters[:, 0]
-        if any(alarms := readings.alarm.tolist()):
-            records["alarm"] = [_ALARMS.index(alarm) for alarm in alarms]
-            named = readings.alarm_columns.tolist()
-            records["alarm_columns"] = [_as_bits(self.column_names, each) for each in named]
+        self.alarms.write(records, readings.alarms.tolist())
         return records
-
-    def packed_alarm(self, alarm: str | None, columns: tuple[str, ...]) -> tuple[int, bytes]:
-        """A record's `alarm` and `alarm_columns`."""
-        return _ALARMS.index(alarm), _as_bits(self.column_names, columns) if columns else b""
-
-    def as_recorded(self, columns: tuple[str, ...]) -> tuple[str, ...]:
-        """An alarm's columns as a record gives them back: each once, in the model's order."""
-        return columns and _as_names(self.column_names, _as_bits(self.column_names, columns))
-
-    def alarm_columns(self, records: Array) -> Array:
-        """A tuple of names for each."""
-        named = [_as_names(self.column_names, bits) for bits in records["alarm_columns"].tolist()]
-        return np.fromiter(named, object, len(named))
 
     def unpack(self, records: Iterable[bytes | bytearray]) -> Array:
         return np.frombuffer(b"".join(records), self.record)
@@ -115,7 +100,9 @@ class Records:
     def columns(self, records: Array) -> Columns:
         """What the lines of `records` hold."""
         columns: Columns = {field: records[field] for field in self.fields}
-        columns["alarm"], columns["alarm_columns"] = alarms_of(records), self.alarm_columns(records)
+        for score in self.scores_by_source:
+            columns[score] = by_source_name(self.info, records[score])
+        columns |= self.alarms.read(records)
         if any(records["time"].tolist()):
             columns["time"] = records["time"]
         if self.info.freedom:
@@ -126,20 +113,6 @@ class Records:
         if self.info.freedom:
             return Distribution.of_table(self.info, records["parameters"])
         return Distribution.of_frames(self.info.schema, records["prediction"], records["scale"])
-
-
-def alarms_of(records: Array) -> Array:
-    return _ALARM_NAMES[records["alarm"]]
-
-
-@lru_cache(maxsize=1024)
-def _as_bits(names: tuple[str, ...], chosen: tuple[str, ...]) -> bytes:
-    return np.packbits([name in chosen for name in names]).tobytes()
-
-
-@lru_cache(maxsize=1024)
-def _as_names(names: tuple[str, ...], bits: bytes) -> tuple[str, ...]:
-    return tuple(compress(names, np.unpackbits(np.frombuffer(bits, np.uint8))))
 
 
 def split(packed: bytes, size: int) -> list[bytes]:

@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
+from teb_deploy.monitor.alarms import Active
 from teb_deploy.schema import ALARMS
 from teb_deploy.serve.server.alarm_log import last_row_time
 from teb_deploy.serve.server.episodes import Episode
@@ -30,6 +31,7 @@ class StreamSummary(msgspec.Struct, frozen=True, gc=False):
     alarm_columns: tuple[str, ...]
     alarm_since: datetime | None
     """The `start` of that alarm's episode."""
+    alarms: Active
     time: datetime | None
     """The last row's own."""
     arrived: datetime | None
@@ -47,17 +49,16 @@ class AlarmQuery(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def summary(stream_id: str, stream: ServedStream) -> StreamSummary:
-    episode = stream.episodes.get(stream.alarm or "")
-    # An episode has every column that it has named. A row's alarm has only the present ones.
-    columns = None if stream.silent else stream.monitored.alarms.columns
+    episode, alarms = stream.episodes.get(stream.alarm or ""), stream.alarms
     return StreamSummary(
         id=stream_id,
         step=stream.steps - 1,
         next_step=stream.steps,
         saved_step=stream.saved_steps - 1 if stream.saved_steps else None,
         alarm=stream.alarm,
-        alarm_columns=stream.deployment.records.column_names if columns is None else columns,
+        alarm_columns=next(iter(alarms.values()), ()),
         alarm_since=episode.start if episode else None,
+        alarms=alarms,
         time=last_row_time(stream),
         arrived=datetime.fromtimestamp(stream.arrived, UTC) if stream.arrived else None,
         scoring=stream.scoring,

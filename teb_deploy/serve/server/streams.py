@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from teb_deploy.data.clock import NO_OFFSET
+from teb_deploy.monitor.alarms import Active
 from teb_deploy.monitor.lines import Line, Questions
 from teb_deploy.monitor.stream import MonitoredStream
-from teb_deploy.schema import GRAVEST_FIRST
+from teb_deploy.schema import GRAVEST_FIRST, NO_DATA
 from teb_deploy.serve.server.episodes import Episode
 from teb_deploy.serve.server.limits import Refusal
 from teb_deploy.serve.server.records import Records, split
@@ -92,6 +93,15 @@ class ServedStream:
     def alarm(self) -> str | None:
         """The gravest in force."""
         return min(self.episodes, key=GRAVEST_FIRST.index) if self.episodes else None
+
+    @property
+    def alarms(self) -> Active:
+        """Those in force, as a reading has them. A silence is `no_data` of every column."""
+        active = self.monitored.alarms.active
+        if not self.silent:
+            return active
+        others = {alarm: columns for alarm, columns in active.items() if alarm != NO_DATA}
+        return {NO_DATA: self.deployment.records.column_names} | others
 
     @property
     def scoring(self) -> bool:

@@ -3,9 +3,10 @@
 import { $, showEach, write } from "./dom.js";
 import { MARGIN, plot } from "./plot.js";
 import { Timeline } from "./timeline.js";
-import { SCORES, amount, leadText, nats } from "./words.js";
+import { SCORES, SOURCE_SCORES, amount, count, leadText, nats } from "./words.js";
 
 const SLIGHT = 0.02; // Nats. An axis reaches this far, so that next to nothing does not look large.
+const SOURCE_TONES = ["blue", "amber", "green", "violet", "ink", "grey"];
 
 // `pointed` is a step's number, so the cursor stays with its row while the charts move on.
 const view = { model: null, id: null, timeline: null, charts: [], pointed: null, drawn: "" };
@@ -46,6 +47,19 @@ function sourceChart({ source }) {
 function scoreChart([name, values]) {
   const { title, sentence, tone } = SCORES[name];
   return { id: name, title, sentence, lines: [{ name, values, tone, asText: nats }], includes: [0, SLIGHT] };
+}
+
+// One chart for each score, with a line for each source.
+function sourceScoreCharts({ by_source: sources, timeline }, { sources_told_apart: all }) {
+  if (!sources.length) return [];
+  const some = sources.length < all ? ` These are ${sources.length} of ${count(all)} sources: choose a source above to add it.` : "";
+  return Object.entries(SOURCE_SCORES).map(([score, { title, sentence }]) => {
+    const lines = sources.map((source, at) => ({ name: source.name, values: source[score], tone: SOURCE_TONES[at], asText: nats }));
+    const slight = score === "total" ? SLIGHT * timeline.steps.length : SLIGHT;
+    // A source's peaks are what these charts are for, so no value is left off as wild.
+    const inView = [0, slight, ...lines.flatMap((line) => line.values).filter(Number.isFinite)];
+    return { id: `${score}-by-source`, title, sentence: sentence + some, lines, fixed: [Math.min(...inView), Math.max(...inView)] };
+  });
 }
 
 function fillCard(card, chart) {
@@ -117,7 +131,12 @@ export function showCharts(stream, model) {
   if (content === view.drawn || $("#charts").hidden) return;
   if (view.id !== stream.id) view.pointed = null;
   Object.assign(view, { model, id: stream.id, drawn: content, timeline: new Timeline(stream.timeline, model) });
-  view.charts = [targetChart(stream, model), sourceChart(stream), ...Object.entries(stream.scores).map(scoreChart)];
+  view.charts = [
+    targetChart(stream, model),
+    sourceChart(stream),
+    ...sourceScoreCharts(stream, model),
+    ...Object.entries(stream.scores).map(scoreChart),
+  ];
   // Another model may have other scores, and a card that kept the focus would outlive its chart.
   if ($("#charts").children.length > view.charts.length) $("#charts").replaceChildren();
   showEach($("#charts"), view.charts, "chart", ({ id }) => id, fillCard);

@@ -55,5 +55,10 @@ export function showEpisodes({ episodes, models }) {
 export function showArmed({ model }) {
   const labels = (isArmed) => Object.keys(model.armed).filter((alarm) => model.armed[alarm] === isArmed).map((alarm) => STATES[alarm].label);
   const sentence = (start, names) => (names.length ? `${start}: ${listing(names)}.` : "");
-  write($("#armed"), model ? `${sentence(`Armed for ${model.name}`, labels(true))} ${sentence("Not armed", labels(false))}` : "");
+  const sentences = model && [
+    sentence(`Armed for ${model.name}`, labels(true)),
+    sentence("Not armed", labels(false)),
+    sentence("Links watched one by one", model.armed_sources),
+  ];
+  write($("#armed"), (sentences ?? []).filter(Boolean).join(" "));
 }

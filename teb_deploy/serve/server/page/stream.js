@@ -13,7 +13,8 @@ function warmUpText({ warm_up, longest_blank }) {
 
 // These hold nothing that ticks, since a screen reader says them aloud whenever they change.
 function notices(stream, model) {
-  const found = stream.episodes.map(({ alarm, columns, start, start_step }) => {
+  const found = stream.episodes.map(({ alarm, start, start_step }) => {
+    const columns = stream.alarms[alarm];
     const where = columns.length ? ` ${columns.length > 1 ? "Columns" : "Column"}: ${listing(columns)}.` : "";
     const text = alarm === "no_data" && stream.silent ? "The stream has gone silent." : STATES[alarm].meaning + where;
     return { state: alarm, title: `${capitalised(STATES[alarm].label)} since ${moment(start)}, step ${count(start_step)}.`, text };
@@ -31,8 +32,8 @@ function lastRowText({ timeline: { steps, times }, arrived }, now) {
   return `Last row: ${time}step ${count(steps.at(-1))}.${arrival}`;
 }
 
-function showValues({ last_row, episodes }) {
-  const named = new Set(episodes.flatMap((episode) => episode.columns));
+function showValues({ last_row, alarms }) {
+  const named = new Set(Object.values(alarms).flat());
   showEach($("#values"), last_row, "value", ({ role, name }) => `${role} ${name}`, (entry, { name, role, classes, observed: [value] }) => {
     entry.classList.toggle("named", named.has(name));
     write($("dt", entry), `${name} (${role})`);

@@ -2,9 +2,9 @@
 
 export const STATES = {
   no_data: { label: "no data", meaning: "Values are blank or frozen." },
-  link_lost: { label: "link lost", meaning: "The source has stopped helping the forecast." },
+  link_lost: { label: "link lost", meaning: "A source has stopped helping the forecast." },
   unusual: { label: "unusual", meaning: "Values are far from their forecasts, or outside their usual range." },
-  surge: { label: "surge", meaning: "The source is outside its usual range, or the forecast draws far more from it than usual." },
+  surge: { label: "surge", meaning: "A source is outside its usual range, or the forecast draws far more from it than usual." },
   unscored: { label: "not scored" },
   healthy: { label: "no alarm" },
 };
@@ -29,6 +29,17 @@ export const SCORES = {
     title: "How much the model listened",
     sentence: "What it drew from the source, helpful or not. This is not the transfer entropy.",
     tone: "violet",
+  },
+};
+
+export const SOURCE_SCORES = {
+  expected_gain: {
+    title: "Which source has something to say",
+    sentence: "How far each has moved the next forecast, beyond what the others say.",
+  },
+  total: {
+    title: "Which source has helped",
+    sentence: "The running total of each one's gain over these rows. It climbs while the source helps, and falls while it misleads. One broken link can pull the others down too.",
   },
 };
 
