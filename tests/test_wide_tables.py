@@ -36,7 +36,7 @@ def test_the_channels_that_respond_are_found_and_summed_up(tmp_path, capsys):
     summarise(result.figures(), as_json=False)
     summary = capsys.readouterr().out
     assert "Linked, 5 of 40 targets: ch20 to ch23, ch37." in summary
-    assert len(summary.splitlines()) < 25
+    assert len(summary.splitlines()) < 30
     assert "| linked targets | 5 of 40 |" in (tmp_path / "head" / "README.md").read_text("utf-8")
 
 

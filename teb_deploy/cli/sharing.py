@@ -82,7 +82,7 @@ def show(reference: str, as_json: bool) -> None:
     import msgspec
 
     from teb_deploy.registry import api
-    from teb_deploy.registry.card import describe, flatten, shown_figures
+    from teb_deploy.registry.card import armed_links, describe, flatten, shown_figures
 
     with api.opened(reference) as artifact:
         summary = {"reference": artifact.reference or reference, "digest": artifact.digest}
@@ -100,6 +100,8 @@ def show(reference: str, as_json: bool) -> None:
     rows = {**summary, "kind": config.kind, **dict(describe(config.schema))}
     if config.calibration:
         rows["alarms armed"] = ", ".join(config.calibration.thresholds.armed)
+    if links := armed_links(config):
+        rows["links armed"] = links
     if config.prior:
         rows["prior"] = f"{config.prior.digest} {config.prior.reference or ''}"
     figures = shown_figures(config.figures)

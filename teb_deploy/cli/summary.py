@@ -8,11 +8,11 @@ import click
 
 Figures = dict[str, Any]
 
-_FIRST = ("transfer_entropy", "gain", "interval", "rmse", "coverage")
+_FIRST = ("transfer_entropy", "gain", "interval", "delay", "rmse", "coverage")
 """How much the source tells, and how good the forecast is."""
 MOST_SERIES, MOST_TARGETS, _MOST_LEADS = 20, 12, 24
 """Rows of a table that still fit on a screen."""
-_EXTREME_SERIES = 5
+_MOST_SOURCES, _EXTREME_SERIES, _MOST_ALARM_COLUMNS = 12, 5, 3
 
 
 def summarise(figures: Figures, as_json: bool, **written: object) -> None:
@@ -27,6 +27,7 @@ def summarise(figures: Figures, as_json: bool, **written: object) -> None:
     verdict, series, leads = _verdict(rest), rest.pop("by_series", {}), rest.pop("by_lead", [])
     if len(leads) == 1:
         rest["coverage"] = f"{_text(leads[0]['coverage'])} of outcomes lay in the 90% band"
+    sources = _by_source(rest)
     if "alarms" in rest:
         rest["alarms"] = _alarms(rest["alarms"])
     # The verdict's reason has already said in words where the link breaks.
@@ -39,6 +40,7 @@ def summarise(figures: Figures, as_json: bool, **written: object) -> None:
     blocks = [
         verdict,
         named_lines(_in_order(rest)),
+        sources,
         many_targets,
         _by_series(series),
         lead_lines(leads),
@@ -68,18 +70,49 @@ def _verdict(figures: Figures) -> list[str]:
 
 def _alarms(alarms: dict[str, Figures]) -> str:
     """Which are armed, and what they did on the scored rows."""
-
-    def outcome(episodes: int, share: float) -> str:
-        return f"{share:.1%} of rows, raised {episodes:,}×" if episodes else "quiet"
-
-    armed = [
-        f"{name} ({outcome(each['episodes'], each['share'])})"
-        for name, each in alarms.items()
-        if each["armed"]
-    ]
+    armed = [f"{name} ({_outcome(each)})" for name, each in alarms.items() if each["armed"]]
     unarmed = [name for name, each in alarms.items() if not each["armed"]]
     parts = {"armed": armed, "not armed": unarmed}
     return "; ".join(f"{state}: {', '.join(names)}" for state, names in parts.items() if names)
+
+
+def _outcome(alarm: Figures) -> str:
+    if not alarm["episodes"]:
+        return "quiet"
+    outcome = f"{alarm['share']:.1%} of rows, raised {alarm['episodes']:,}×"
+    if not (columns := alarm.get("columns")):  # Figures that were stored earlier name none.
+        return outcome
+    more = len(columns) - _MOST_ALARM_COLUMNS
+    named = ", ".join(columns[:_MOST_ALARM_COLUMNS]) + (f" and {more} more" if more > 0 else "")
+    return f"{outcome}, for {named}"
+
+
+def _by_source(figures: Figures) -> list[str]:
+    """A table of several sources, strongest first. `by_source` is taken out of `figures`.
+
+    A lone source's figures are those of the whole, so only its delay is added to them.
+    """
+    from teb_deploy.registry.card import delay_text
+
+    sources = figures.pop("by_source", {})
+    if len(sources) < 2:
+        for own in sources.values():
+            if own["delay"] is not None:
+                figures["delay"] = delay_text(own["delay"])
+        return []
+    armed = figures.get("alarms", {}).get("link_lost", {}).get("armed_sources", ())
+    strongest_first = sorted(sources, key=lambda name: -(sources[name]["transfer_entropy"] or 0))
+    rows = []
+    for name in strongest_first[:_MOST_SOURCES]:
+        own = sources[name]
+        estimate = nats(own["transfer_entropy"]), " to ".join(map(nats, own["interval"]))
+        alarm = "armed" if name in armed else "not armed"
+        rows.append([name, own["verdict"], *estimate, delay_text(own["delay"]), alarm])
+    closing = "Each figure is what that source adds to all the others."
+    if len(sources) > len(rows):
+        closing += f" These are the strongest {len(rows)} of {len(sources)}. --json has all."
+    heading = ["source", "verdict", "nats", "95% interval", "delay", "link_lost"]
+    return [*table_lines(heading, rows), closing]
 
 
 def _in_order(figures: Figures) -> Figures:

@@ -35,6 +35,7 @@ def render_card(config: Config, name: str) -> str:
     name = PureWindowsPath(name).name or config.kind  # which splits at either kind of slash
     recipe = {key: _without_folders(value) for key, value in config.recipe.items()}
     licence, data, command = (recipe.pop(key, None) for key in ("licence", "data", "command"))
+    links = armed_links(config)
     blocks = [
         _metadata(config, licence),
         f"# {_text(name)}",
@@ -53,6 +54,7 @@ def render_card(config: Config, name: str) -> str:
         f"To train it again:\n\n{_shell(str(command))}" if command else None,
         "## Measured figures",
         _table("figure", flatten(shown_figures(config.figures))),
+        f"Links armed for `link_lost`: {_text(links)}." if links else None,
         "## Licence",
         _text(licence) if licence else "Its author has stated none.",
     ]
@@ -76,12 +78,27 @@ def describe(schema: Schema) -> Iterator[tuple[str, str]]:
         yield "known series", str(len(schema.known_series))
 
 
+def armed_links(config: Config) -> str:
+    """Those of several sources whose own links `link_lost` follows, with commas between them."""
+    if config.calibration is None:
+        return ""
+    return ", ".join(config.calibration.thresholds.armed_sources(config.schema))
+
+
+def delay_text(delay: int | None) -> str:
+    """A source's delay, where one stands out."""
+    if delay is None:
+        return "–"
+    return f"{delay:,} step{'s' * (delay > 1)}" if delay else "known ahead"
+
+
 def shown_figures(figures: Mapping[str, object]) -> dict[str, object]:
-    """With a row for each lead, and none for a series, which would give its name away.
+    """With a row for each source and lead, and none for a series, which would give its name away.
 
     A wide table's targets are only counted.
     """
-    shown = {name: value for name, value in figures.items() if name not in ("by_series", "by_lead")}
+    in_rows = ("by_series", "by_source", "by_lead")
+    shown = {name: value for name, value in figures.items() if name not in in_rows}
     if isinstance(targets := shown.get("by_target"), dict) and len(targets) > NARROW_TARGETS:
         linked = sum(isinstance(own, dict) and bool(own.get("linked")) for own in targets.values())
         shown["linked targets"] = f"{linked} of {len(targets)}"
@@ -91,6 +108,9 @@ def shown_figures(figures: Mapping[str, object]) -> dict[str, object]:
             name: own for name, own in alarms.items() if isinstance(own, dict) and own.get("armed")
         }
         shown["alarms"] = {f"{name} episodes": own.get("episodes") for name, own in armed.items()}
+    sources = figures.get("by_source")
+    for name, own in sources.items() if isinstance(sources, dict) else ():
+        shown[f"source {name}"] = _source_text(own) if isinstance(own, dict) else own
     leads = figures.get("by_lead")
     for lead in leads if isinstance(leads, list | tuple) else ():
         row = flatten(lead) if isinstance(lead, dict) else {}
@@ -113,6 +133,15 @@ def flatten(values: Mapping[str, object], prefix: str = "") -> dict[str, str]:
 def printable(text: str) -> str:
     """`text` on one line, with control characters spelled out."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _source_text(figures: Mapping[str, object]) -> str:
+    """A pulled artifact's figures may be of any shape, so none is relied on."""
+    verdict, nats, interval = (
+        _format(figures.get(name)) for name in ("verdict", "transfer_entropy", "interval")
+    )
+    text, delay = f"{verdict}, {nats} nats, interval {interval}", figures.get("delay")
+    return f"{text}, delay {delay_text(delay)}" if isinstance(delay, int) else text
 
 
 def _describe_signal(signal: Signal) -> str:

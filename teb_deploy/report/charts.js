@@ -97,7 +97,7 @@ function addRunningTracks() {
       tracks.mean[row] = +((totals[after] - totals[first]) / (after - first)).toFixed(3);
     });
   }
-  for (const line of lines) if (line.style in tracks) line.tracks = [tracks[line.style]];
+  for (const line of lines) if (line.style in tracks && !line.tracks.length) line.tracks = [tracks[line.style]];
 }
 
 const atLead = (tracks) => tracks[view.lead] ?? tracks[0];

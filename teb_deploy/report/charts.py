@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.outcomes import BAND
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.report.timeline import Timeline, Track
@@ -36,7 +37,7 @@ class Line:
     tracks: list[Track]
     """One for each charted lead, or one for all."""
     style: Literal["line", "dots", "mean", "total"] = "line"
-    """A mean or a total has no tracks. It runs over the gain, within each series."""
+    """A mean or a total without tracks runs over the gain, within each series."""
     classes: tuple[str, ...] = ()
 
 
@@ -69,6 +70,8 @@ class Charts:
     targets: list[Chart]
     sources: list[Chart]
     scores: dict[str, Chart]
+    source_gains: list[Chart]
+    """The running total of each source's own gain, where several are told apart."""
 
 
 def build_charts(
@@ -83,7 +86,9 @@ def build_charts(
     columns = enumerate(schema.target.columns)
     drawn = {at: column for at, column in columns if column.name in targets[:MOST_TARGETS]}
     per_lead = sum(map(_track_count, drawn.values())) or _TRACKS_PER_TARGET
-    tracks = per_lead + min(len(sources), MOST_SOURCES) + _SCORES
+    drawn_sources = sources[:MOST_SOURCES]
+    scored_sources = drawn_sources if has_link and trace.by_source else ()
+    tracks = per_lead + len(drawn_sources) + len(scored_sources) + _SCORES
     timeline = Timeline.of(recording, trace, schema.warm_up, _MOST_VALUES // tracks)
     affordable = _MOST_FORECASTS * _TRACKS_PER_TARGET // (per_lead * len(timeline.rows))
     chosen = np.linspace(0, len(trace.leads) - 1, np.clip(affordable, 1, len(trace.leads)))
@@ -92,8 +97,9 @@ def build_charts(
         timeline,
         leads,
         targets=list(_target_charts(timeline, schema, leads, drawn)),
-        sources=[_source_chart(timeline, schema, name) for name in sources[:MOST_SOURCES]],
+        sources=[_source_chart(timeline, schema, name) for name in drawn_sources],
         scores=_score_charts(timeline, schema) if has_link else {},
+        source_gains=[_source_gain_chart(timeline, name) for name in scored_sources],
     )
 
 
@@ -253,6 +259,18 @@ def gain_charts(gain: Track) -> dict[str, Chart]:
         "gain": Chart("How much it helped", by_row, includes=(0, _SLIGHT)),
         "total": Chart("The help so far", total, includes=(0, _SLIGHT)),
     }
+
+
+def _source_gain_chart(timeline: Timeline, name: str) -> Chart:
+    """The total starts anew in each series, and counts the rows that the timeline leaves out."""
+    trace = timeline.trace
+    gain = trace.gain_by_source[:, list(trace.by_source).index(name)]
+    by_series = [np.nancumsum(gain[rows]) for rows in series_slices(trace)]
+    total = Line(
+        "running total of its gain", "green", [timeline.scored(np.concatenate(by_series))], "total"
+    )
+    slight = _SLIGHT * min(map(len, by_series))
+    return Chart(name, [total], "its own help so far", includes=(0, slight))
 
 
 def _expected_gain(timeline: Timeline, targets: int) -> Line:

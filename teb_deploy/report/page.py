@@ -21,7 +21,7 @@ from teb_deploy.report import wording
 from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures
 from teb_deploy.report.origin import Origin, next_commands
-from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, SURGE, ModelInfo
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, MAX_SOURCES_TOLD_APART, SURGE, ModelInfo
 
 _ALARM_OF_SCORE = {"total": LINK_LOST, "kl": SURGE}
 _COMPRESSION = 4
@@ -33,11 +33,13 @@ def render_report(
 ) -> str:
     """The page's HTML."""
     schema, trace, step = info.schema, evaluation.trace, info.schema.step_seconds
-    by_source = evaluation.by_source if evaluation.shows_link else {}
-    strongest_first = sorted(by_source, key=lambda name: -by_source[name].transfer_entropy)
-    sources = strongest_first or [*watched_names(schema, "source")]
-    has_scores = evaluation.shows_link or bool(evaluation.link_breaks)
     replay = replay_alarms(trace, info.thresholds, recording)
+    lost_sources = replay.named_by(LINK_LOST) if trace.by_source else ()
+    has_scores = evaluation.shows_link or bool(evaluation.link_breaks or lost_sources)
+    by_source = evaluation.by_source if has_scores else {}
+    strongest_first = sorted(by_source, key=lambda name: -by_source[name].transfer_entropy)
+    # A source whose link broke has lost its gain, but it is the one that a reader looks for.
+    sources = [*dict.fromkeys([*lost_sources, *strongest_first] or watched_names(schema, "source"))]
     targets = _by_importance(schema.target.names, evaluation, replay)
     charts = build_charts(trace, schema, recording, sources, targets, has_scores)
     cautions = [*filter(None, (evaluation.warning, training_caution(evaluation.share_trained_on)))]
@@ -46,6 +48,7 @@ def render_report(
         _chart_data(charts, replay),
         evaluation=evaluation,
         by_source={name: by_source[name] for name in strongest_first},
+        lost_sources=lost_sources,
         schema=schema,
         calibration=info,
         origin=origin,
@@ -58,6 +61,7 @@ def render_report(
         charts=charts,
         most_classes=MOST_CLASSES,
         most_targets=MOST_TARGETS,
+        most_told_apart=MAX_SOURCES_TOLD_APART,
         in_runs=in_runs,
         pictures=frame_pictures(trace, schema),
         alarms=GRAVEST_FIRST,
@@ -100,9 +104,10 @@ def _chart_data(charts: Charts, replay: Replay) -> dict[str, Any]:
     timeline, of_columns = charts.timeline, [*charts.targets, *charts.sources]
     shaded = [replay.naming(chart.name) for chart in of_columns]
     shaded += [replay.episodes.get(_ALARM_OF_SCORE.get(name, ""), []) for name in charts.scores]
+    shaded += [replay.naming(chart.name, LINK_LOST) for chart in charts.source_gains]
     content = {
         "leads": charts.leads,
-        "charts": [*of_columns, *charts.scores.values()],
+        "charts": [*of_columns, *charts.scores.values(), *charts.source_gains],
         "shaded": [timeline.spans([each.rows for each in episodes]) for episodes in shaded],
     }
     return timeline.layout() | content
