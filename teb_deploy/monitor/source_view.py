@@ -12,7 +12,6 @@ from teb_deploy.monitor.foremost import foremost_sources
 
 _MEAN_ROWS = 50
 """One row's gain is too noisy to read."""
-_LONGEST_NAME = 20
 _HEADINGS = "  expected_gain  mean gain  "
 
 
@@ -30,7 +29,8 @@ def source_lines(
     shown = foremost_sources(expected_gains, lost, most)
     title = "source" if len(shown) == len(gains) else f"{len(shown)} of {len(gains)} sources"
     labels = {name: printable(name) for name in shown}
-    name_width = min(max(map(cell_len, [title, *labels.values()])), _LONGEST_NAME)
+    # Names often differ only at their ends, so they may take half of the width.
+    name_width = min(max(map(cell_len, [title, *labels.values()])), width // 2)
     rows = max(width - name_width - len(_HEADINGS), 1)
     # All share one scale, so that an idle source's noise stays flat.
     highest = max(np.nan_to_num(expected_gains[name][-rows:]).max() for name in shown)
