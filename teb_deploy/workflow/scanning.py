@@ -1,6 +1,7 @@
 """`scan`: every other column of a table as the source for one target, or else the whole graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack, overload
@@ -15,15 +16,20 @@ from teb_deploy.evidence.verdict import Evidence, Verdict, holm_levels, judge
 from teb_deploy.files import StrPath, staged
 from teb_deploy.graph.copies import without_copies
 from teb_deploy.graph.links import Link, direct_links, longest_delay
+from teb_deploy.nn.table.features import Lags
 from teb_deploy.schema import Calibration
 from teb_deploy.train.resources import one_thread
-from teb_deploy.train.table.heads import new_head
+from teb_deploy.train.table.heads import cross_fitted_test
+from teb_deploy.train.table.learner import Baseline, Learner
 from teb_deploy.train.table.planning import Plan
 from teb_deploy.train.table.settings import TABLES
 from teb_deploy.workflow.arguments import ColumnKeywords, Columns, Data, Selection, Settings, refuse
 from teb_deploy.workflow.graphing import Graph, graph_of
 from teb_deploy.workflow.pictures import claim_picture
 from teb_deploy.workflow.possible_sources import PossibleSources, read_possible_sources
+
+_HEADS_AT_ONCE = 8
+"""A larger batch is no quicker for each head, and needs more memory."""
 
 _Names = str | int | Sequence[str | int]
 
@@ -144,16 +150,14 @@ def _ranked(selection: Selection, settings: Settings) -> Scan:
     note(f"Trying {count} column{'s' * (count > 1)}, with a history of {history}.")
 
     baseline, trials = blind.baseline(blind.prior().frozen), dict[str, _Trial]()
+    # Columns with as many lags have heads of one shape, which can share a batch.
+    names = sorted(source_lags, key=lambda name: len(source_lags[name]))
     with progress("Trying each column", count) as update:
-        for done, (name, recording) in enumerate(list(found.sources.items())):
+        for done in range(0, count, _HEADS_AT_ONCE):
             update(done, f"{done} of {count}")
-            try:
-                learner = plan.learner(recording, rebuilt(lags, source=source_lags[name]))
-                every_row = np.ones(len(recording), bool)
-                links = new_head(learner, baseline, TABLES.beta, every_row).links
-                trials[name] = _Trial(links.evidence(), links.calibration)
-            except TebError as error:
-                found.skip(name, error)
+            chosen = names[done : done + _HEADS_AT_ONCE]
+            own_lags = {name: rebuilt(lags, source=source_lags[name]) for name in chosen}
+            trials |= _trials(found, own_lags, plan, baseline)
     _check_any_left(found)
     direct = _direct_links(found, settings.history)
     levels = holm_levels([trial.evidence.p_value for trial in trials.values()])
@@ -163,6 +167,31 @@ def _ranked(selection: Selection, settings: Settings) -> Scan:
     ]
     findings.sort(key=_place_in_ranking)
     return Scan(found.alone.layout.target.names, history, tuple(findings), found.skipped)
+
+
+def _trials(
+    found: PossibleSources, lags: dict[str, Lags], plan: Plan, baseline: Baseline
+) -> dict[str, _Trial]:
+    """Of the columns that `lags` names. Any that cannot be tried is skipped."""
+    learners, trials = {}, {}
+    for name in lags:
+        with _skipping(found, name):
+            learners[name] = plan.learner(found.sources[name], lags[name])
+    heads = Learner.heads([*learners.values()], baseline, TABLES.beta) if learners else []
+    for (name, learner), head in zip(learners.items(), heads, strict=True):
+        with _skipping(found, name):
+            every_row = np.ones(len(learner.recording), bool)
+            links = cross_fitted_test(learner, baseline.prior, *head, TABLES.beta, every_row).links
+            trials[name] = _Trial(links.evidence(), links.calibration)
+    return trials
+
+
+@contextmanager
+def _skipping(found: PossibleSources, name: str) -> Iterator[None]:
+    try:
+        yield
+    except TebError as error:
+        found.skip(name, error)
 
 
 def _check_any_left(found: PossibleSources) -> None:
@@ -177,10 +206,8 @@ def _source_lags(found: PossibleSources, plan: Plan) -> dict[str, tuple[int, ...
     """Each column's, as `fit` would choose them."""
     lags = {}
     for name, recording in list(found.sources.items()):
-        try:
+        with _skipping(found, name):
             lags[name] = plan.lags_for(recording).source
-        except TebError as error:
-            found.skip(name, error)
     _check_any_left(found)
     return lags
 

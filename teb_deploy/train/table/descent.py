@@ -1,13 +1,18 @@
 """Training a stage's networks, for all the members at once."""
 
+import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from teb_deploy.console import progress
+from teb_deploy.nn.layers import map_tensors
 from teb_deploy.nn.table.members import Members
 from teb_deploy.nn.table.stages import HeadStage, Stage
 from teb_deploy.train.table.examples import Examples
@@ -21,33 +26,75 @@ _LARGEST_GRADIENT = 2.0
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 
 
+class Lesson(NamedTuple):
+    objective: Objective
+    examples: Examples
+
+
 @torch.no_grad()
-def train_networks(
-    objective: Objective, examples: Examples, steps: int, label: str, *, is_new: bool
-) -> None:
-    """A fixed number of steps, so that no member needs rows to stop on. `Judge` does the rest."""
-    stage = objective.stage.eval()
-    batches, judge = _batches(objective, examples, steps), Judge(objective, examples)
-    adam = _Adam(stage, decay=TABLES.weight_decay + TABLES.decay_rows / len(examples.fold))
-    at_rest = _at_rest(stage, adam.weights) if is_new else adam.weights.clone()
+def train_networks(lessons: Sequence[Lesson], steps: int, label: str, *, is_new: bool) -> None:
+    """A fixed number of steps, so that no member needs rows to stop on. `Judge` does the rest.
+
+    Several stages train as one with all their members, in half the time. They must have the same
+    shapes and likelihood, and a horizon of 1.
+    """
+    stages = [lesson.objective.stage.eval() for lesson in lessons]
+    batches = _side_by_side([_batches(*lesson, steps) for lesson in lessons])
+    judges, rows = [Judge(*lesson) for lesson in lessons], len(lessons[0].examples.fold)
+    joint: Any = _with_all_members(stages)
+    objective = replace(lessons[0].objective, stage=joint)
+    adam = _Adam(joint, decay=TABLES.weight_decay + TABLES.decay_rows / rows)
+    _make_views(stages, joint)
+    at_rest = _at_rest(joint, adam.weights) if is_new else adam.weights.clone()
     prunings = [round(share * steps) for share in TABLES.prune_at]
-    penalty = TABLES.input_penalty / math.sqrt(len(examples.fold))
+    penalty = TABLES.input_penalty / math.sqrt(rows)
     with progress(label, steps) as update:
         for step in range(1, steps + 1):
             with torch.enable_grad():
-                stage.training = True  # A head then samples its latent.
+                joint.training = True  # A head then samples its latent.
                 loss = losses(objective, batches[step % len(batches)]).sum()
-                stage.training = False
-                loss = loss + penalty * stage.trunk.weights_of_inputs().norm(dim=2).sum()
+                loss = loss + penalty * joint.trunk.weights_of_inputs().norm(dim=2).sum()
             warming, cooling = min(step / _WARM_UP_STEPS, 1), 1 - (step - 1) / steps
             adam.step(loss, TABLES.learning_rate * warming * cooling, at_rest)
-            if step in prunings:
+            for judge in judges if step in prunings else ():
                 judge.prune()
             update(step, "")
-    judge.depart(adam.weights, at_rest)
-    if isinstance(stage, Stage):
-        stage.widening.copy_(judge.widening())
-    adam.release()
+
+    by_stage = (each.chunk(len(stages)) for each in (adam.weights, at_rest))
+    for stage, judge, weights, own_rest in zip(stages, judges, *by_stage, strict=True):
+        judge.depart(weights, own_rest)
+        if isinstance(stage, Stage):
+            stage.widening.copy_(judge.widening())
+        _release(stage)
+
+
+def _with_all_members(stages: Sequence[Members]) -> Members:
+    """A stage like each of these, which has the members of them all."""
+    joint = copy.deepcopy(stages[0])
+    for name, tensor in joint.state_dict(keep_vars=True).items():
+        tensor.data = torch.cat([stage.state_dict()[name] for stage in stages])
+    return joint
+
+
+def _make_views(stages: Sequence[Members], joint: Members) -> None:
+    """From now on, each stage changes with its own members of the joint one, and the reverse."""
+    for name, tensor in joint.state_dict().items():
+        for stage, own in zip(stages, tensor.chunk(len(stages)), strict=True):
+            stage.state_dict(keep_vars=True)[name].data = own
+
+
+def _release(stage: Members) -> None:
+    """Leave each tensor frozen, and in memory of its own."""
+    for tensor in stage.requires_grad_(False).state_dict(keep_vars=True).values():
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+
+
+def _side_by_side(by_stage: list[list[Batch]]) -> list[Batch]:
+    """Batches for the members of all the stages. A stage with fewer goes through them again."""
+    if len(by_stage) == 1:
+        return by_stage[0]
+    turns = islice(zip(*map(cycle, by_stage), strict=False), max(map(len, by_stage)))
+    return [map_tensors(lambda *tensors: torch.cat(tensors), *batches) for batches in turns]
 
 
 def _at_rest(stage: Members, weights: Tensor) -> Tensor:
@@ -89,12 +136,6 @@ class _Adam:
         scale = (self.square / (1 - _SQUARES_MOMENTUM**self.steps)).sqrt_().add_(1e-8)
         self.weights.lerp_(at_rest, rate * self.decay)
         self.weights.addcdiv_(self.mean, scale, value=-rate / (1 - _MOMENTUM**self.steps))
-
-    def release(self) -> None:
-        """Leave each parameter frozen, and in memory of its own."""
-        for parameter in self.parameters:
-            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-            parameter.requires_grad_(False)
 
 
 def _joined(tensors: Iterable[Tensor]) -> Tensor:

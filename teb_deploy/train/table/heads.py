@@ -66,7 +66,9 @@ def train_head(
 
 
 def new_head(learner: Learner, baseline: Baseline, beta: float, is_scored: Array) -> Tested:
-    return _tested(learner, baseline.prior, *learner.head(baseline, beta), beta, is_scored)
+    return cross_fitted_test(
+        learner, baseline.prior, *learner.head(baseline, beta), beta, is_scored
+    )
 
 
 def forward_trace(head: TrainedHead, learner: Learner, is_scored: Array) -> Trace:
@@ -85,7 +87,7 @@ def forward_trace(head: TrainedHead, learner: Learner, is_scored: Array) -> Trac
     return replace(trace, rival_errors=errors)
 
 
-def _tested(
+def cross_fitted_test(
     learner: Learner,
     prior: FrozenPrior,
     architecture: TableHeadArchitecture,
@@ -126,7 +128,7 @@ def _carried_or_new(
         return new
     beta = beta or earlier.calibration.beta
     trained = carried_on(earlier, learner, beta)
-    carried = _tested(learner, earlier.prior, *trained, beta, new.is_scored)
+    carried = cross_fitted_test(learner, earlier.prior, *trained, beta, new.is_scored)
     if beats(_log_likelihoods(new.links.trace), _log_likelihoods(carried.links.trace)):
         note("On held-out rows, a new head is better than the earlier one, and takes its place.")
         return new

@@ -5,7 +5,8 @@ the members do so at once, and the same procedure serves a record of any length.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.scaling import StoredScaling
 from teb_deploy.nn.table.architecture import TableHeadArchitecture, TablePriorArchitecture
 from teb_deploy.nn.table.features import BlindFeatures, Lags, Normaliser
+from teb_deploy.nn.table.left_out import LeftOutStage
 from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.model import Control, Features, TableModel
 from teb_deploy.nn.table.output import Output
@@ -31,7 +33,7 @@ from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import MAX_SOURCES_TOLD_APART, NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.table.blanks import fit_blank_widening
-from teb_deploy.train.table.descent import train_networks
+from teb_deploy.train.table.descent import Lesson, train_networks
 from teb_deploy.train.table.examples import Examples, Rows
 from teb_deploy.train.table.folds import MEMBERS, Folds
 from teb_deploy.train.table.left_out import fit_shares, fit_stand_ins
@@ -91,7 +93,7 @@ class Learner:
             examples = self._examples(lambda view: Features(prior.features(view)), prior.features)
             objective = BlindObjective(prior.stage, lambda *_: prior.start(), prior.output)
             steps = round(TABLES.prior_share * self.steps)
-            self._train(prior, objective, examples, prior.features, steps, "prior")
+            self._train(prior, [(objective, examples)], prior.features, steps, "prior")
         return TrainedPrior(freeze(prior), architecture, schema, self.notes)
 
     def baseline(self, prior: FrozenPrior) -> Baseline:
@@ -112,26 +114,29 @@ class Learner:
 
     def head(self, baseline: Baseline, beta: float) -> tuple[TableHeadArchitecture, TableModel]:
         """TEBc, the paper's Theorem 2: a head over a baseline that stays frozen."""
-        hours = schedule_of(self.recording, "source") if self.schema.calendar else None
-        lags = rebuilt(baseline.architecture.lags, source=self.lags.source, source_hours=hours)
-        by_source = 1 < self.schema.signals["source"].size <= MAX_SOURCES_TOLD_APART
-        architecture = rebuilt(
-            baseline.architecture, lags=lags, scaling=dict(self.scaling), by_source=by_source
-        )
-        with self._reproducibly(2):
-            model = architecture.over(self.schema, baseline.control)
-            start_memory(model.memory, self.survey)
-            start_source(model.source, self.survey)
-            source = model.source
-            self._normalise(source.normaliser, lambda view: source.unnormalised(view).inputs)
-            self._train_head(model, beta, is_new=True)
-        return architecture, freeze(model)
+        return self.heads([self], baseline, beta)[0]
+
+    @staticmethod
+    def heads(
+        learners: Sequence["Learner"], baseline: Baseline, beta: float
+    ) -> list[tuple[TableHeadArchitecture, TableModel]]:
+        """A head for each one's source. Heads of one shape train as a batch."""
+        first = learners[0]
+        with first._reproducibly(2):
+            new = [learner._new_head(baseline) for learner in learners]
+            alike = defaultdict(list)
+            for learner, (_, model) in zip(learners, new, strict=True):
+                shapes = tuple(tensor.shape for tensor in model.head.state_dict().values())
+                alike[shapes].append((learner, model))
+            for pairs in alike.values():
+                first._train_heads(pairs, beta, is_new=True)
+        return [(architecture, freeze(model)) for architecture, model in new]
 
     def train_on(self, model: TableModel, beta: float) -> None:
         """Carry the training of an earlier model's control and head on. This changes `model`."""
         with self._reproducibly(3):
             self._train_control(model.control, is_new=False)
-            self._train_head(model, beta, is_new=False)
+            self._train_heads([(self, model)], beta, is_new=False)
 
     @cached_property
     def folds(self) -> Folds:
@@ -184,21 +189,46 @@ class Learner:
     def _train_control(self, control: Control, *, is_new: bool) -> None:
         examples = self._examples(control.read, control.features)
         objective = BlindObjective(control.stage, control.start, control.output)
-        self._train(control, objective, examples, control.features, self.steps, "control", is_new)
+        self._train(
+            control, [(objective, examples)], control.features, self.steps, "control", is_new
+        )
 
-    def _train_head(self, model: TableModel, beta: float, *, is_new: bool) -> None:
-        control = model.control
-        examples = self._examples(model.read, control.features, model.source.size)
-        objective = HeadObjective(model.head, control, control.output, beta)
-        self._train(model, objective, examples, control.features, self.steps, "head", is_new)
-        fit_blank_widening(model, self.recording)
-        if model.left_out:
-            with self._on_device(model):
-                fit_stand_ins(model.left_out.stand_ins, examples)
-                fit_shares(model, examples)
-                left_out = LeftOutObjective(model.left_out, model, control.output)
-                steps = round(TABLES.left_out_share * self.steps)
-                train_networks(left_out, examples, steps, "sources", is_new=True)
+    def _new_head(self, baseline: Baseline) -> tuple[TableHeadArchitecture, TableModel]:
+        hours = schedule_of(self.recording, "source") if self.schema.calendar else None
+        lags = rebuilt(baseline.architecture.lags, source=self.lags.source, source_hours=hours)
+        by_source = 1 < self.schema.signals["source"].size <= MAX_SOURCES_TOLD_APART
+        architecture = rebuilt(
+            baseline.architecture, lags=lags, scaling=dict(self.scaling), by_source=by_source
+        )
+        model = architecture.over(self.schema, baseline.control)
+        start_memory(model.memory, self.survey)
+        start_source(model.source, self.survey)
+        source = model.source
+        self._normalise(source.normaliser, lambda view: source.unnormalised(view).inputs)
+        return architecture, model
+
+    def _train_heads(
+        self, pairs: list[tuple["Learner", TableModel]], beta: float, *, is_new: bool
+    ) -> None:
+        """The models share a control, and each learns from the rows of the learner beside it."""
+        control, lessons = pairs[0][1].control, []
+        for learner, model in pairs:
+            examples = learner._examples(model.read, control.features, model.source.size)
+            lessons.append((HeadObjective(model.head, control, control.output, beta), examples))
+        models = nn.ModuleList(model for _, model in pairs)
+        self._train(models, lessons, control.features, self.steps, "head", is_new)
+        for (learner, model), (_, examples) in zip(pairs, lessons, strict=True):
+            fit_blank_widening(model, learner.recording)
+            if model.left_out:
+                self._train_left_out(model, model.left_out, examples)
+
+    def _train_left_out(self, model: TableModel, stage: LeftOutStage, examples: Examples) -> None:
+        with self._on_device(model):
+            fit_stand_ins(stage.stand_ins, examples)
+            fit_shares(model, examples)
+            lesson = Lesson(LeftOutObjective(stage, model, model.control.output), examples)
+            steps = round(TABLES.left_out_share * self.steps)
+            train_networks([lesson], steps, "sources", is_new=True)
 
     def _examples(
         self, read: Callable[[View], Features], features: BlindFeatures, more_inputs: int = 0
@@ -213,16 +243,16 @@ class Learner:
     def _train(
         self,
         network: nn.Module,
-        objective: StageObjective,
-        examples: Examples,
+        lessons: Sequence[tuple[StageObjective, Examples]],
         features: BlindFeatures,
         steps: int,
         label: str,
         is_new: bool = True,
     ) -> None:
         with self._on_device(network):
-            fit_linear_part(objective, examples, features)
-            train_networks(objective, examples, steps, label, is_new=is_new)
+            for objective, examples in lessons:
+                fit_linear_part(objective, examples, features)
+            train_networks([*map(Lesson._make, lessons)], steps, label, is_new=is_new)
 
     @contextmanager
     def _on_device(self, network: nn.Module) -> Iterator[None]:
