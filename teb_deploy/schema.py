@@ -433,7 +433,7 @@ class Thresholds:
     source_links: tuple[LinkLevel | None, ...] = ()
     """By source, if several are told apart. None is for one that has no link of its own to lose."""
 
-    @property
+    @cached_property
     def whole_link(self) -> LinkLevel | None:
         level = self.link_lost
         return None if level is None else LinkLevel(level, self.gain_clip, self.gain_allowance)

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from teb_deploy.evidence.thresholds import first_thresholds
 from teb_deploy.monitor.alarms import SURGE_HOLD, AlarmRules, Alarms, Scores
-from teb_deploy.monitor.links import LinkStates
+from teb_deploy.monitor.links import Link, LinkStates
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
 SCHEMA = Schema(source=Signal.of(Column("x")), target=Signal.of(Column("y")), history=2)
@@ -67,9 +67,9 @@ def test_a_cut_link_is_found_and_its_return_clears_the_alarm(process, most):
     for _ in range(15):
         thresholds, alarms = trained(process, rng), Alarms()
         delays.append(follow(thresholds, *process(rng, 2000, cut=True), alarms).index("link_lost"))
-        assert alarms.links.is_lost[0]
+        assert alarms.links.is_lost
         follow(thresholds, *process(rng, 2000), alarms)
-        assert not alarms.links.is_lost[0]
+        assert not alarms.links.is_lost
     assert np.median(delays) <= most
 
 
@@ -93,9 +93,9 @@ def test_a_source_far_out_of_range_is_a_surge():
 
 
 def test_undefined_scores_change_nothing():
-    alarms = Alarms(LinkStates([3.0], [True]), surge_left=2)
+    alarms = Alarms(LinkStates(Link(3.0, True)), surge_left=2)
     assert follow(FIXED, [math.nan], [math.nan], alarms) == ["link_lost"]
-    assert (alarms.links, alarms.surge_left) == (LinkStates([3.0], [True]), 2)
+    assert (alarms.links, alarms.surge_left) == (LinkStates(Link(3.0, True)), 2)
 
 
 @pytest.mark.parametrize(("gain", "linked"), [(1.0, False), (0.0, True), (-1.0, True)])

@@ -7,8 +7,11 @@ import pandas as pd
 import pytest
 from report_support import Page
 from scipy.signal import lfilter
+from scipy.stats import norm
 
 import teb_deploy as teb
+from teb_deploy.monitor.stream import MonitoredStream, Stepper
+from teb_deploy.runtime.rows import as_rows
 from teb_deploy.schema import MAX_SOURCES_TOLD_APART
 
 SOURCES = ["a", "b", "c", "idle"]
@@ -75,16 +78,23 @@ def test_each_acting_source_has_its_verdict_and_delay(pulsed_fit):
     assert heading.startswith("Knowing b, ") and "idle" not in heading
 
 
+def exact_gains(rows, effects):
+    """The mean log-likelihood ratio of each source of `normal`, given the others, on these rows."""
+    noise = (rows.y - 0.5 * rows.y.shift() - effects.sum(1)).to_numpy()[5:, None]
+    news = np.column_stack([effects[:, 0] - 0.9 * np.roll(rows.idle, 1), effects[:, 1:]])[5:]
+    spread = np.hypot(0.5, np.multiply(WEIGHTS, [np.sqrt(1 - 0.9**2), 1, 1]))
+    return [*(norm.logpdf(noise, scale=0.5) - norm.logpdf(noise + news, scale=spread)).mean(0), 0]
+
+
 def test_each_figure_is_the_transfer_entropy_given_the_others(normal_fit):
-    news = np.square(WEIGHTS) * [1 - 0.9**2, 1, 1]
-    exact = [*np.log1p(news / 0.5**2) / 2, 0]
-    later = teb.evaluate(normal_fit.model, normal(3000, 1)[0])
-    for figures in (normal_fit.by_source, later.by_source):
-        found = [each.transfer_entropy for each in figures.values()]
-        assert found == pytest.approx(exact, abs=0.06) and abs(found[3]) < 0.005
-        assert figures["idle"].verdict != "transfer"
-    expected = teb.load(normal_fit.model).run(normal(1000, 2)[0]).expected_gain_by_source
-    assert np.nanmean(expected, 0) == pytest.approx(exact, abs=0.06)
+    later = normal(3000, 1)
+    evaluated = teb.evaluate(normal_fit.model, later[0])
+    for result, rows in ((normal_fit, normal(2500, 0)), (evaluated, later)):
+        found = [each.transfer_entropy for each in result.by_source.values()]
+        assert found == pytest.approx(exact_gains(*rows), abs=0.03) and abs(found[3]) < 0.005
+        assert result.by_source["idle"].verdict != "transfer"
+    expected = teb.load(normal_fit.model).run(later[0][:1000]).expected_gain_by_source
+    assert np.nanmean(expected, 0) == pytest.approx(exact_gains(*later), abs=0.06)
 
 
 def test_two_copies_of_a_source_each_add_nothing(tmp_path):
@@ -173,3 +183,33 @@ def test_too_many_sources_are_scored_only_together(tmp_path):
     assert not result.by_source
     with pytest.raises(teb.TebError, match="only together"):
         _ = teb.load(result.model).run(sources, target).gain_by_source
+
+
+def test_a_sound_source_is_not_blamed_for_one_that_has_a_twin(tmp_path):
+    def with_twin(rows):
+        return rows.assign(idle=rows.a + 0.02 * rows.idle)
+
+    model = teb.fit(with_twin(normal(800, 0)[0]), source=SOURCES, target="y", output=tmp_path).model
+    rows, effects = normal(1200, 1, (0,))
+    # The target follows something else of the same size, so that the whole link is lost.
+    rows.loc[600:, "y"] += lfilter([1], [1, -0.5], 2 * effects[:600, 0])
+    lost = [columns for columns in lost_links(model, with_twin(rows))[650:] if columns]
+    assert len(lost) > 300 and np.mean(["a" in columns for columns in lost]) > 0.9
+    assert np.mean([columns[0] == "b" for columns in lost]) < 0.1
+
+
+def test_a_lost_link_stays_lost_under_a_new_model(pulsed_model):
+    stream, stepper = MonitoredStream.fresh(pulsed_model), Stepper(pulsed_model)
+    rows, _ = as_rows(pulsed_model.schema, pulsed(950, 2, (1,))[0], None, None)
+    stepper.run(rows[:900], lambda _: stream)
+    carried = stream.under(pulsed_model, rows[700:900])
+    later = stepper.run(rows[900:], lambda _: carried)
+    assert {alarms["link_lost"] for alarms in later.alarms} == {("b",)}
+
+
+def test_the_figures_leave_out_the_rows_of_a_broken_link(normal_fit):
+    later = teb.evaluate(normal_fit.model, normal(1200, 5, (1,))[0])
+    assert later.link_breaks
+    for name in "abc":
+        fitted = normal_fit.by_source[name].transfer_entropy
+        assert later.by_source[name].transfer_entropy == pytest.approx(fitted, abs=0.12)

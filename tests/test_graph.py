@@ -261,3 +261,11 @@ def test_a_graph_without_links_is_drawn_and_no_picture_is_replaced(tmp_path):
 def test_bad_input_is_refused_with_its_cause(change, options, cause):
     with pytest.raises(teb.TebError, match=cause):
         teb.scan(change(pd.DataFrame(chain())), **options)
+
+
+def test_short_trials_of_a_slow_target_give_no_link_backwards():
+    source, noise = np.random.default_rng(0).standard_normal((2, 400, 35))
+    target = lfilter([1], [1, -0.95], np.roll(source, 1, 1) + 0.5 * noise)
+    rows = pd.DataFrame({"x": source[:, 30:].ravel(), "y": target[:, 30:].ravel()})
+    graph = teb.scan(rows.assign(trial=np.arange(400).repeat(5)), by="trial")
+    assert [(link.source, link.target) for link in graph.links] == [("x", "y")]

@@ -125,7 +125,7 @@ def _between_even_samples(curve: Curve) -> Array | None:
     is_between = curve.is_straight & ((rows - last_bend) % spacing > 0)
     drawn = np.interp(rows, rows[~is_between], curve.values[~is_between])
     is_on_line = (abs(drawn - curve.values) <= curve.tolerance)[is_between]
-    return is_between if is_on_line.mean() >= _NEARLY_ALL else None
+    return is_between if is_on_line.size and is_on_line.mean() >= _NEARLY_ALL else None
 
 
 def _lines_beyond_chance(curve: Curve) -> _Lines | None:

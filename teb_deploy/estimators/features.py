@@ -94,7 +94,7 @@ def _alike(cells: Array, long: list[Array], short: list[Array]) -> Array:
     """Each series in its own units, or a source would inform by telling which series it is in.
 
     A short series' own mean and size give away a little of its future. So short ones share theirs,
-    unless they plainly differ.
+    unless they plainly differ, and a level of its own is then that of its first value.
     """
     if len(long) + len(short) == 1:
         return cells
@@ -103,8 +103,10 @@ def _alike(cells: Array, long: list[Array], short: list[Array]) -> Array:
     alike = cells.copy()
     # A frequent zero, such as a dry day, must stay one value in all the series.
     if np.mean(_present(cells) == 0) < _FREQUENT_ZERO:
-        for rows in long + (short if _levels_differ(cells, short) else together):
+        for rows in long + together:
             alike[rows] -= np.nanmean(cells[rows])
+        for rows in short if _levels_differ(cells, short) else ():
+            alike[rows] -= _present(alike[rows])[0]
     for rows in long + (short if _sizes_differ(alike, short) else together):
         alike[rows] /= _size(alike[rows])
     return alike

@@ -93,6 +93,12 @@ def judge_breaks(
     )
 
 
+def is_outside_breaks(trace: Trace, breaks: tuple[LinkBreak, ...]) -> Array:
+    """A mask of the trace's rows. A link that never held on them has no break to be outside of."""
+    held = (each for each in breaks if each.gain_elsewhere is not None)
+    return np.isin(trace.row, [row for each in held for row in each.rows], invert=True)
+
+
 def series_slices(trace: Trace) -> Iterator[slice]:
     """The rows of each series, which stand together in a trace."""
     series = np.zeros(len(trace.row)) if trace.series is None else trace.series

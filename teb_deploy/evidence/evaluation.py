@@ -177,7 +177,7 @@ def summarise(
             target: {name: root_mean_square(each[:, at]) for name, each in forward.errors.items()}
             for at, target in enumerate(() if schema.outcome else schema.target.names)
         },
-        by_source=source_figures(links, schema, recording, verdict),
+        by_source=source_figures(links, schema, recording, verdict, breaks),
         by_target=_by_target(links, schema, verdict),
         by_series=_by_series(links, forward),
         by_lead=_by_lead(leads, forward, calibration) if has_distribution else (),

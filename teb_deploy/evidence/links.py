@@ -60,13 +60,23 @@ class Links:
         leads = tuple(range(1, agreed.products.shape[1] + 1))
         return cls(trace, agreed, missed, info, error_factor, leads, member)
 
-    def given_the_others(self, source: str, schema: Schema, recording: Recording) -> "Links":
-        """Those of one of several sources. To its tests, the others are given columns."""
-        trace = replace(self.trace, outcomes=self.trace.by_source[source])
+    def given_the_others(
+        self, source: str, schema: Schema, recording: Recording, rows: Array
+    ) -> "Links":
+        """Those of one of several sources, on a mask of the rows. The others count as given."""
+        trace = replace(self.trace, outcomes=self.trace.by_source[source], by_source={}).take(rows)
+        member = None if self.member is None else self.member[rows]
         schema, recording = _with_one_source(source, schema, recording)
-        agreed = agreement_of(trace.outcomes.move, trace, schema, recording, self.member)
+        agreed = agreement_of(trace.outcomes.move, trace, schema, recording, member)
         missed = largest_missed(trace, recording)
-        return replace(self, trace=trace, agreement=agreed, missed=missed, leads=trace.source_leads)
+        return replace(
+            self,
+            trace=trace,
+            agreement=agreed,
+            missed=missed,
+            leads=trace.source_leads,
+            member=member,
+        )
 
     def evidence(
         self, leads: slice = slice(1), targets: slice = _ALL, rows: slice = _ALL

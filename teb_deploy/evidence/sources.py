@@ -7,9 +7,10 @@ import numpy as np
 from teb_deploy.data.least_squares import residuals
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import first_rows
+from teb_deploy.evidence.breaks import LinkBreak, is_outside_breaks
 from teb_deploy.evidence.leftover import tamed
 from teb_deploy.evidence.links import Links
-from teb_deploy.evidence.verdict import Evidence, Verdict, holm_levels, judge_horizon
+from teb_deploy.evidence.verdict import LEVEL, Evidence, Verdict, holm_levels, judge_horizon
 from teb_deploy.schema import Schema
 
 _OWN_LAGS = 4
@@ -38,31 +39,55 @@ class SourceFigures:
 
 
 def source_figures(
-    links: Links, schema: Schema, recording: Recording, verdict: Verdict
+    links: Links,
+    schema: Schema,
+    recording: Recording,
+    verdict: Verdict,
+    breaks: tuple[LinkBreak, ...],
 ) -> dict[str, SourceFigures]:
-    """By name. `verdict` is that of all the sources together.
+    """By name. `verdict` and `breaks` are those of all the sources together.
 
     It is empty for frames, and for a model of several sources that cannot leave one out.
     """
     names = schema.signals["source"].names
-    if not schema.is_table or not (len(names) == 1 or links.trace.by_source):
-        return {}
-    each_links = [links.given_the_others(name, schema, recording) for name in names if names[1:]]
-    tests = [(own, own.by_lead(), own.evidence(slice(None))) for own in each_links or [links]]
-    levels = holm_levels([_p_value(leads, pooled) for _, leads, pooled in tests])
-    figures = {}
-    for at, ((own, leads, pooled), level) in enumerate(zip(tests, levels, strict=True)):
-        own_verdict = verdict
-        if each_links:
-            own_verdict, _ = judge_horizon(leads, pooled, links.calibration, level=level)
-            if own_verdict == "transfer" != verdict:
-                own_verdict = "inconclusive"
-        found = SourceFigures(pooled.gain.value, pooled.interval, own_verdict, None)
-        if own_verdict == "transfer":
-            lead = int(np.argmin([max(each.p_value, level) for each in leads]))
-            found = _with_delay(found, own, lead, schema, recording, at)
-        figures[names[at]] = found
-    return figures
+    if schema.is_table and len(names) == 1:
+        return {names[0]: _figures(links, verdict, schema, recording, 0)}
+    # One broken link spoils the figures of every source, so those rows are left out.
+    rows = is_outside_breaks(links.trace, breaks)
+    by_source = {
+        name: links.given_the_others(name, schema, recording, rows)
+        for name in links.trace.by_source
+    }
+    verdicts = _verdicts([*by_source.values()], is_linked=verdict == "transfer" or not rows.all())
+    return {
+        name: _figures(own, verdicts[at], schema, recording, at)
+        for at, (name, own) in enumerate(by_source.items())
+    }
+
+
+def _verdicts(by_source: list[Links], is_linked: bool) -> list[Verdict]:
+    """A source is credited only if the sources together are, and it does no clear harm."""
+    tests = [(links.by_lead(), links.evidence(leads=slice(None))) for links in by_source]
+    levels, verdicts = holm_levels([_p_value(*test) for test in tests]), []
+    for links, (leads, pooled), level in zip(by_source, tests, levels, strict=True):
+        verdict, _ = judge_horizon(leads, pooled, links.calibration, level=level)
+        may_be_credited = is_linked and pooled.interval[1] > 0
+        verdicts.append(verdict if may_be_credited or verdict == "none" else "inconclusive")
+    return verdicts
+
+
+def _figures(
+    links: Links, verdict: Verdict, schema: Schema, recording: Recording, at: int
+) -> SourceFigures:
+    pooled = links.evidence(leads=slice(None))
+    figures = SourceFigures(pooled.gain.value, pooled.interval, verdict, delay=None)
+    if verdict != "transfer":
+        return figures
+    # The first lead that the source informs leaves the most delays to choose from.
+    p_values = np.array([each.p_value for each in links.by_lead()])
+    informed = np.flatnonzero(p_values < LEVEL / len(p_values))
+    lead = informed[0] if len(informed) else p_values.argmin()
+    return _with_delay(figures, links, int(lead), schema, recording, at)
 
 
 def _p_value(leads: list[Evidence], pooled: Evidence) -> float:
@@ -77,7 +102,7 @@ def _with_delay(
 ) -> SourceFigures:
     """From how the forecast's moves at one of the `links`' leads follow the news of a source.
 
-    Their sizes are compared too, for a source that acts by its size or together with another.
+    Their sizes are compared too, for a source that acts by its size or by a product with another.
     """
     trace = links.trace.take(slice(-_MOST_ROWS, None))
     origins, first = trace.row - 1, first_rows(recording)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ class Trace:
     source_leads: tuple[int, ...] = ()
     """The leads of those, which are fewer if there are many rows."""
     source_misses: Array | None = None
-    """(rows, sources, targets); see `Step.scores_by_source`."""
+    """(rows, sources, targets); see `SourceScores`."""
 
     @property
     def truth(self) -> Array:
@@ -147,6 +148,9 @@ def observe(
     if sum(len(part.row) for part in parts) < 2:
         raise TebError(
             f"Too few rows to evaluate: it takes {schema.warm_up + 2} complete rows in a row."
+            + "".join(
+                f" The column {name!r} is blank throughout." for name in _blank_columns(recording)
+            )
         )
     order = np.argsort(np.concatenate([part.row for part in parts]))
     trace = _by_row(lambda *values: np.concatenate(values)[order], *parts)
@@ -160,6 +164,11 @@ def observe(
         rival_errors={name: error(schema, mean, trace.truth) for name, mean in rivals.items()},
         series_names=recording.series_names,
     )
+
+
+def _blank_columns(recording: Recording) -> Iterator[str]:
+    for role, signal in recording.layout.signals.items():
+        yield from compress(signal.names, np.isnan(recording.values[role]).all(0).flat)
 
 
 def with_source(

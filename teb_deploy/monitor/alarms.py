@@ -109,7 +109,6 @@ class AlarmRules:
         self.names = watched_names(schema)
         self.sources = watched_names(schema, "source")
         self.targets = watched_names(schema, "target")
-        self.link_levels = (thresholds.whole_link, *thresholds.source_links)
         self.first_target = len(self.sources)
         self.resting = thresholds.resting_values or ((),) * len(self.names)
         self._schema = schema
@@ -157,9 +156,7 @@ class Alarms:
         """A copy for other thresholds on the same columns, less what those do not watch."""
         kept = Alarms(surge_left=self.surge_left, settling=self.settling)
         if thresholds.link_lost is not None:
-            # A source's own link is known only to the model that found it.
-            is_lost = True in self.links.is_lost
-            kept.links = LinkStates([self.links.cusums[0]], [is_lost])
+            kept.links = self.links.under(thresholds)
         if thresholds.blank_rows:
             kept.last_values, kept.repeats = self.last_values.copy(), self.repeats.copy()
         if thresholds.surprise:
@@ -195,10 +192,10 @@ class Alarms:
         if thresholds.surprise:
             self._follow_surprises(thresholds, scores.surprises)
         if thresholds.link_lost is not None and not math.isnan(scores.gain):
-            self.links.update(rules.link_levels, (scores.gain, *scores.source_gains), scores.misses)
+            self.links.update(thresholds, scores.gain, scores.source_gains, scores.misses)
         self._follow_surge(thresholds, scores.kl)
 
-        is_off = True in self.is_outside or True in self.is_surprising or True in self.links.is_lost
+        is_off = True in self.is_outside or True in self.is_surprising or self.links.is_lost
         if self.active or dead or wild or is_off or self.surge_left:
             self._name_alarms(rules, ranges, dead, wild)
         return self.active

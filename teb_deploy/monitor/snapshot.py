@@ -43,9 +43,8 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     active: dict[str, tuple[str, ...]] = {}
     last_misses: tuple[tuple[float, ...], ...] = ()
     roughness: tuple[float, ...] = ()
-    source_cusums: tuple[float, ...] = ()
-    is_source_lost: tuple[bool, ...] = ()
-    harms: tuple[float, ...] = ()
+    source_links: tuple[tuple[float, bool, float], ...] = ()
+    """For each source: its CUSUM, whether its link is lost, and its harm."""
 
 
 class SavedMonitor(SavedStream, frozen=True, omit_defaults=True):

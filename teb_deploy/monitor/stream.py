@@ -23,7 +23,7 @@ from teb_deploy.monitor.alarms import (
     Scores,
     scores_by_row,
 )
-from teb_deploy.monitor.links import LinkStates
+from teb_deploy.monitor.links import Link, LinkStates
 from teb_deploy.monitor.snapshot import SavedStream, seal
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Reading, Step
@@ -60,9 +60,8 @@ class MonitoredStream:
         # Format 1 named no columns. They are filled in at the next row.
         unnamed = {LINK_LOST: saved.link_lost, SURGE: saved.surge_left}
         links = LinkStates(
-            cusums=[saved.cusum, *saved.source_cusums],
-            is_lost=[saved.link_lost, *saved.is_source_lost],
-            harms=saved.harms,
+            whole=Link(saved.cusum, saved.link_lost),
+            sources=[Link(*each) for each in saved.source_links],
             last_misses=saved.last_misses,
             roughness=saved.roughness,
         )
@@ -86,8 +85,8 @@ class MonitoredStream:
             state=self.state,
             steps=self.steps,
             last_time=self.last_time,
-            cusum=float(links.cusums[0]),
-            link_lost=links.is_lost[0],
+            cusum=float(links.whole.cusum),
+            link_lost=links.whole.is_lost,
             surge_left=alarms.surge_left,
             last_values=tuple(alarms.last_values),
             repeats=tuple(alarms.repeats),
@@ -99,9 +98,7 @@ class MonitoredStream:
             active=alarms.active,
             last_misses=tuple(map(tuple, links.last_misses)),
             roughness=tuple(links.roughness),
-            source_cusums=tuple(links.cusums[1:]),
-            is_source_lost=tuple(links.is_lost[1:]),
-            harms=tuple(links.harms),
+            source_links=tuple((each.cusum, each.is_lost, each.harm) for each in links.sources),
         )
 
     def under(self, model: Model, recent: Recording | None = None) -> Self:
@@ -243,7 +240,7 @@ class Stepper:
         thresholds, misses, source_gains = self.rules.thresholds, step.misses, None
         surprises = step.by_stages().surprise_by_target if thresholds.surprise else None
         if thresholds.source_links and step.left_out:
-            source_gains, source_misses = step.scores_by_source
+            source_gains, source_misses = step.against_left_out
             misses = np.concatenate([misses, source_misses], -2)
         return surprises, step.rejected, misses, source_gains
 

@@ -62,8 +62,8 @@ class Fleet:
             engine.advance(scores_only)
         else:
             self._advance_without(idle, scores_only)
-        left_out = FORECASTS if scores_only else ()
-        outputs = {name: out.copy() for name, out in engine.outputs.items() if name not in left_out}
+        unwanted = FORECASTS if scores_only else ()
+        outputs = {name: out.copy() for name, out in engine.outputs.items() if name not in unwanted}
         target = engine.inputs["target"].copy() if engine.info.freedom else None
         return Step.of(engine.info, outputs, target, self._left_out)
 

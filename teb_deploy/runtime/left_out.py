@@ -24,6 +24,13 @@ class LeftOut(NamedTuple):
     miss: Any
 
 
+class SourceScores(NamedTuple):
+    gains: Array
+    """(rows, sources)."""
+    misses: Array
+    """(rows, sources, targets): by how much the forecast without each source missed."""
+
+
 LeftOutFunction = Callable[[Array, Array, Array], LeftOut]
 """From a batch of contexts, of sources to omit, and of outcomes."""
 
@@ -79,11 +86,10 @@ def expected_gains(function: LeftOutFunction, info: ModelInfo, contexts: Array) 
 
 def gains_and_misses(
     function: LeftOutFunction, info: ModelInfo, contexts: Array, outcomes: Array
-) -> tuple[Array, Array]:
-    """What each source gained, (rows, sources), and by how much the forecast without it missed."""
+) -> SourceScores:
     misses = np.full((len(contexts), info.schema.signals["source"].size, outcomes.shape[1]), np.nan)
     gains = misses[..., 0].copy()
     for rows, forecasts in without_each(function, info, contexts, outcomes):
         gains[rows] = forecasts.log_likelihood[:, :1] - forecasts.log_likelihood[:, 1:]
         misses[rows] = forecasts.miss[:, 1:]
-    return gains, misses
+    return SourceScores(gains, misses)

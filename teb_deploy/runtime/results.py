@@ -13,7 +13,12 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.distributions import few
 from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.distributions.marginal import TINY
-from teb_deploy.runtime.left_out import LeftOutFunction, expected_gains, gains_and_misses
+from teb_deploy.runtime.left_out import (
+    LeftOutFunction,
+    SourceScores,
+    expected_gains,
+    gains_and_misses,
+)
 from teb_deploy.schema import FIELDS, MAX_SOURCES_TOLD_APART, ModelInfo, Schema
 
 if TYPE_CHECKING:
@@ -185,14 +190,16 @@ class Step:
         """As `gain`, against the forecast that lacked only one source, for each of them."""
         if self._has_one_source():
             return np.asarray(self.gain)[..., None]
-        return self.scores_by_source[0]
+        return self.against_left_out.gains
 
     @cached_property
-    def scores_by_source(self) -> tuple[Array, Array]:
-        """What the alarms follow: `gain_by_source`, and as `misses`, those without each source."""
+    def against_left_out(self) -> SourceScores:
+        """What the alarms follow, in a model that tells several sources apart."""
         rows = np.atleast_2d(self.last_context, self.target)
         gains, misses = gains_and_misses(self.left_out, self.info, *rows)
-        return (gains, misses) if np.ndim(self.kl) else (gains[0], misses[0])
+        return (
+            SourceScores(gains, misses) if np.ndim(self.kl) else SourceScores(gains[0], misses[0])
+        )
 
     @cached_property
     def surprise_by_target(self) -> Array:

@@ -15,7 +15,8 @@ from teb_deploy.nn.table.recall import RecordingRecall
 
 def packed(context: Context) -> Tensor:
     """(batch, numbers), in float64."""
-    # Units that all the streams share are repeated for each, without asking for a shape.
+    # Units that all the streams share are repeated for each by adding zeros, since the exported
+    # graph must not ask for the size of its batch.
     zeros = 0 * context.features.blind.anchor.last[:, 0, :1]
     parts = (each.flatten(1).double() for each in tensors_in(context))
     return torch.cat([part + zeros if part.shape[0] == 1 else part for part in parts], 1)

@@ -72,7 +72,9 @@ def fit_shares(model: TableModel, examples: Examples) -> None:
         )
         batch, scores = Batch.of(unmended, rows, leads), []
         for share in choices:
-            draft = toward_control(unmended.draft, baseline, share + unmended.share, output)
+            draft = toward_control(
+                unmended.draft, baseline, share.expand_as(unmended.share), output
+            )
             scores.append(log_likelihoods(output, draft, batch)[0][is_held_out].mean(0))
         scores[0] += TABLES.negligible_gain
         stage.shares[:, source] = (between @ choices[torch.stack(scores).argmax(0)]).flatten()
