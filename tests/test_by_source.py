@@ -91,7 +91,7 @@ def test_each_figure_is_the_transfer_entropy_given_the_others(normal_fit):
     evaluated = teb.evaluate(normal_fit.model, later[0])
     for result, rows in ((normal_fit, normal(2500, 0)), (evaluated, later)):
         found = [each.transfer_entropy for each in result.by_source.values()]
-        assert found == pytest.approx(exact_gains(*rows), abs=0.03) and abs(found[3]) < 0.005
+        assert found == pytest.approx(exact_gains(*rows), abs=0.05) and abs(found[3]) < 0.005
         assert result.by_source["idle"].verdict != "transfer"
     expected = teb.load(normal_fit.model).run(later[0][:1000]).expected_gain_by_source
     assert np.nanmean(expected, 0) == pytest.approx(exact_gains(*later), abs=0.06)

@@ -104,7 +104,7 @@ def test_the_outcomes_that_a_member_scores_leave_its_weights_unchanged(
 
 def test_the_forward_members_own_choices_count_only_their_training_rows(monkeypatch):
     judges = []
-    monkeypatch.setattr(judging.Judge, "widen", lambda judge: judges.append(judge))
+    monkeypatch.setattr(judging.Judge, "depart", lambda judge, *_: judges.append(judge))
     recording = linked(400)
     recording.values["target"][320:] += 100
     learner_of(recording).prior()
@@ -120,7 +120,8 @@ def test_each_row_is_scored_by_its_own_member_and_the_last_fifth_by_the_forward_
 
     def forecasts(members, trace):
         past = learner.rows.past.take(torch.as_tensor(trace.row - 1))
-        return tested.head.network.with_members(members)(past).report.mean[0].numpy()
+        model = tested.head.network.with_members(members)
+        return model(model.context(past)).report.mean[0].numpy()
 
     trace = tested.links.trace
     assert trace.row.tolist() == [*range(2, 400)]
