@@ -10,7 +10,7 @@ from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.breaks import LinkBreak, is_outside_breaks
 from teb_deploy.evidence.leftover import tamed
 from teb_deploy.evidence.links import Links
-from teb_deploy.evidence.verdict import LEVEL, Evidence, Verdict, holm_levels, judge_horizon
+from teb_deploy.evidence.verdict import LEVEL, Verdict, holm_levels, horizon_p_value, judge_horizon
 from teb_deploy.schema import Schema
 
 _OWN_LAGS = 4
@@ -68,7 +68,7 @@ def source_figures(
 def _verdicts(by_source: list[Links], is_linked: bool) -> list[Verdict]:
     """A source is credited only if the sources together are, and it does no clear harm."""
     tests = [(links.by_lead(), links.evidence(leads=slice(None))) for links in by_source]
-    levels, verdicts = holm_levels([_p_value(*test) for test in tests]), []
+    levels, verdicts = holm_levels([horizon_p_value(*test) for test in tests]), []
     for links, (leads, pooled), level in zip(by_source, tests, levels, strict=True):
         verdict, _ = judge_horizon(leads, pooled, links.calibration, level=level)
         may_be_credited = is_linked and pooled.interval[1] > 0
@@ -90,13 +90,6 @@ def _figures(
     return _with_delay(figures, links, int(lead), schema, recording, at)
 
 
-def _p_value(leads: list[Evidence], pooled: Evidence) -> float:
-    """The least level at which `judge_horizon` finds a link."""
-    if len(leads) == 1:
-        return pooled.p_value
-    return 2 * min(pooled.p_value, len(leads) * min(each.p_value for each in leads))
-
-
 def _with_delay(
     figures: SourceFigures, links: Links, lead: int, schema: Schema, recording: Recording, at: int
 ) -> SourceFigures:
@@ -111,9 +104,8 @@ def _with_delay(
     causes, effects = (tamed(np.hstack([each, abs(each)])) for each in (news, moves))
     is_ahead = ("source", at) in schema.ahead_columns
     shares, rows_ahead = {}, links.leads[lead]
-    for delay in range(
-        0 if is_ahead else rows_ahead, rows_ahead + (schema.recent or schema.history)
-    ):
+    shortest = 0 if is_ahead else rows_ahead
+    for delay in range(shortest, rows_ahead + (schema.recent or schema.history)):
         rows = origins + rows_ahead - delay
         reaches = (rows >= first[origins]) & (rows < len(recording))
         correlations = causes[rows[reaches]].T @ effects[reaches] / len(origins)

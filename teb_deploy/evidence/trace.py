@@ -146,12 +146,9 @@ def observe(
     )
     parts = [*_scored_parts(score, info, recording, origins, leads, source_leads)]
     if sum(len(part.row) for part in parts) < 2:
-        raise TebError(
-            f"Too few rows to evaluate: it takes {schema.warm_up + 2} complete rows in a row."
-            + "".join(
-                f" The column {name!r} is blank throughout." for name in _blank_columns(recording)
-            )
-        )
+        reason = f"Too few rows to evaluate: it takes {schema.warm_up + 2} complete rows in a row."
+        blanks = (f"The column {name!r} is blank throughout." for name in _blank_columns(recording))
+        raise TebError(" ".join([reason, *blanks]))
     order = np.argsort(np.concatenate([part.row for part in parts]))
     trace = _by_row(lambda *values: np.concatenate(values)[order], *parts)
     rivals = rival_forecasts(recording, info, trace.row - 1)

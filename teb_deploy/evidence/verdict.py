@@ -153,6 +153,13 @@ def judge_horizon(
     return verdict, f"{reason} That is the mean over all {len(leads)} leads."
 
 
+def horizon_p_value(leads: list[Evidence], pooled: Evidence) -> float:
+    """The least level at which `judge_horizon` finds a link."""
+    if len(leads) == 1:
+        return pooled.p_value
+    return 2 * min(pooled.p_value, len(leads) * min(each.p_value for each in leads))
+
+
 def holm_levels(p_values: list[float]) -> list[float]:
     """The level that each p-value must be under, for any false find to have a chance of 1%."""
     levels, left = [0.0] * len(p_values), len(p_values)

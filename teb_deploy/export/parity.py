@@ -40,7 +40,7 @@ def check_parity(step: StepModule | TableStep, model: Model) -> float:
         last = found[-1]
         if isinstance(step, TableStep) and step.by_source and last.left_out:
             gains, wanted = (
-                gains_and_misses(function, info, last.last_context, last.target)[0]
+                gains_and_misses(function, info, last.last_context, last.target).gains
                 for function in (last.left_out, left_out_function(step.by_source))
             )
             worst = max(worst, _checked("gain", gains, wanted, info, batch))

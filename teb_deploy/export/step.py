@@ -140,6 +140,8 @@ class StepModule(nn.Module):
         for width in widths:  # The oldest step is split from the rest, since it leaves next.
             self.parts += [width, (schema.history - 1) * width]
         self.state_size = sum(self.parts)
+        self.context_size = 0
+        """These models cannot leave out one source of several."""
         self.results = Results(schema, model.likelihood)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:

@@ -31,7 +31,8 @@ class TableStep(nn.Module):
         last_forecasts = model.likelihood.memory_size
         self.parts = [*model.memory.state_sizes, *model.trackers.state_sizes, last_forecasts]
         self.by_source = BySource(self.model) if model.left_out else None
-        self.parts += [self.by_source.context_size] if self.by_source else []
+        self.context_size = self.by_source.context_size if self.by_source else 0
+        self.parts += [self.context_size] if self.context_size else []
         self.state_size = sum(self.parts)
         self.last = constant([1])
         self.results = Results(schema, model.likelihood)

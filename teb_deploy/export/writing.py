@@ -63,9 +63,7 @@ def write_model(model: Network, head: Artifact, path: Path, *, force: bool = Fal
         prior_digest=config.prior.digest,
         head_digest=head.digest,
         freedom=model.likelihood.freedom,
-        context_size=step.by_source.context_size
-        if isinstance(step, TableStep) and step.by_source
-        else 0,
+        context_size=step.context_size,
         **vars(config.calibration),
     )
     with one_thread():

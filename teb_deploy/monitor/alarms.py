@@ -45,7 +45,6 @@ ROWS_TO_RETURN = 64
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
 
-
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 Active = dict[str, tuple[str, ...]]

@@ -61,7 +61,8 @@ class Ports:
         """The inputs and the outputs of the second function, which leaves out a source."""
         step = cls.of(info)
         source, target, outputs = step.inputs["source"], step.inputs["target"], step.outputs
-        return {"context": outputs["context"], "omitted": source, "target": target}, {
+        inputs = {"context": outputs["context"], "omitted": source, "target": target}
+        return inputs, {
             "prediction": outputs["prediction"],
             "scale": outputs["scale"],
             "distribution": Port(outputs["distribution"].shape[1:], target.dtype),

@@ -186,10 +186,8 @@ class TableModel(nn.Module):
         assert self.left_out is not None and features.source is not None
         blind, output = features.blind, self.control.output
         stand_ins = self.left_out.stand_ins(blind, features.source, omitted)
-        source, below = (
-            self.source.with_terms(features.source, stand_ins),
-            self.control(features, leads),
-        )
+        source = self.source.with_terms(features.source, stand_ins)
+        below = self.control(features, leads)
         prepared = self.head.prepare(blind, source, below, leads)
         informed, _, _ = self.head.finish(prepared)
         informed = output.widened(informed, at_leads(self.head.widening, leads))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,23 +26,23 @@ _LARGEST_GRADIENT = 2.0
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 
 
-class Lesson(NamedTuple):
-    objective: Objective
-    examples: Examples
-
-
 @torch.no_grad()
-def train_networks(lessons: Sequence[Lesson], steps: int, label: str, *, is_new: bool) -> None:
+def train_networks(
+    lessons: Sequence[tuple[Objective, Examples]], steps: int, label: str, *, is_new: bool
+) -> None:
     """A fixed number of steps, so that no member needs rows to stop on. `Judge` does the rest.
 
     Several stages train as one with all their members, in half the time. They must have the same
     shapes and likelihood, and a horizon of 1.
     """
-    stages = [lesson.objective.stage.eval() for lesson in lessons]
+    stages = [objective.stage.eval() for objective, _ in lessons]
     batches = _side_by_side([_batches(*lesson, steps) for lesson in lessons])
-    judges, rows = [Judge(*lesson) for lesson in lessons], len(lessons[0].examples.fold)
+    judges = [Judge(*lesson) for lesson in lessons]
+    first_objective, first_examples = lessons[0]
+    rows = len(first_examples.fold)
     joint: Any = _with_all_members(stages)
-    objective = replace(lessons[0].objective, stage=joint)
+    joint.training = True  # A head then samples its latent. The judges score the stages themselves.
+    objective = replace(first_objective, stage=joint)
     adam = _Adam(joint, decay=TABLES.weight_decay + TABLES.decay_rows / rows)
     _make_views(stages, joint)
     at_rest = _at_rest(joint, adam.weights) if is_new else adam.weights.clone()
@@ -51,13 +51,13 @@ def train_networks(lessons: Sequence[Lesson], steps: int, label: str, *, is_new:
     with progress(label, steps) as update:
         for step in range(1, steps + 1):
             with torch.enable_grad():
-                joint.training = True  # A head then samples its latent.
                 loss = losses(objective, batches[step % len(batches)]).sum()
                 loss = loss + penalty * joint.trunk.weights_of_inputs().norm(dim=2).sum()
             warming, cooling = min(step / _WARM_UP_STEPS, 1), 1 - (step - 1) / steps
             adam.step(loss, TABLES.learning_rate * warming * cooling, at_rest)
-            for judge in judges if step in prunings else ():
-                judge.prune()
+            if step in prunings:
+                for judge in judges:
+                    judge.prune()
             update(step, "")
 
     by_stage = (each.chunk(len(stages)) for each in (adam.weights, at_rest))

@@ -33,7 +33,7 @@ from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import MAX_SOURCES_TOLD_APART, NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.table.blanks import fit_blank_widening
-from teb_deploy.train.table.descent import Lesson, train_networks
+from teb_deploy.train.table.descent import train_networks
 from teb_deploy.train.table.examples import Examples, Rows
 from teb_deploy.train.table.folds import MEMBERS, Folds
 from teb_deploy.train.table.left_out import fit_shares, fit_stand_ins
@@ -226,9 +226,9 @@ class Learner:
         with self._on_device(model):
             fit_stand_ins(stage.stand_ins, examples)
             fit_shares(model, examples)
-            lesson = Lesson(LeftOutObjective(stage, model, model.control.output), examples)
+            objective = LeftOutObjective(stage, model, model.control.output)
             steps = round(TABLES.left_out_share * self.steps)
-            train_networks([lesson], steps, "sources", is_new=True)
+            train_networks([(objective, examples)], steps, "sources", is_new=True)
 
     def _examples(
         self, read: Callable[[View], Features], features: BlindFeatures, more_inputs: int = 0
@@ -252,7 +252,7 @@ class Learner:
         with self._on_device(network):
             for objective, examples in lessons:
                 fit_linear_part(objective, examples, features)
-            train_networks([*map(Lesson._make, lessons)], steps, label, is_new=is_new)
+            train_networks(lessons, steps, label, is_new=is_new)
 
     @contextmanager
     def _on_device(self, network: nn.Module) -> Iterator[None]:

@@ -19,7 +19,7 @@ def fit_stand_ins(stand_ins: StandIns, examples: Examples) -> None:
     It is then shrunk by as much as it overshoots there, so that a source which has nothing to do
     with the other columns gets its mean.
     """
-    rows = examples.intact(TABLES.regression_rows[0] * 2)
+    rows = examples.intact(TABLES.stand_in_rows)
     assert rows.features.source is not None
     known = stand_ins.known(rows.features.blind, rows.features.source)
     centre, spread = known.mean(0), known.std(0)
@@ -61,7 +61,9 @@ def fit_shares(model: TableModel, examples: Examples) -> None:
     assert stage is not None
     horizon, targets = stage.shape
     leads = examples.fold.new_tensor(probe_leads(horizon))
-    rows = examples.intact(max(TABLES.judged_forecasts // (len(leads) * targets), 200))
+    rows = examples.intact(
+        max(TABLES.judged_forecasts // (len(leads) * targets), TABLES.fewest_share_rows)
+    )
     choices = stage.shares.new_tensor(TABLES.shares)
     is_held_out = rows.fold == torch.arange(len(stage.shares), device=leads.device)[:, None]
     between = interpolation(leads.tolist(), horizon).to(choices)
@@ -76,5 +78,6 @@ def fit_shares(model: TableModel, examples: Examples) -> None:
                 unmended.draft, baseline, share.expand_as(unmended.share), output
             )
             scores.append(log_likelihoods(output, draft, batch)[0][is_held_out].mean(0))
+        # A source counts as missed only if another share clearly beats that of 0.
         scores[0] += TABLES.negligible_gain
         stage.shares[:, source] = (between @ choices[torch.stack(scores).argmax(0)]).flatten()

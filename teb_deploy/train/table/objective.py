@@ -97,9 +97,10 @@ class LeftOutObjective:
     @torch.no_grad()
     def batch(self, examples: Examples, leads: Tensor | None) -> Batch:
         # Only a source that is missed has anything to mend.
-        is_missed = self.stage.shares.amax(2).mean(0).sqrt().clamp(min=1e-3)
-        drawn = is_missed.multinomial(examples.fold.numel(), replacement=True)
-        omitted = one_hot(drawn.view_as(examples.fold), len(is_missed)).double()
+        largest_shares = self.stage.shares.amax(2).mean(0)
+        weights = largest_shares.sqrt().clamp(min=TABLES.least_draw_weight)
+        drawn = weights.multinomial(examples.fold.numel(), replacement=True)
+        omitted = one_hot(drawn.view_as(examples.fold), len(weights)).double()
         return Batch.of(self.model.unmended(examples.features, omitted, leads)[0], examples, leads)
 
     def draft(self, batch: Batch) -> tuple[Draft, Tensor | float]:

@@ -161,10 +161,16 @@ class TableSettings:
     """Of each fold, for these choices."""
 
     # The forecast without one source.
+    stand_in_rows: int = 4000
+    """About ten for each term of the most sources that are told apart."""
     stand_in_penalties: tuple[float, ...] = (1e-4, 0.01, 0.3)
     """They range from a source that nearly repeats another to one in a short, wide table."""
     shares: tuple[float, ...] = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
     """Of the control's spread and shape. The network mends what lies between two of these."""
+    fewest_share_rows: int = 200
+    """On which those are chosen, however many targets a row has."""
+    least_draw_weight: float = 1e-3
+    """Of a source that the head ignores, so that one can be drawn even if it ignores them all."""
     left_out_share: float = 0.5
     """Of the steps. Its network starts near the answer."""
 
