@@ -1,0 +1,90 @@
+"""Formulas on torch's tensors, with their gradients: for training, and for TorchScript."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from teb_deploy.answers.tracing.operand import Operand
+from teb_deploy.data.recording import Array
+
+_TORCH_TYPES = {np.dtype(name): getattr(torch, name) for name in ("bool", "float32", "float64")}
+_NUMPY_TYPES = {of_torch: of_numpy for of_numpy, of_torch in _TORCH_TYPES.items()}
+
+_ON_TENSORS: dict[str, Callable[..., Any]] = {
+    "Add": torch.add,
+    "Sub": torch.sub,
+    "Mul": torch.mul,
+    "Div": torch.div,
+    "Pow": torch.pow,
+    "MatMul": torch.matmul,
+    "Max": torch.maximum,
+    "Min": torch.minimum,
+    "Neg": torch.neg,
+    "Abs": torch.abs,
+    "Sqrt": torch.sqrt,
+    "Exp": torch.exp,
+    "Log": torch.log,
+    "Sin": torch.sin,
+    "Equal": torch.eq,
+    "Greater": torch.gt,
+    "GreaterOrEqual": torch.ge,
+    "Less": torch.lt,
+    "LessOrEqual": torch.le,
+    "And": torch.logical_and,
+    "Or": torch.logical_or,
+    "Not": torch.logical_not,
+    "Where": torch.where,
+    "Cast": lambda tensor, to: tensor.to(_TORCH_TYPES[to]),
+    "Transpose": lambda tensor, perm: tensor.permute(perm),
+    "Concat": lambda *tensors, axis: torch.cat(tensors, axis),
+    "Gather": lambda tensor, places, axis: tensor[(*[slice(None)] * axis, places)],
+}
+_WITH_SETTINGS: dict[str, Callable[..., Any]] = {
+    "Reshape": torch.reshape,
+    "Unsqueeze": lambda tensor, axes: tensor.unsqueeze(*axes),
+    "Slice": lambda tensor, start, stop, axes, step: tensor[
+        (*[slice(None)] * axes[0], slice(*start, *stop, *step))
+    ],
+    "Split": lambda tensor, sizes, axis: tensor.split(sizes, axis),
+    "TopK": lambda tensor, count, axis, largest: tensor.sort(axis, bool(largest))[:1],
+    "ReduceSum": lambda tensor, axes, keepdims: tensor.sum(axes, bool(keepdims)),
+    "ReduceProd": lambda tensor, axes, keepdims: tensor.prod(*axes, bool(keepdims)),
+    "ReduceMax": lambda tensor, axes, keepdims: tensor.amax(axes, bool(keepdims)),
+    "ReduceMin": lambda tensor, axes, keepdims: tensor.amin(axes, bool(keepdims)),
+}
+"""Their later operands are axes and lengths, which torch takes as lists."""
+
+
+class InTorch(Operand):
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A tracer would freeze the batch's length, so a formula may use only the others."""
+        return tuple(map(int, self.tensor.shape))
+
+    @property
+    def ndim(self) -> int:
+        return self.tensor.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _NUMPY_TYPES[self.tensor.dtype]
+
+    def apply(self, operator: str, *operands: Any, **attributes: Any) -> Any:
+        if operator in _WITH_SETTINGS:
+            first, *settings = operands
+            lists = (setting.tolist() for setting in settings)
+            result = _WITH_SETTINGS[operator](first.tensor, *lists, **attributes)
+        else:
+            result = _ON_TENSORS[operator](*map(self._as_tensor, operands), **attributes)
+        return InTorch(result) if isinstance(result, Tensor) else [*map(InTorch, result)]
+
+    def _as_tensor(self, operand: "InTorch | Array") -> Tensor:
+        if isinstance(operand, InTorch):
+            return operand.tensor
+        return torch.tensor(operand, device=self.tensor.device)
