@@ -23,9 +23,9 @@ from markdown_table import main, table
 from scipy.stats import gmean
 
 import teb_deploy as teb
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.nn.table.output import Placed
 from teb_deploy.registry.api import resolve
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.rows import as_rows
 from teb_deploy.train.table.examples import recall
 from teb_deploy.workflow.priors import load_model

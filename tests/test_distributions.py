@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 from teb_deploy import TebError
-from teb_deploy.runtime.distributions.distribution import Distribution
-from teb_deploy.runtime.distributions.special import beta_tails, log_gamma
+from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.answers.distributions.special import beta_tails, log_gamma
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import Column, Schema, Signal
 
@@ -80,7 +80,8 @@ def test_special_functions():
     rng = np.random.default_rng(0)
     a, b = 10 ** rng.uniform(-2, 4, 3000), np.ceil(10 ** rng.uniform(-1, 6, 3000))
     log_odds = np.log(a / b) + rng.normal(size=3000) * 3 * np.sqrt(1 / a + 1 / b).clip(max=3)
-    below, above = beta_tails(a, b, log_odds)
+    log_shares = a * special.log_expit(log_odds) + b * special.log_expit(-log_odds)
+    below, above = beta_tails(a, b, np.exp(log_odds), np.exp(log_shares - special.betaln(a, b)))
     np.testing.assert_allclose(log_gamma(a), special.gammaln(a), atol=1e-8)
     np.testing.assert_allclose(below, special.betainc(a, b, special.expit(log_odds)), 1e-4, 1e-6)
     np.testing.assert_allclose(above, special.betaincc(a, b, special.expit(log_odds)), 1e-4, 1e-6)

@@ -15,6 +15,7 @@ FORMULAS = {
     "flags as numbers": lambda x: (x > 0) * x + (x > 0).sum(-1, keepdims=True) * 1.0,
     "choice": lambda x: np.where(x > 0, 1.0, np.nan) + np.where(np.arange(4) > 1, x, 0),
     "reductions": lambda x: x.sum(1) + x.prod(-2) + x.max(1) + x.min(2, keepdims=True)[:, 0],
+    "running sums": lambda x: x.cumsum(1) + np.rint(3 * x).cumsum(-1),
     "any": lambda x: (x > 1).any(2) & (x[:, :1, 0] > 0).any(1, keepdims=True),
     "indexing": lambda x: x[:, None, 1:, ::2][..., -1] + x[:, 0, [[3, 0]]],
     "layout": lambda x: x.transpose(2, 0, 1).reshape(2, 2, -1, 3).transpose(2, 0, 1, 3),

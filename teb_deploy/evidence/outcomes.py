@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.left_out import without_each
 from teb_deploy.runtime.results import Step, class_chances
 from teb_deploy.schema import Schema

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.outcomes import BAND
 from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import Scorer, observe
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.schema import GRAVEST_FIRST, ModelInfo
 
 

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
+from teb_deploy.answers.distributions.distribution import Distribution, checked_levels
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.monitor.alarms import Active
-from teb_deploy.runtime.distributions.distribution import Distribution, checked_levels
 from teb_deploy.runtime.ports import FORECASTS, SCORES
 from teb_deploy.runtime.results import NO_DISTRIBUTION, Reading, class_chances
 from teb_deploy.runtime.tabular import label, scores_of_each_source

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.outcomes import BAND
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.report.timeline import Timeline, Track
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.results import class_chances
 from teb_deploy.schema import Column, Schema
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import ModelInfo
 

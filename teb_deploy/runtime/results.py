@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from teb_deploy.answers import scores
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
-from teb_deploy.runtime.distributions import few
-from teb_deploy.runtime.distributions.distribution import Distribution
-from teb_deploy.runtime.distributions.marginal import TINY
 from teb_deploy.runtime.left_out import (
     LeftOutFunction,
     SourceScores,
@@ -168,14 +167,15 @@ class Step:
         """
         if self.stage_parameters is not None:
             return self.by_stages().expected_gain
-        if self.parameters is not None:
-            first_lead = self.parameters[..., 0, :]
-            forecasts = np.size(self.kl) * len(self.info.schema.target.columns)
-            if few.takes(self.info, forecasts, few.MOST_DIVERGENCES):
-                return _plain(few.divergences(self.info, first_lead))
-        informed, blind = (self._forecast(source, leads=1) for source in (True, False))
-        by_value = informed.divergence(blind)
-        return _plain(by_value.sum(tuple(range(np.ndim(self.kl), by_value.ndim))))
+        if self.info.schema.is_table:
+            outputs = {"distribution": self._table_parameters()}
+        elif self.prediction is None:
+            raise TebError(f"This needs the forecasts. Step without {option('scores_only', True)}.")
+        else:
+            outputs = {name: getattr(self, name) for name in ("prediction", "scale", "baseline")}
+        if np.ndim(self.kl):
+            return scores.expected_gain(self.info, outputs)
+        return float(scores.expected_gain(self.info, {n: v[None] for n, v in outputs.items()})[0])
 
     @cached_property
     def expected_gain_by_source(self) -> Array:
@@ -218,13 +218,7 @@ class Step:
 
         Of several targets it is the most surprising, less what their number explains (Šidák).
         """
-        targets = self.surprise_by_target.shape[-1]
-        if targets == 1:
-            return _plain(self.surprise_by_target[..., 0])
-        greatest = self.surprise_by_target.max(-1)
-        with np.errstate(divide="ignore"):
-            none_as_far = targets * np.log1p(-np.exp(-greatest))
-        return _plain(abs(np.log(-np.expm1(none_as_far))))
+        return _plain(scores.overall_surprise(self.surprise_by_target))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and scores as plain JSON values: None for NaN, and lists for arrays."""
@@ -252,17 +246,14 @@ class Step:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
-    def _forecast(self, with_source: bool, leads: int | None = None) -> Distribution:
+    def _forecast(self, with_source: bool) -> Distribution:
         if self.info.schema.is_table:
-            parameters = self._table_parameters()[..., 0 if with_source else 1, :leads, :]
+            parameters = self._table_parameters()[..., 0 if with_source else 1, :, :]
             return Distribution.of_table(self.info, parameters)
         if self.prediction is None:
             raise TebError(f"This needs the forecasts. Step without {option('scores_only', True)}.")
-        chosen = (*[slice(None)] * np.ndim(self.kl), slice(leads))
-        baseline = None if with_source else self.baseline[chosen]
-        return Distribution.of_frames(
-            self.info.schema, self.prediction[chosen], self.scale[chosen], baseline
-        )
+        baseline = None if with_source else self.baseline
+        return Distribution.of_frames(self.info.schema, self.prediction, self.scale, baseline)
 
     def _table_parameters(self) -> Array:
         if self.parameters is None:
@@ -279,10 +270,8 @@ NO_DISTRIBUTION = (
 
 def surprise_of(info: ModelInfo, parameters: Array, outcomes: Array) -> Array:
     """Of each target, from one lead's `parameters` of all the targets."""
-    if few.takes(info, outcomes.size, few.MOST_SURPRISES):
-        return few.surprises(info, parameters, outcomes)
-    chances = Distribution.of_table(info, parameters).tail_chance(outcomes)
-    return abs(np.log(np.maximum(chances, TINY)))
+    rows = np.atleast_2d(parameters, outcomes)
+    return scores.surprise_by_target(info, *rows).reshape(outcomes.shape)
 
 
 def class_chances(schema: Schema, parameters: Array, position: int) -> dict[str, Array]:
@@ -293,8 +282,8 @@ def class_chances(schema: Schema, parameters: Array, position: int) -> dict[str,
     return {name: parameters[..., start + index] for index, name in enumerate(names)}
 
 
-def _plain(scores: Array) -> Any:
-    return scores if scores.ndim else float(scores)
+def _plain(score: Array) -> Any:
+    return score if score.ndim else float(score)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.exp: "Exp",
     np.log: "Log",
     np.sin: "Sin",
+    np.rint: "Round",
     np.equal: "Equal",
     np.greater: "Greater",
     np.greater_equal: "GreaterOrEqual",
@@ -104,6 +105,9 @@ class Operand(NDArrayOperatorsMixin, ABC):
 
     def sum(self, axis: int, keepdims: bool = False) -> Any:
         return self._reduced("ReduceSum", axis, keepdims)
+
+    def cumsum(self, axis: int) -> Any:
+        return self.apply("CumSum", self, np.array(axis % self.ndim))
 
     def prod(self, axis: int, keepdims: bool = False) -> Any:
         return self._reduced("ReduceProd", axis, keepdims)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array
 from teb_deploy.monitor.foremost import foremost_sources
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import MAX_CLASSES, Column, ModelInfo, Schema, Signal
 from teb_deploy.serve.server.drawings import SCORES, class_places

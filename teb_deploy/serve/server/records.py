@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.alarms import watched_names
 from teb_deploy.monitor.lines import Columns, named_chances
 from teb_deploy.runtime.batches import MAX_BATCH
-from teb_deploy.runtime.distributions.distribution import Distribution
 from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import Reading
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name

@@ -2,26 +2,19 @@
 
 import math
 import reprlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from teb_deploy.answers.distributions.classes import ClassChances
+from teb_deploy.answers.distributions.marginal import Marginal
+from teb_deploy.answers.distributions.normal import Normal
+from teb_deploy.answers.distributions.targets import groups_of, is_no_bit, is_one_class
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
-from teb_deploy.runtime.distributions.angle import VonMisesMixture
-from teb_deploy.runtime.distributions.censored import CensoredMixture
-from teb_deploy.runtime.distributions.classes import ClassChances
-from teb_deploy.runtime.distributions.count import NegativeBinomialMixture
-from teb_deploy.runtime.distributions.marginal import Marginal
-from teb_deploy.runtime.distributions.normal import Normal
-from teb_deploy.runtime.distributions.real import StudentMixture
-from teb_deploy.schema import NO_BOUNDS, Column, ModelInfo, Schema
-
-Family = Callable[[Array], Marginal]
+from teb_deploy.schema import ModelInfo, Schema
 
 _BLOCK = 4096
 """Forecasts at a time, which keeps memory flat."""
@@ -31,9 +24,9 @@ _QUADRATURE_BLOCK = 64
 
 @dataclass(frozen=True)
 class _Group:
-    """Targets of one family, which are worked out together."""
+    """Targets of one distribution, which are worked out together."""
 
-    family: Family
+    marginal: Marginal
     positions: list[int] | slice
     parameters: Array
     """(*leading axes, targets, numbers)."""
@@ -54,26 +47,11 @@ class Distribution:
     @classmethod
     def of_table(cls, info: ModelInfo, parameters: Array) -> Self:
         """From a graph's output, whose last axis holds the targets' parameters side by side."""
-        columns, start = info.schema.target.columns, 0
-        alike = defaultdict(list)
-        for position, column in enumerate(columns):
-            numbers = range(start, start := start + column.parameters)
-            family_key = column.kind, column.parameters, column.turn, column.bounds
-            alike[family_key].append((position, numbers))
-        if len(alike) == 1:  # the usual case, which needs no copy
-            by_target = parameters.reshape(
-                *parameters.shape[:-1], len(columns), columns[0].parameters
-            )
-            family = _family(columns[0], info.freedom)
-            return cls(
-                by_target.shape[:-1], (_Group(family, slice(None), by_target, _QUADRATURE_BLOCK),)
-            )
-        groups = []
-        for members in alike.values():
-            positions, places = map(list, zip(*members, strict=True))
-            family = _family(columns[positions[0]], info.freedom)
-            groups.append(_Group(family, positions, parameters[..., places], _QUADRATURE_BLOCK))
-        return cls((*parameters.shape[:-1], len(columns)), tuple(groups))
+        leading, groups = parameters.shape[:-1], []
+        for group in groups_of(info):
+            own = parameters[..., group.places].reshape(*leading, group.targets, group.numbers)
+            groups.append(_Group(group.marginal, group.positions, own, _QUADRATURE_BLOCK))
+        return cls((*leading, len(info.schema.target.columns)), tuple(groups))
 
     @classmethod
     def of_frames(
@@ -86,13 +64,15 @@ class Distribution:
         """
         mean = prediction if baseline is None else baseline
         leading = mean.shape[: mean.ndim - len(schema.forecast_shape[1:])]
-        if schema.target.columns and schema.target.columns[0].classes:
-            return cls((*leading, 1), (_Group(ClassChances, [0], mean[..., None, :]),))
+        if is_one_class(schema):
+            return cls((*leading, 1), (_Group(ClassChances(), [0], mean[..., None, :]),))
         values = mean.reshape(*leading, math.prod(schema.forecast_shape[1:]))
-        if not (abs(scale**2 - prediction * (1 - prediction)) > 1e-5).any():
-            group = _Group(ClassChances, slice(None), np.stack([1 - values, values], -1))
+        if not is_no_bit(prediction, scale).any():
+            group = _Group(ClassChances(), slice(None), np.stack([1 - values, values], -1))
         else:
-            group = _Group(Normal, slice(None), np.stack([values, scale.reshape(values.shape)], -1))
+            group = _Group(
+                Normal(), slice(None), np.stack([values, scale.reshape(values.shape)], -1)
+            )
         return cls(mean.shape, (group,))
 
     def __repr__(self) -> str:
@@ -117,17 +97,22 @@ class Distribution:
     def quantile(self, level: Any) -> Array:
         """The least value whose `cdf` reaches `level`. A list of levels adds a first axis."""
         levels = checked_levels(level)
-        quantiles = [self._evaluate("quantile", each) for each in levels.flat]
-        return np.reshape(quantiles, (*levels.shape, *self.shape))
+        result = self._undefined(levels.size)
+        for group in self._groups if levels.size else ():
+            found = np.full((levels.size, math.prod(group.parameters.shape[:-1])), np.nan)
+            with np.errstate(all="ignore"):
+                for rows, (parameters,) in _blocks(_BLOCK // 8, group.parameters):
+                    found[:, rows] = group.marginal.exact_quantiles(parameters, levels.ravel())
+            result[..., group.positions] = found.reshape(levels.size, *group.parameters.shape[:-1])
+        return result.reshape((*levels.shape, *self.shape))
 
     def divergence(self, other: "Distribution") -> Array:
         """KL(self ‖ other) in nats, for another forecast of the same model."""
         result = self._undefined()
         for ours, theirs in zip(self._groups, other._groups, strict=True):
             found = np.full(ours.parameters.shape[:-1], np.nan)
-            blocks = _blocks(ours.parameters, theirs.parameters, ours.divergence_block)
-            for rows, first, second in blocks:
-                found.put(rows, ours.family(first).divergence(ours.family(second)))
+            for rows, both in _blocks(ours.divergence_block, ours.parameters, theirs.parameters):
+                found.put(rows, ours.marginal.divergence(np.stack(both, 1)[..., None]))
             result[..., ours.positions] = found
         return result.reshape(self.shape)
 
@@ -137,15 +122,15 @@ class Distribution:
         for group in self._groups:
             found = np.full(group.parameters.shape[:-1], np.nan)
             own_points = points[..., group.positions, None]
-            for rows, parameters, block in _blocks(group.parameters, own_points, _BLOCK):
-                found.put(rows, getattr(group.family(parameters), method)(block[0]))
+            for rows, (parameters, block) in _blocks(_BLOCK, group.parameters, own_points):
+                found.put(rows, getattr(group.marginal, method)(parameters, block[0]))
             result[..., group.positions] = found
         return result.reshape(self.shape)
 
-    def _undefined(self) -> Array:
+    def _undefined(self, *first_axes: int) -> Array:
         """A result, with all of one forecast's values on its last axis."""
         targets = sum(group.parameters.shape[-2] for group in self._groups)
-        return np.full((*self._groups[0].parameters.shape[:-2], targets), np.nan)
+        return np.full((*first_axes, *self._groups[0].parameters.shape[:-2], targets), np.nan)
 
 
 def checked_levels(level: Any) -> Array:
@@ -157,29 +142,16 @@ def checked_levels(level: Any) -> Array:
     return levels
 
 
-def _family(column: Column, freedom: tuple[float, ...]) -> Family:
-    if column.bounds != NO_BOUNDS:
-        return partial(CensoredMixture, freedom=freedom, bounds=column.bounds)
-    families: dict[str, Family] = {
-        "real": partial(StudentMixture, freedom=freedom),
-        "count": NegativeBinomialMixture,
-        "class": ClassChances,
-        "angle": partial(VonMisesMixture, turn=column.turn or (0.0, 360.0)),
-    }
-    return families[column.kind]
+def _blocks(size: int, *arrays: Array) -> Iterator[tuple[Array, list[Array]]]:
+    """The flat indices where no array has a NaN on its last axis, and the arrays there.
 
-
-def _blocks(first: Array, second: Array, size: int) -> Iterator[tuple[Array, Array, Array]]:
-    """The flat indices where neither array has a NaN on its last axis, and both arrays there.
-
-    Those are laid out as `Marginal` takes them: (last axis, forecasts, 1).
+    Those are laid out as a `Marginal` takes them: (last axis, forecasts).
     """
-    first, second = first.reshape(-1, first.shape[-1]), second.reshape(-1, second.shape[-1])
-    defined = np.flatnonzero(~np.isnan(first.sum(1) + second.sum(1)))
+    flat = [each.reshape(-1, each.shape[-1]) for each in arrays]
+    defined = np.flatnonzero(~np.isnan(sum(each.sum(1) for each in flat)))
     for start in range(0, len(defined), size):
         rows = defined[start : start + size]
-        ours, theirs = (np.ascontiguousarray(part[rows].T, float) for part in (first, second))
-        yield rows, ours[..., None], theirs[..., None]
+        yield rows, [np.ascontiguousarray(each[rows].T, float) for each in flat]
 
 
 def _broadcast(argument: Any, shape: tuple[int, ...]) -> Array:

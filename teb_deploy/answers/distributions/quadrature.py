@@ -1,0 +1,102 @@
+"""Integrals of mixtures, which have no closed form: the KL divergence, and some quantiles.
+
+The range is cut at points that follow every component, and each piece gets a few Gauss–Legendre
+nodes. So no peak is missed, however narrow it is or however far from the others.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import leggauss
+
+from teb_deploy.answers.distributions.marginal import NEGLIGIBLE_LOG, TINY
+from teb_deploy.data.recording import Array
+
+_STEPS = 64
+"""Within a piece, a quantile is interpolated between so many. That adds 2e-4 of a deviation."""
+
+
+@cache
+def unit_rule(count: int) -> tuple[Array, Array]:
+    """Gauss–Legendre nodes and weights for the interval from 0 to 1."""
+    nodes, weights = leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+class Pieces(NamedTuple):
+    """Intervals that follow one another. The arrays are (forecasts, 1, pieces)."""
+
+    starts: Array
+    lengths: Array
+    order: int
+    """How many nodes each has."""
+
+    @classmethod
+    def between(cls, cuts: Array, order: int) -> "Pieces":
+        """`cuts` is (forecasts, cuts), in any order. Hosts cannot sort a NaN, so it counts as 0."""
+        edges = np.sort(np.where(cuts == cuts, cuts, 0))[:, None]
+        starts = edges[..., :-1]
+        return cls(starts, edges[..., 1:] - starts, order)
+
+    def nodes(self) -> Array:
+        """(forecasts, order × pieces)."""
+        return self._flat(self.starts + self.lengths * unit_rule(self.order)[0][:, None])
+
+    def weights(self) -> Array:
+        return self._flat(self.lengths * unit_rule(self.order)[1][:, None])
+
+    def reach(self, masses: Array, wanted: Array) -> Array:
+        """(forecasts, levels): the points below which lies as much mass as is `wanted`.
+
+        `masses` is the density at the `nodes` times the `weights`. `wanted` is (forecasts, levels,
+        1). Within a piece, the density is taken for the polynomial through its nodes.
+        """
+        by_piece = masses.reshape(-1, self.order, self.lengths.shape[-1])
+        own = by_piece.sum(1, keepdims=True)
+        through = own.cumsum(2)
+        is_passed = (through < wanted).astype(float)
+        is_entered = (through - own < wanted).astype(float)
+        chosen = is_entered - is_passed
+        left = wanted - (own * is_passed).sum(2, keepdims=True)
+        chosen_masses = chosen @ by_piece.transpose(0, 2, 1)
+        before, within = (chosen_masses @ part for part in _partial_masses(self.order))
+        steps = ((left - before) / within.clip(min=TINY)).clip(0, 1).sum(2, keepdims=True)
+        covered = is_passed + chosen * (steps / _STEPS)
+        return self.starts[..., 0] + (self.lengths * covered).sum(2)
+
+    def _flat(self, by_piece: Array) -> Array:
+        return by_piece.reshape(-1, self.order * self.lengths.shape[-1])
+
+
+@cache
+def _partial_masses(order: int) -> tuple[Array, Array]:
+    """From the masses at a piece's nodes to those before each of its steps, and within each."""
+    nodes, weights = unit_rule(order)
+    powers = np.arange(order)[:, None]
+    integrals = np.linspace(0, 1, _STEPS + 1) ** (powers + 1) / (powers + 1)
+    below = np.linalg.solve(nodes**powers * weights, integrals)
+    return below[:, :-1], np.diff(below)
+
+
+def cuts_of(by_component: Array) -> Array:
+    """From (components, ..., forecasts, cuts) to (forecasts, all their cuts)."""
+    *leading, _, cuts = by_component.shape
+    axes = len(leading)
+    by_forecast = by_component.transpose(axes, *range(axes), axes + 1)
+    return by_forecast.reshape(-1, int(np.prod(leading)) * cuts)
+
+
+def discrete_divergence(log_heights: Array, weights: Array | None = None) -> Array:
+    """KL over the last axis of (2, forecasts, nodes), where a mass is a height times a weight.
+
+    Each side is first scaled to a sum of 1. That cancels most of a quadrature's error, and keeps
+    the result from being negative by more than rounding.
+    """
+    masses = np.exp(log_heights.clip(min=NEGLIGIBLE_LOG))
+    if weights is not None:
+        masses = masses * weights
+    total, other_total = np.split(masses.sum(2), 2)
+    ours, theirs = np.split(log_heights, 2)
+    mean_log_ratio = (masses[:1] * (ours - theirs)).sum(2) / total
+    return abs(mean_log_ratio + np.log(other_total / total))[0]

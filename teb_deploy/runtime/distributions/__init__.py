@@ -1,1 +1,0 @@
-"""Forecast distributions in NumPy: a module for each kind of target, and one that joins them."""
