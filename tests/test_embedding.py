@@ -31,8 +31,9 @@ def source(mixed_fit, tmp_path_factory):
 
 
 @needs_cc
-def test_c_with_libm_alone(source, mixed_model):
-    line = ["cc", *STRICT, "-I.", EXAMPLES / "step.c", "model.c", "-lm", "-o", "step"]
+@pytest.mark.parametrize("memory", [[], ["-DTEB_STATIC_MEMORY"]], ids=["stack", "static"])
+def test_c_with_libm_alone(source, mixed_model, memory):
+    line = ["cc", *STRICT, *memory, "-I.", EXAMPLES / "step.c", "model.c", "-lm", "-o", "step"]
     subprocess.run(line, cwd=source.parent, check=True)
     assert_embeds([source.parent / "step"], mixed_model, as_numbers)
 
@@ -44,6 +45,17 @@ def test_c_uses_no_heap_and_exports_only_its_own_names(source):
     kinds = dict(line.lstrip("_").split()[:2] for line in listing.splitlines())
     assert {name for name in kinds if kinds[name] != "U"} == {"teb_model_reset", "teb_model_step"}
     assert not {"malloc", "calloc", "free", "fopen"} & {*kinds}
+
+
+@needs_cc
+def test_static_memory_leaves_a_small_stack(source):
+    def largest_frame(*options):
+        line = ["cc", "-fstack-usage", *options, "-c", "model.c"]
+        subprocess.run(line, cwd=source.parent, check=True)
+        frames = source.with_suffix(".su").read_text().splitlines()
+        return max(int(frame.split("\t")[1]) for frame in frames)
+
+    assert largest_frame("-DTEB_STATIC_MEMORY") < 4096 < 40_000 < largest_frame()
 
 
 @needs_cc

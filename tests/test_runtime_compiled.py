@@ -230,6 +230,80 @@ def test_a_lookup_stays_within_its_table(tmp_path, only_c):
     assert [kl_of(model, target) for target in (100, 1e12, -1e12)] == [6, 7, 5]
 
 
+def test_a_sort(tmp_path, only_c):
+    values = np.random.default_rng(0).normal(size=40)
+    file = tiny_model(
+        tmp_path,
+        helper.make_node("Mul", ["target", "values"], ["scaled"]),
+        helper.make_node("TopK", ["scaled", "all"], ["sorted", "places"], largest=0),
+        helper.make_node("MatMul", ["sorted", "ranks"], ["result"]),
+        values=values,
+        all=np.array([40]),
+        ranks=np.arange(40.0),
+    )
+    model = teb.load(file, compile=True)
+    for target in (2, -3):
+        assert kl_of(model, target) == pytest.approx(np.sort(target * values) @ np.arange(40))
+
+
+@pytest.mark.parametrize(
+    ("operator", "function"),
+    [("Exp", np.exp), ("Log", np.log), ("Sin", np.sin), ("Pow", lambda x: x**x)],
+)
+def test_a_function_of_many_numbers_is_vectorised_and_keeps_nan(tiny, only_c, operator, function):
+    values = np.linspace(0.1, 3, 101)
+    file = tiny_model(
+        tiny.parent,
+        helper.make_node("Mul", ["target", "values"], ["scaled"]),
+        helper.make_node(operator, ["scaled"] * (1 + (operator == "Pow")), ["each"]),
+        helper.make_node("MatMul", ["each", "values"], ["result"]),
+        values=values,
+    )
+    model = teb.load(file, compile=True)
+    assert kl_of(model, 2) == pytest.approx(function(2 * values) @ values, rel=1e-12)
+    assert np.isnan(kl_of(model, np.nan))
+    (library,) = cache.builds().glob("*/*.so")
+    assert (b"_ZGV" in library.read_bytes()) == compiler.load_vector_maths()
+
+
+@pytest.mark.parametrize("outputs", [3, 14, 300])
+def test_layers_of_any_width(tmp_path, only_c, outputs):
+    random = np.random.default_rng(0)
+    first, members, last = (random.normal(size=s) for s in [(outputs, 9), (2, outputs, 10), 10])
+    file = tiny_model(
+        tmp_path,
+        helper.make_node("Mul", ["target", "ramp"], ["inputs"]),
+        helper.make_node("Gemm", ["inputs", "first", "bias"], ["hidden"], transB=1, alpha=2.0),
+        helper.make_node("MatMul", ["hidden", "members"], ["each"]),
+        helper.make_node("ReduceSum", ["each", "axes"], ["total"], keepdims=0),
+        helper.make_node("MatMul", ["total", "last"], ["result"]),
+        **{"first": first, "members": members, "last": last, "bias": first[:, 0].copy()},
+        ramp=np.arange(9.0),
+        axes=np.array([0]),
+    )
+    wanted = ((2 * first @ np.arange(9) + first[:, 0]) @ members).sum(0) @ last
+    assert kl_of(teb.load(file, compile=True), 1) == pytest.approx(wanted)
+    step = source.translate(file.read_bytes(), Ports.of(teb.load(file).info), "teb")
+    assert step.definitions.count("TEB_AS_WRITTEN for") == 2 + (outputs == 14)
+
+
+def test_only_the_first_build_shows_progress(tiny, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    for is_first in (True, False):
+        teb.load(tiny, compile=True)
+        assert ("Compiling the model" in capsys.readouterr().err) == is_first
+
+
+def test_the_compiler_keeps_its_own_cache_if_it_can(tiny, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "_LINKING", [])  # Support libraries are linked, as on Windows.
+        compiler.build("int answer = 42;")
+    assert any((cache.builds() / "zig").rglob("*compiler_rt*"))
+    monkeypatch.setenv("TEB_CACHE", str(tiny))
+    assert compiler.build("int answer = 42;")
+
+
 def test_a_registry_reference_is_never_compiled(tmp_path):
     shutil.copy(STORED, tmp_path)
     (tmp_path / "registry").mkdir()

@@ -61,7 +61,9 @@ _DISTRIBUTION = """
 _PAUSES = """
 /* A pause of more than MAX_GAP steps of STEP_SECONDS leaves rows out. Step a row of NaN for each,
    or reset the stream if they are more than LONGEST_BLANK. */"""
-_ON_THE_STACK = "A step's working memory is on the stack, so each thread can step its own state."
+_ON_THE_STACK = """\
+A step's working memory is on the stack, so each thread can step its own state. For a small
+ * stack, build the source with -DTEB_STATIC_MEMORY, and run one step at a time."""
 _ALARM_ARRAYS = """\
 /* SURPRISE and its allowance go by target, and the ROWS by column: source, target, given.
    USUAL_RANGES goes by `series`, from 0, then by source and target: low, high, below, above. */"""

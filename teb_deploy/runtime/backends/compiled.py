@@ -7,6 +7,7 @@ from pathlib import Path
 
 from teb_deploy.data.recording import Array
 from teb_deploy.runtime.backends.interface import Call
+from teb_deploy.runtime.c.compiler import load_vector_maths
 
 _STATIC_MEMORY_LOCK = threading.Lock()
 """Held around a step that is too large for the stack. Models of one file share its library."""
@@ -14,6 +15,7 @@ _STATIC_MEMORY_LOCK = threading.Lock()
 
 class CompiledBackend:
     def __init__(self, library: Path) -> None:
+        load_vector_maths()
         self._library = ctypes.CDLL(str(library))
         self._library.teb_step_batch.restype = None
         self._is_reentrant = ctypes.c_bool.in_dll(self._library, "teb_is_reentrant").value

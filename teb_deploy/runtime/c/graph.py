@@ -23,14 +23,16 @@ Floor Gather GatherND Gelu Gemm GlobalAveragePool Greater GreaterOrEqual Identit
 LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LSTM MatMul Max MaxPool Min Mod Mul Neg
 Not Or Pad Pow Reciprocal ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
 ReduceSum ReduceSumSquare Relu Reshape Round Sigmoid Sign Sin Sinh Slice Softmax Softplus Split Sqrt
-Squeeze Sub Sum Tan Tanh Tile Transpose Unsqueeze Where Xor"""
+Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Where Xor"""
 """Those that compute on numbers of fixed shapes, with no control flow."""
-_INDEXING = ("CumSum", "GatherND", "Pad", "Slice")
-"""Of those, the ones whose later operands are positions, and so must be constant."""
+_INDEXING = ("CumSum", "GatherND", "Pad", "Slice", "TopK")
+"""Of those, the ones whose later operands are positions or counts, and so must be constant."""
 _WORDS = "NOTSET VALID constant edge reflect forward none tanh Sigmoid Tanh"
 """The text that attributes may hold."""
 _NUMBERS = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
 _DTYPES = ("bool", "int32", "int64", "float32", "float64")
+SIDE_BY_SIDE = range(8, 257)
+"""How many sums are worked out together. Fewer fill no vector, and more overflow the registers."""
 
 
 class Untranslatable(Exception):
@@ -45,7 +47,7 @@ def for_one_stream(content: bytes, ports: Ports) -> onnx.ModelProto:
         original = onnx.load(file, load_external_data=False)
     model = _with_shapes(_rebuilt(original, ports))
     _bound_lookups(model.graph)
-    _store_weights_by_row(model.graph)
+    _lay_out_weights(model.graph)
     _drop_unused_constants(model.graph)
     return _with_shapes(model)
 
@@ -171,22 +173,25 @@ def _bound_lookups(graph: onnx.GraphProto) -> None:
             raise Untranslatable(f"the indices of its {node.op_type} depend on the data")
 
 
-def _store_weights_by_row(graph: onnx.GraphProto) -> None:
-    """The generator makes each output a dot product, which vectorises along a contiguous row."""
+def _lay_out_weights(graph: onnx.GraphProto) -> None:
+    """A layer vectorises along its outputs if they are side by side, or else along its inputs."""
     forms, constants = tensors(graph), {tensor.name: tensor for tensor in graph.initializer}
-    rows = {}
+    turned = {}
     for node in graph.node:
         if node.op_type not in ("Gemm", "MatMul") or node.input[1] not in constants:
             continue
         options: dict[str, Any] = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        if options.get("transB") or any(len(forms[name].shape) != 2 for name in node.input[:2]):
+        if any(len(forms[name].shape) != 2 for name in node.input[:2]):
             continue
-        name = f"{node.input[1]}_rows"
-        rows[name] = numpy_helper.to_array(constants[node.input[1]]).T
+        by_output = int(forms[node.output[0]].shape[1] not in SIDE_BY_SIDE)
+        if options.get("transB", 0) == by_output:
+            continue
+        name = f"{node.input[1]}_turned"
+        turned[name] = numpy_helper.to_array(constants[node.input[1]]).T
         operands = [node.input[0], name, *node.input[2:]]
-        options["transB"] = 1
+        options["transB"] = by_output
         node.CopyFrom(helper.make_node("Gemm", operands, node.output, **options))
-    graph.initializer.extend(numpy_helper.from_array(rows[name], name) for name in rows)
+    graph.initializer.extend(numpy_helper.from_array(turned[name], name) for name in turned)
 
 
 def _drop_unused_constants(graph: onnx.GraphProto) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from teb_deploy.console import progress
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.files import staged
@@ -69,15 +70,17 @@ def library_for(content: bytes, digest: str, ports: Ports) -> Path:
     """The library of the ONNX file `content`, which is built only if the cache lacks it."""
 
     def build() -> bytes:
-        with needs("compile"):  # only now, since importing the generator takes a second
-            from teb_deploy.runtime.c.source import translate
-        source = translate(content, ports, "teb")
-        entry = entry_points(ports, "teb", source.is_reentrant)
-        return compiler.build(_PREAMBLE + source.declarations + source.definitions + entry)
+        with progress("Compiling the model, once", total=2) as update:
+            update(0, "translating it to C")
+            with needs("compile"):  # only now, since importing the generator takes a second
+                from teb_deploy.runtime.c.source import translate
+            source = translate(content, ports, "teb")
+            entry = entry_points(ports, "teb", source.is_reentrant)
+            update(1, "building it")
+            return compiler.build(_PREAMBLE + source.declarations + source.definitions + entry)
 
-    key = _key(digest)
     try:
-        return _cached(cache.builds() / key, build)
+        return _cached(cache.builds() / _key(digest), build)
     except OSError as error:
         raise TebError(
             f"Cannot keep the compiled model in {cache.root()}: {error}. "

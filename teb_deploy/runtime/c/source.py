@@ -10,7 +10,13 @@ from emx_onnx_cgen.errors import CompilerError
 from onnx import numpy_helper
 
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.c.graph import Untranslatable, declared, for_one_stream, tensors
+from teb_deploy.runtime.c.graph import (
+    SIDE_BY_SIDE,
+    Untranslatable,
+    declared,
+    for_one_stream,
+    tensors,
+)
 from teb_deploy.runtime.ports import Port, Ports
 
 MAX_WEIGHTS = 4_000_000
@@ -25,6 +31,20 @@ _SMALL_CONSTANT = 64
 """Up to this many values, a constant may be a shape or a bound that the generator must see."""
 _VALUES_PER_LINE = 6
 _GRAPH = "teb_graph"
+
+_SUMS_IN_TURN = re.compile(
+    r"""(?P<each_sum>for\ \(idx_t\ (?P<index>\w+)\ =\ 0;\ \w+\ <\ (?P<count>\d+);[^{]*)\{
+    \s* (?P<type>float|double)\ acc\ =\ 0\.0f?;
+    \s* (?P<each_term>for\ [^{]*)\{ (?P<terms>[^{}]*) \}
+    (?P<result>[^{}]*) \}""",
+    re.VERBOSE,
+)
+"""How the generator writes a product or a reduction. Compilers vectorise only the inner loop."""
+_SUMS_SIDE_BY_SIDE = """\
+{type} acc[{count}];
+{each_sum}acc[{index}] = 0;
+TEB_AS_WRITTEN {each_term}{each_sum}{{{terms}}}
+{each_sum}{{{result}}}"""
 
 _DECLARATIONS = """\
 /* One tick, in the data's own units. A class is its index, and NaN a missing value. */
@@ -56,10 +76,24 @@ _DEFINITIONS = """\
 #error "Do not build this with -ffast-math: it removes the guard against missing values."
 #endif
 
+/* Where a step keeps its intermediate values. */
+#if {is_too_large:d} || defined(TEB_STATIC_MEMORY)
+#define TEB_STORAGE static
+#else
+#define TEB_STORAGE
+#endif
+
 #ifdef __GNUC__
 #define TEB_ALIGNED __attribute__((aligned(64)))
 #else
 #define TEB_ALIGNED
+#endif
+
+/* This keeps an outer loop as it is, so that the inner one is vectorised. */
+#ifdef __clang__
+#define TEB_AS_WRITTEN _Pragma("clang loop vectorize(disable) unroll(disable)")
+#else
+#define TEB_AS_WRITTEN
 #endif
 
 /* TEB_ARRAY passes an array as one of whatever shape the parameter has. */
@@ -84,7 +118,7 @@ void {prefix}_reset({prefix}_state *state) {{
 }}
 
 void {prefix}_step({prefix}_state *state, const {prefix}_input *input, {prefix}_output *output) {{
-    {storage}{prefix}_state next;
+    TEB_STORAGE {prefix}_state next;
     {call}(
         {arguments});
     *state = next;
@@ -109,7 +143,6 @@ def translate(content: bytes, ports: Ports, prefix: str) -> Source:
     """The step in the ONNX file `content`. Every symbol that it exports starts with `prefix`."""
     model = for_one_stream(content, ports)
     working_bytes = _measure(model.graph)
-    storage = "" if working_bytes <= MAX_STACK_BYTES else "static "
     weights = _take_weights(model.graph)
     arguments = [
         *("state" if name == "state" else f"&input->{name}" for name in ports.graph_inputs),
@@ -124,9 +157,9 @@ def translate(content: bytes, ports: Ports, prefix: str) -> Source:
     )
     definitions = _DEFINITIONS.format(
         prefix=prefix,
-        graph=_generate(model, storage),
+        graph=_generate(model),
         weights="\n".join(_array(name, values) for name, values in weights.items()),
-        storage=storage,
+        is_too_large=working_bytes > MAX_STACK_BYTES,
         call=_GRAPH,
         arguments=",\n        ".join(f"TEB_ARRAY({argument})" for argument in arguments),
     )
@@ -158,7 +191,7 @@ def _take_weights(graph: onnx.GraphProto) -> dict[str, Array]:
     return weights
 
 
-def _generate(model: onnx.ModelProto, storage: str) -> str:
+def _generate(model: onnx.ModelProto) -> str:
     # Thresholds of 0 keep the generator from using the heap, and from reading weights from a file.
     options = CompilerOptions(
         model_name=_GRAPH,
@@ -184,11 +217,21 @@ def _generate(model: onnx.ModelProto, storage: str) -> str:
         # Strict C99 does not let an array of arrays become const by being passed.
         r"(?<=[( ])(tmp\d+_\w+|v\d+)(?=(, \w+)*\);$)": r"TEB_ARRAY(\1)",
         # Intermediate values are on the stack, unless they are to be static.
-        r"^    (?=\w+ tmp\d+_\w+(\[\d+\])+;$)": f"    {storage}",
+        r"^( +)(?=\w+ (tmp\d+|best)_\w+(\[\d+\])+;$)": r"\1TEB_STORAGE ",
     }
     for pattern, replacement in edits.items():
         code = re.sub(pattern, replacement, code, flags=re.MULTILINE)
-    return code
+    return _SUMS_IN_TURN.sub(_side_by_side, code)
+
+
+def _side_by_side(sums: re.Match[str]) -> str:
+    """The same sums with their two loops swapped, if the terms of neighbours are contiguous."""
+    if int(sums["count"]) not in SIDE_BY_SIDE or f"[{sums['index']}];" not in sums["terms"]:
+        return sums[0]
+    terms, result = (
+        re.sub(r"\bacc\b", f"acc[{sums['index']}]", sums[part]) for part in ("terms", "result")
+    )
+    return _SUMS_SIDE_BY_SIDE.format_map(sums.groupdict() | {"terms": terms, "result": result})
 
 
 def _members(ports: dict[str, Port]) -> str:
