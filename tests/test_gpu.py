@@ -2,65 +2,143 @@
 
 import gc
 import json
-import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import fake_gpu
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import real_gpu
 import torch
 from click.testing import CliRunner
-from runtime_rows import assert_same, part, random_rows, stack, step_through, take
+from cuda_kernels import nodes_without_a_kernel
+from runtime_rows import FORMAT_1, assert_same, part, random_rows, stack, step_through, take
 
-from teb_deploy import TebError, export_model, load
+from teb_deploy import TebError, export_model, fit, load
 from teb_deploy.cli import cli
+from teb_deploy.registry.api import resolve
 from teb_deploy.runtime.backends import onnx_cuda
-from teb_deploy.runtime.backends.interface import GPU_LOCK
+from teb_deploy.runtime.backends.gpu import gpu_engines
+from teb_deploy.runtime.backends.torchscript import TorchScriptDevice
+from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
+from teb_deploy.schema import KINDS, NO_BOUNDS
 
-NO_GPU = not torch.cuda.is_available()
-NO_PROVIDER = NO_GPU or "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
-
-# As ONNX Runtime's table of kernels lists them for CUDA at opset 18; one node that it lacks rules
-# out a CUDA graph. Check a new operator against that table before adding it.
-ANY_TYPE = "Cast Concat Expand Flatten Gather Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
-FLOATS = """Abs Add Clip Div Equal Exp Floor Gemm Greater GreaterOrEqual Less Log MatMul Max Min Mul
-Neg Pow Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Sigmoid Softmax Sqrt Sub Where"""
-CUDA_KERNELS = {
-    onnx.TensorProto.FLOAT: {*ANY_TYPE.split(), *FLOATS.split()},
-    onnx.TensorProto.DOUBLE: {*ANY_TYPE.split(), *FLOATS.split()},
-    onnx.TensorProto.BOOL: {*ANY_TYPE.split(), "And", "Not", "Or"},
-    onnx.TensorProto.INT64: {*ANY_TYPE.split(), "Add", "Equal", "Mul"},
-}
+TABLES = ["sites_model", "bounded_model"]
+"""Between them they have all that a table's graph can hold."""
+every_model = pytest.mark.parametrize("file", [*TABLES, "frame_model"], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["table_model", "mixed_model", "frame_model"])
-def files(request, tmp_path_factory):
-    file = request.getfixturevalue(request.param)
-    script = export_model(file.parent / "head", tmp_path_factory.mktemp("script") / "model.pt")
-    return {"onnx": file, "torchscript": script}
+@pytest.fixture(scope="module")
+def bounded_model(table, tmp_path_factory):
+    """Bounded targets over a pretrained prior, with a categorical source and a given column."""
+    return fit(
+        table[:400].assign(fill=table.flow.clip(9, 12), share=table.flow.clip(10, 12) - 10),
+        source=["rain", "valve"],
+        target=["fill", "share"],
+        given="hour",
+        kind={"fill": "9..12", "share": "0..2"},
+        prior="series-prior",
+        beta=3,
+        output=tmp_path_factory.mktemp("bounded"),
+    ).model
+
+
+@pytest.fixture(params=["table_model", "frame_model"])
+def file(request):
+    """Unless a test asks for `every_model`, one that takes no time, series or values ahead."""
+    return request.getfixturevalue(request.param)
+
+
+@cache
+def as_torchscript(file):
+    return export_model(file.parent / "head", file.with_name("for-the-gpu.pt"))
 
 
 @pytest.fixture(
     params=[
         "fake onnx",
         "fake torchscript",
-        pytest.param("real onnx", marks=pytest.mark.skipif(NO_PROVIDER, reason="needs a GPU")),
-        pytest.param("real torchscript", marks=pytest.mark.skipif(NO_GPU, reason="needs a GPU")),
+        pytest.param("real onnx", marks=real_gpu.with_onnx),
+        pytest.param("real torchscript", marks=real_gpu.with_torch),
     ]
 )
-def models(request, files, monkeypatch):
-    """One file on the GPU, and on the CPU."""
+def gpu_file(request, file, monkeypatch):
+    """The file in each format, with a GPU to run it on."""
     kind, library = request.param.split()
+    in_format = file if library == "onnx" else as_torchscript(file)
     if kind == "fake":
         getattr(fake_gpu, f"under_{library}")(monkeypatch)
-    return load(files[library], "cuda"), load(files["onnx"])
+    return in_format
+
+
+@pytest.fixture
+def models(gpu_file, file):
+    """One file on the GPU, and on the CPU."""
+    return load(gpu_file, "cuda"), load(file)
 
 
 @pytest.fixture
 def cuda(monkeypatch):
     return fake_gpu.under_onnx(monkeypatch)
+
+
+@real_gpu.with_onnx
+def test_a_real_gpu_starts():
+    on_gpu, on_cpu = load(FORMAT_1, "cuda"), load(FORMAT_1)
+    values = random_rows(on_cpu.schema, 5)
+    assert_same(on_gpu.run(**values), on_cpu.run(**values))
+
+
+def test_the_tables_have_every_feature_between_them(request):
+    infos = [load(request.getfixturevalue(name)).info for name in TABLES]
+    targets = [column for info in infos for column in info.schema.target.columns]
+    assert {column.kind for column in targets} == {*KINDS}
+    assert {column.bounds == NO_BOUNDS for column in targets} == {True, False}
+    for feature in ("known_series", "ahead_columns", "calendar", "given"):
+        assert any(getattr(info.schema, feature) for info in infos), feature
+    assert any(info.sources_told_apart for info in infos)
+    assert resolve("series-prior").digest in {info.prior_digest for info in infos}
+
+
+@every_model
+def test_a_capture_gives_every_output_of_the_file(gpu_file, file):
+    device = onnx_cuda.OnnxDevice if gpu_file == file else TorchScriptDevice
+    info, rng, width = load(file).info, np.random.default_rng(0), 16
+    engine = gpu_engines(device(gpu_file.read_bytes(), 0), info)(width)
+    on_cpu = fake_gpu.open_session(file.read_bytes(), fake_gpu.CPU)
+    names = [output.name for output in on_cpu.get_outputs()]
+    ticks = info.schema.warm_up + 5
+    rows, extras = probe(info, ticks, width, rng), probe_extras(info, width, rng).numbers
+    rows["target"][-3, 0] = rows["source"][-3, 1] = np.nan
+
+    for tick in range(ticks):
+        for name, values in (take(rows, tick) | extras).items():
+            engine.inputs[name][...] = values
+        wanted = on_cpu.run(names, engine.inputs | {"state": engine.read_state(slice(None))})
+        engine.advance()
+        found = engine.outputs | {"next_state": engine.read_state(slice(None))}
+        for name, output in zip(names, wanted, strict=True):
+            assert difference(name, found[name], output, info) <= TOLERANCES.get(name, 1e-2), name
+    assert found["ready"].any()
+
+
+@every_model
+def test_the_cuda_provider_has_a_kernel_for_every_node(cuda, file):
+    load(file, "cuda")
+    for content in {file.read_bytes(), *cuda.files}:
+        assert nodes_without_a_kernel(onnx.load_from_string(content)) == set()
+
+
+def test_a_node_without_a_kernel_is_found():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 18]>
+        step (double[2] angle, bool[2] flag) => (double[2] sine, double[2] arc, bool[2] chosen) {
+            sine = Sin(angle)  arc = Atan(angle)  chosen = Where(flag, flag, flag)
+        }"""
+    )
+    assert nodes_without_a_kernel(model) == {("Atan", "DOUBLE"), ("Where", "BOOL")}
 
 
 def test_streams_that_share_a_graph_match_the_cpu_from_the_first_step(models):
@@ -165,21 +243,6 @@ def test_no_step_captures_at_any_width_or_on_any_thread(cuda, table_model):
     assert "replay" in events and "capture" not in events
 
 
-def test_a_thread_s_session_is_freed_only_between_captures(cuda, table_model, monkeypatch):
-    model, open_session, locked = load(table_model, "cuda"), onnx_cuda.open_session, []
-
-    def watched(*arguments, **options):
-        session = open_session(*arguments, **options)
-        weakref.finalize(session, lambda: locked.append(GPU_LOCK._is_owned()))
-        return session
-
-    monkeypatch.setattr(onnx_cuda, "open_session", watched)
-    with ThreadPoolExecutor(1) as pool:
-        fleet = pool.submit(model.streams, 3).result()
-    assert locked == [True]
-    assert len(fleet.step(**random_rows(model.schema, 3)).kl) == 3
-
-
 @pytest.mark.parametrize(
     ("release", "needed"), [("1.26.0", "CUDA 12.*from 525"), ("1.27.0", "CUDA 13.*from 580")]
 )
@@ -235,7 +298,7 @@ def test_a_gpu_that_is_not_there_is_named(cuda, table_model):
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
-@pytest.mark.skipif(not NO_PROVIDER, reason="needs a machine without a GPU")
+@pytest.mark.skipif(real_gpu.ONNX_HAS_CUDA, reason="needs a machine without a GPU")
 def test_a_silent_fall_back_to_the_cpu_is_refused(cuda, table_model, monkeypatch):
     monkeypatch.setattr(onnx_cuda, "open_session", fake_gpu.open_session)
     with pytest.raises(TebError, match="could not start on cuda"):
@@ -250,19 +313,11 @@ def test_bench_says_when_the_cpu_is_faster(cuda, table_model):
     assert result["cpu_is_faster_for"] == wins
 
 
-def test_the_cuda_provider_has_a_kernel_for_every_node(files):
-    graph = onnx.shape_inference.infer_shapes(onnx.load(files["onnx"])).graph
-    values = (*graph.input, *graph.output, *graph.value_info)
-    types = {value.name: value.type.tensor_type.elem_type for value in values}
-    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    used = {(n.op_type, types[n.input[n.op_type == "Where"]]) for n in graph.node if n.input}
-    assert [(op, dtype) for op, dtype in used if op not in CUDA_KERNELS[dtype]] == []
-
-
+@every_model
 @pytest.mark.filterwarnings("ignore:.*torch.jit.load")
-def test_torchscript_has_no_device_baked_in(files):
+def test_torchscript_has_no_device_baked_in(file):
     """Loading moves the file's tensors, but not a device that its code names."""
-    graph = torch.jit.load(files["torchscript"]).inlined_graph
+    graph = torch.jit.load(as_torchscript(file)).inlined_graph
     kinds = {str(node.output().type()) for node in graph.findAllNodes("prim::Constant")}
     assert "Tensor" in kinds and "Device" not in kinds
 

@@ -6,12 +6,14 @@ a stream's state, and since the graph writes no buffer that it reads, extra runs
 """
 
 import math
+import traceback
 from functools import cache
 
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.backends.interface import GPU_LOCK, Device, Memory, Slot
+from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
+from teb_deploy.runtime.backends.interface import Device, Memory, Slot
 from teb_deploy.runtime.engine import Engines, Rows
 from teb_deploy.runtime.ports import Port, Ports
 from teb_deploy.schema import ModelInfo
@@ -25,14 +27,21 @@ fails if the host program allocates GPU memory meanwhile. Each width holds memor
 
 
 def gpu_engines(device: Device, info: ModelInfo) -> Engines:
-    graph_for = cache(lambda width: Graph(device, info, width))
+    @cache
+    def graph_for(width: int) -> Graph:
+        try:
+            return Graph(device, info, width)
+        except BaseException as error:
+            # The traceback would keep a half-made capture, and free it outside the lock.
+            traceback.clear_frames(error.__traceback__)
+            raise
 
     def make(width: int) -> GpuEngine:
         with GPU_LOCK:
             return GpuEngine(device, info, graph_for(width))
 
-    with GPU_LOCK:
-        for width in CAPTURED_AT_LOAD:
+    for width in CAPTURED_AT_LOAD:
+        with GPU_LOCK:  # Other models get to step between the captures.
             graph_for(width)
     return Engines(make, CAPTURED_AT_LOAD)
 

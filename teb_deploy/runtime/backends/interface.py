@@ -1,7 +1,6 @@
 """What the runtime asks of a file format, on the CPU and on a GPU."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,10 +13,6 @@ Call = Callable[[], None]
 
 Memory = Any
 """Bytes that a GPU can reach. A slice is a view, and the last view to go frees them."""
-
-GPU_LOCK = threading.RLock()
-"""Held around all GPU work. Streams share a graph's buffers, and while a graph is being
-captured, CUDA forbids calls such as allocation to every other thread."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,10 @@ class Slot:
 
 
 class Device(Protocol):
-    """A file opened on a GPU. Copies and replays run in order, and may end only at `wait`."""
+    """A file opened on a GPU. Copies and replays run in order, and may end only at `wait`.
+
+    It takes `GPU_LOCK` itself to open and to free. Its methods are called with the lock held.
+    """
 
     def allocate(self, size: int) -> Memory:
         """On the GPU, with any contents."""

@@ -8,12 +8,12 @@ import ctypes
 import sys
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,11 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.runtime.backends.cuda_versions import requirements
-from teb_deploy.runtime.backends.interface import GPU_LOCK, Call, Slot
+from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
+from teb_deploy.runtime.backends.interface import Call, Slot
 from teb_deploy.runtime.backends.onnx import import_runtime, open_session
 
 _CUDA = "CUDAExecutionProvider"
-_unfreed: deque[Callable[[], object]] = deque()
-"""Calls that free GPU memory, and that came due while another thread was using the GPU."""
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,52 @@ class _Span:
         return _Span(self.addresses[part], self.owner)
 
 
+class _Deputy:
+    """A thread that makes calls for other threads, and ends when this object goes.
+
+    It is a daemon, since Python shuts a `ThreadPoolExecutor` down as soon as the main thread ends,
+    when the host's other threads may still be stepping.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Call | None] = SimpleQueue()
+        threading.Thread(target=self._work, args=[self._jobs], name="teb-cuda", daemon=True).start()
+        weakref.finalize(self, self._jobs.put, None).atexit = False
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        outcome: Future[Any] = Future()
+
+        def job() -> None:
+            try:
+                outcome.set_result(function())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self._jobs.put(job)
+        return outcome.result()
+
+    @staticmethod
+    def _work(jobs: SimpleQueue[Call | None]) -> None:
+        while job := jobs.get():
+            job()
+            del job  # It would keep its model on the GPU while this thread waits.
+
+
 class OnnxDevice:
     def __init__(self, content: bytes, index: int) -> None:
         self._content, self._index = content, index
-        _require_provider()
-        with needs("gpu"):
-            from cuda.bindings import runtime
-        self._cuda = runtime
-        self._either_way = runtime.cudaMemcpyKind.cudaMemcpyDefault
-        self._check(runtime.cudaSetDevice(index))
-        self._stream = self._check(runtime.cudaStreamCreateWithFlags(runtime.cudaStreamNonBlocking))
-        self._deputy = ThreadPoolExecutor(1, "teb-cuda")
+        with GPU_LOCK:
+            _require_provider()
+            with needs("gpu"):
+                from cuda.bindings import runtime
+            self._cuda, self._either_way = runtime, runtime.cudaMemcpyKind.cudaMemcpyDefault
+            self._check(runtime.cudaSetDevice(index))
+            flags = runtime.cudaStreamNonBlocking
+            self._stream = self._check(runtime.cudaStreamCreateWithFlags(flags))
+        GPU_LOCK.free_with(self, partial(runtime.cudaStreamDestroy, self._stream))
+        self._deputy = _Deputy()
 
     def allocate(self, size: int) -> _Span:
-        _free_what_is_due()
         self._check(self._cuda.cudaSetDevice(self._index))  # each thread has its own setting
         return _owned(self._check(self._cuda.cudaMalloc(size)), size, self._cuda.cudaFree)
 
@@ -76,11 +107,8 @@ class OnnxDevice:
         """
         local = threading.local()
         local.replay = self._captured(inputs, outputs)
-        by_deputy = self._deputy.submit(self._captured, inputs, outputs).result()
-
-        def hand_over() -> None:
-            self._deputy.submit(by_deputy).result()
-
+        by_deputy = self._deputy.call(partial(self._captured, inputs, outputs))
+        hand_over = partial(self._deputy.call, by_deputy)
         return lambda: getattr(local, "replay", hand_over)()
 
     def _captured(self, inputs: dict[str, Slot], outputs: dict[str, Slot]) -> Call:
@@ -98,10 +126,14 @@ class OnnxDevice:
         def run() -> None:
             held[0]()
 
-        _free_with(run, held.clear)  # a session frees GPU memory when it goes
+        GPU_LOCK.free_with(run, partial(self._close, held))
         run()  # the first call captures
         self.wait()
         return run
+
+    def _close(self, held: list[Any]) -> None:
+        """Let a session go, which frees GPU memory. Until then, this call keeps its stream open."""
+        held.clear()
 
     def _check(self, result: tuple[Any, ...]) -> Any:
         """Each of the bindings' calls returns its status, and then any value."""
@@ -140,25 +172,5 @@ def _require_provider() -> None:
 
 def _owned(address: int, size: int, free: Callable[[int], object]) -> _Span:
     owner = (ctypes.c_ubyte * size).from_address(address)  # which reads nothing there
-    _free_with(owner, partial(free, address))
+    GPU_LOCK.free_with(owner, partial(free, address))
     return _Span(range(address, address + size), owner)
-
-
-def _free_with(owner: object, free: Callable[[], object]) -> None:
-    """Call `free` when `owner` goes, but never in the midst of another thread's capture."""
-
-    def release() -> None:
-        _unfreed.append(free)
-        _free_what_is_due()
-
-    weakref.finalize(owner, release).atexit = False
-
-
-def _free_what_is_due() -> None:
-    # This must not wait for the lock: the deputy may collect garbage while its caller holds it.
-    if GPU_LOCK.acquire(blocking=False):
-        try:
-            while _unfreed:
-                _unfreed.popleft()()
-        finally:
-            GPU_LOCK.release()

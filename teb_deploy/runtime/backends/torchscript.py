@@ -10,6 +10,7 @@ import torch
 
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
+from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
 from teb_deploy.runtime.backends.interface import Call, Slot
 from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY
 
@@ -29,8 +30,9 @@ class TorchScriptBackend:
 
 class TorchScriptDevice:
     def __init__(self, content: bytes, index: int) -> None:
-        self._device = _gpu(index)
-        self._module, _, _ = _open(content, self._device)
+        with GPU_LOCK:
+            self._device = _gpu(index)
+            self._module, _, _ = _open(content, self._device)
 
     def allocate(self, size: int) -> torch.Tensor:
         with torch.inference_mode(False):  # or only a caller in that mode could write to it
@@ -60,7 +62,14 @@ class TorchScriptDevice:
                 call()
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 call()
-        return graph.replay
+        held = [graph]
+
+        def replay() -> None:
+            held[0].replay()
+
+        # Tensors need no such care, since their memory only goes back to torch's cache.
+        GPU_LOCK.free_with(replay, held.clear)
+        return replay
 
 
 @contextmanager
