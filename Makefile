@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-node test-floors test-system test-gpu lint
+.PHONY: setup demo test test-node test-floors test-system gpu-wheels setup-gpu test-gpu lint
 
 setup: .venv/installed
 
@@ -46,13 +46,26 @@ test-system: setup
 
 # The two ONNX Runtime wheels exclude each other, so the GPU's has an environment of its own.
 GPU_VENV := build/gpu-venv
+GPU_PACKAGES := ".[gpu,train]" "pytest>=9"
 
-test-gpu:
+# For a machine without a network: `make gpu-wheels WHEELS=folder` on one that has the same Python
+# and platform, and then `make test-gpu WHEELS=folder` there. TORCH is the release that it has.
+gpu-wheels:
+	$(if $(WHEELS),,$(error Name a folder for them: make gpu-wheels WHEELS=folder))
+	$(PYTHON) -m pip download --quiet --only-binary :all: --dest "$(WHEELS)" \
+		$(GPU_PACKAGES) setuptools $(if $(TORCH),torch==$(TORCH))
+
+setup-gpu:
+	mkdir -p $(dir $(GPU_VENV))
+	$(PYTHON) .ci/gpu_venv.py $(GPU_VENV) > $(GPU_VENV).txt
+	$(GPU_VENV)/bin/pip install --quiet $(if $(WHEELS),--no-index --find-links "$(WHEELS)") \
+		--no-compile --constraint $(GPU_VENV).txt --editable $(GPU_PACKAGES)
+
 ifeq ($(shell nvidia-smi -L 2>/dev/null | grep ^GPU),)
+test-gpu:
 	@echo "Skipped: there is no NVIDIA GPU here."
 else
-	$(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/pip install --quiet torch==2.14.1 --editable ".[gpu,train,dev]"
-	$(GPU_VENV)/bin/pytest tests/test_gpu.py
+test-gpu: setup-gpu
+	TEB_REQUIRE_GPU=1 $(GPU_VENV)/bin/pytest tests/test_gpu*.py
 	$(GPU_VENV)/bin/python benchmarks/speed.py gpu
 endif
