@@ -46,7 +46,7 @@ test-system: setup
 
 # The two ONNX Runtime wheels exclude each other, so the GPU's has an environment of its own.
 GPU_VENV := build/gpu-venv
-GPU_PACKAGES := ".[gpu,train]" "pytest>=9"
+GPU_PACKAGES := ".[gpu,train,serve]" "pytest>=9"
 
 # For a machine without a network: `make gpu-wheels WHEELS=folder` on one that has the same Python
 # and platform, and then `make test-gpu WHEELS=folder` there. TORCH is the release that it has.

@@ -9,6 +9,7 @@ from fake_torch_device import DeviceError, fake_device
 from sites import FIT, sites_table
 
 import teb_deploy as teb
+from teb_deploy.schema import NARROW_TARGETS
 from teb_deploy.train.table.examples import Examples
 from teb_deploy.train.table.learner import Learner
 
@@ -73,6 +74,12 @@ def test_a_module_of_the_user_s_own_as_the_prior_stays_on_the_cpu(gpu, tmp_path)
     columns = {"source": "rain", "target": "flow", "history": 4}
     teb.fit(table, **columns, prior=module, device=gpu, export=False, output=tmp_path)
     assert {each.device.type for each in module.parameters()} == {"cpu"}
+
+
+def test_a_wide_table(gpu, tmp_path):
+    targets = np.random.default_rng(0).normal(size=(150, NARROW_TARGETS + 1))
+    prior = teb.train_prior(target=targets, history=2, device=gpu, output=tmp_path / "prior")
+    assert np.isfinite(prior.config.figures["rmse"]["prior"])
 
 
 def test_the_heads_of_a_scan_train_side_by_side(gpu):
