@@ -81,7 +81,8 @@ def test_special_functions():
     a, b = 10 ** rng.uniform(-2, 4, 3000), np.ceil(10 ** rng.uniform(-1, 6, 3000))
     log_odds = np.log(a / b) + rng.normal(size=3000) * 3 * np.sqrt(1 / a + 1 / b).clip(max=3)
     log_shares = a * special.log_expit(log_odds) + b * special.log_expit(-log_odds)
-    below, above = beta_tails(a, b, np.exp(log_odds), np.exp(log_shares - special.betaln(a, b)))
+    arguments = a, b, np.exp(log_odds), np.exp(log_shares - special.betaln(a, b))
+    below, above = beta_tails(*(each[:, None] for each in arguments))[..., 0]
     np.testing.assert_allclose(log_gamma(a), special.gammaln(a), atol=1e-8)
     np.testing.assert_allclose(below, special.betainc(a, b, special.expit(log_odds)), 1e-4, 1e-6)
     np.testing.assert_allclose(above, special.betaincc(a, b, special.expit(log_odds)), 1e-4, 1e-6)

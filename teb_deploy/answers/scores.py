@@ -77,7 +77,7 @@ def _in_blocks(formula: Callable[..., Array], numbers: int, *arrays: Array) -> A
 
 def _nan_where(witness: Array, result: Array) -> Array:
     """`result`, with NaN where `witness` is. Comparisons and clips can lose a NaN on the way."""
-    return result + (witness - witness)
+    return result + 0 * witness
 
 
 def _table_quantiles(groups: list[Group], levels: Array, parameters: Array) -> Array:
@@ -106,7 +106,8 @@ def _table_surprise(groups: list[Group], parameters: Array, target: Array) -> Ar
         own = _by_number(parameters[..., group.places], group.numbers)
         outcomes = target[..., group.positions].reshape(-1)
         chance = group.marginal.tail_chance(own, outcomes).clip(min=TINY)
-        surprise = np.where(outcomes == outcomes, _nan_where(own[0], abs(np.log(chance))), np.nan)
+        witness = own[0] + outcomes  # An outcome may be infinite, and still has a surprise.
+        surprise = np.where(witness == witness, abs(np.log(chance)), np.nan)
         by_group.append(surprise.reshape(-1, *target.shape[1:-1], group.targets))
     return _in_order(groups, by_group)
 

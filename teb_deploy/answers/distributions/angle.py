@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from teb_deploy.answers.distributions.marginal import TINY, Marginal, log_sum_exp, safe_log, stacked
+from teb_deploy.answers.distributions.marginal import (
+    TINY,
+    Marginal,
+    log_sum_exp,
+    safe_log,
+    share_of,
+    stacked,
+)
 from teb_deploy.answers.distributions.quadrature import (
     Pieces,
     cuts_of,
@@ -12,7 +19,7 @@ from teb_deploy.answers.distributions.quadrature import (
     unit_rule,
 )
 from teb_deploy.answers.distributions.search import each_pair, excess_over, settle
-from teb_deploy.answers.distributions.special import cos, floor, polar
+from teb_deploy.answers.distributions.special import cos, floor, polar, scaled_bessel
 from teb_deploy.data.recording import Array
 
 _TURN = 2 * np.pi
@@ -22,6 +29,10 @@ _DEPTH = 25.0
 _CUTS = np.array([-6.0, -4.2, -2.6, -1.0, 1.0, 2.6, 4.2, 6.0])
 """In deviations of the normal distribution that a component resembles."""
 _EVEN_CUTS = np.linspace(-np.pi, np.pi, 7)
+_NODES_FOR_QUANTILES, _NODES_FOR_DIVERGENCE = 7, 4
+"""In each piece. Interpolating within one takes more than integrating over it."""
+_BESSEL_DEGREE = 18
+"""It is right to 1e-8."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +62,8 @@ class VonMisesMixture(Marginal):
     def quantiles(self, parameters: Array, levels: Array) -> Array:
         mixture = self._mixture(parameters[..., None])
         mean = mixture.mean()
-        pieces = mixture.pieces(mean, 7)
-        masses = np.exp(mixture.log_density(mean + pieces.nodes())) * pieces.weights()
+        pieces = mixture.pieces(mean, _NODES_FOR_QUANTILES)
+        masses = share_of(mixture.log_density(mean + pieces.nodes()) + pieces.log_weights())
         angles = mean + pieces.reach(masses, masses.sum(1)[:, None, None] * levels[:, None])
         return self._within_turn(angles).transpose(1, 0)
 
@@ -72,8 +83,8 @@ class VonMisesMixture(Marginal):
 
     def divergence(self, pairs: Array) -> Array:
         mixtures = self._mixture(pairs)
-        pieces = mixtures.pieces(np.array(0.0), 4)
-        return discrete_divergence(mixtures.log_density(pieces.nodes()), pieces.weights())
+        pieces = mixtures.pieces(np.array(0.0), _NODES_FOR_DIVERGENCE)
+        return discrete_divergence(mixtures.log_density(pieces.nodes()) + pieces.log_weights())
 
     @property
     def _radians_per_unit(self) -> float:
@@ -82,9 +93,8 @@ class VonMisesMixture(Marginal):
     def _mixture(self, parameters: Array) -> "_InRadians":
         weight, direction, concentration = np.split(parameters, 3)
         concentration = concentration.clip(min=TINY)
-        return _InRadians(
-            weight, direction * self._radians_per_unit, concentration, area(concentration)
-        )
+        own_area = area(concentration, _BESSEL_DEGREE)
+        return _InRadians(weight, direction * self._radians_per_unit, concentration, own_area)
 
     def _within_turn(self, angles: Array) -> Array:
         start, end = self.turn
@@ -100,10 +110,11 @@ class _InRadians:
     area: Array
 
     def log_density(self, angles: Array) -> Array:
-        exponent = self.concentration * (cos(angles - self.direction) - 1)
+        exponent = log_height(self.concentration, angles - self.direction)
         return log_sum_exp(exponent + safe_log(self.weight / self.area))
 
     def mean(self) -> Array:
+        """The circular mean."""
         angles, areas = _tail_nodes(0 * self.concentration, self.concentration)
         pull = self.weight * (cos(angles) * areas).sum(-1) / areas.sum(-1)
         return polar((pull * cos(self.direction)).sum(0), (pull * np.sin(self.direction)).sum(0))[0]
@@ -134,9 +145,14 @@ class _InRadians:
         return Pieces.between(np.concatenate([cuts, 0 * cuts[:, :1] + _EVEN_CUTS], 1), order)
 
 
-def area(concentration: Array) -> Array:
-    """Under each component's curve, when its peak is 1."""
-    return 2 * _tail_nodes(0 * concentration, concentration)[1].sum(-1)
+def area(concentration: Array, degree: int) -> Array:
+    """Under each component's curve, when its peak is 1. `degree` is that of `scaled_bessel`."""
+    return _TURN * scaled_bessel(concentration, degree)
+
+
+def log_height(concentration: Array, offset: Array) -> Array:
+    """Of that curve, some radians from its peak."""
+    return concentration * (cos(offset) - 1)
 
 
 def _wrapped(angles: Array) -> Array:
@@ -145,9 +161,11 @@ def _wrapped(angles: Array) -> Array:
 
 def _tail_nodes(angle: Array, concentration: Array) -> tuple[Array, Array]:
     """On a new last axis, the nodes and terms of ∫ exp(κ(cos t − 1)) dt from `angle` to π."""
+    # The exponent is −2κ·sin²(t/2), so the end is known by its half's sine. The sine of half the
+    # length follows, and a cubic that is never under the arcsine gives the length.
     sine = np.sin(angle / 2)
     end_square = (sine * sine + _DEPTH / 2 / concentration).clip(max=1)
     chord = np.sqrt(end_square) * cos(angle / 2) - np.sqrt(1 - end_square) * sine
     length = np.minimum(chord * (2 + (np.pi - 2) * chord * chord), np.pi - angle)[..., None]
     nodes = angle[..., None] + length * _NODES
-    return nodes, np.exp(concentration[..., None] * (cos(nodes) - 1)) * length * _WEIGHTS
+    return nodes, np.exp(log_height(concentration[..., None], nodes)) * length * _WEIGHTS

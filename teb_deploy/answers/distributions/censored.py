@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from teb_deploy.answers.distributions.marginal import Marginal, safe_log, stacked, two_sided
-from teb_deploy.answers.distributions.quadrature import Pieces, discrete_divergence
-from teb_deploy.answers.distributions.real import DIRECTIONS, NODES_PER_PIECE, StudentMixture
+from teb_deploy.answers.distributions.quadrature import discrete_divergence
+from teb_deploy.answers.distributions.real import StudentMixture
+from teb_deploy.answers.distributions.special import directions
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import Bounds
 
@@ -47,14 +48,9 @@ class CensoredMixture(Marginal):
         return self._within(self.uncensored.exact_quantiles(parameters, levels))
 
     def divergence(self, pairs: Array) -> Array:
-        """Each bound is one more node, with a weight of 1."""
-        pieces = Pieces.between(self._within(self.uncensored.cuts(pairs)), NODES_PER_PIECE)
-        inside = self.uncensored.log_density(pairs, pieces.nodes(), np.float64)
-        at_bounds = self._log_masses_at_bounds(pairs)
-        weights = [pieces.weights(), 0 * at_bounds[0] + 1]
-        return discrete_divergence(
-            np.concatenate([inside, at_bounds], 2), np.concatenate(weights, 1)
-        )
+        inside = self.uncensored.log_masses(pairs, self._within(self.uncensored.cuts(pairs)))
+        at_bounds = self._log_masses_at_bounds(pairs).astype(inside.dtype)
+        return discrete_divergence(np.concatenate([inside, at_bounds], 2))
 
     def _within(self, points: Array) -> Array:
         floor, ceiling = self.bounds
@@ -64,5 +60,5 @@ class CensoredMixture(Marginal):
     def _log_masses_at_bounds(self, parameters: Array) -> Array:
         """The bounds that there are go along the last axis, on which `parameters` has length 1."""
         exists = np.isfinite(self.bounds)
-        bounds, outward = np.array(self.bounds)[exists], DIRECTIONS[exists, 0]
+        bounds, outward = np.array(self.bounds)[exists], directions(0)[exists]
         return safe_log(self.uncensored.beyond(parameters, bounds, outward))

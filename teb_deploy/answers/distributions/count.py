@@ -1,27 +1,46 @@
 """A whole number from zero: a mixture of negative binomials."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from teb_deploy.answers.distributions.marginal import (
     Marginal,
     log_sum_exp,
-    safe_log,
-    stacked,
+    share_of,
     two_sided,
 )
 from teb_deploy.answers.distributions.quadrature import Pieces, cuts_of, discrete_divergence
 from teb_deploy.answers.distributions.search import each_pair, excess_over, settle_whole
-from teb_deploy.answers.distributions.special import beta_tails, floor, log_gamma
+from teb_deploy.answers.distributions.special import (
+    beta_tails,
+    floor,
+    log_gamma,
+    log_gamma_of_large,
+)
 from teb_deploy.data.recording import Array
 
-_SUMMED = 64
-"""Masses are summed below this count. The rest change slowly, and are integrated."""
-_CUTS = np.array([-6.0, -3.5, -2.0, -0.7, 0.7, 2.0, 3.5, 6.0])
-"""In normal deviations. A gamma variable's cube root is nearly normal (Wilson and Hilferty)."""
-_EVEN_CUTS = np.linspace(0, 1, 8)
+
+class _Rule(NamedTuple):
+    """How masses are added up: small counts one by one, and the rest by quadrature."""
+
+    summed: int
+    """Below this count. Beyond, masses change so slowly that their sum is nearly an integral."""
+    cuts: tuple[float, ...]
+    """In normal deviations. A gamma variable's cube root is nearly normal (Wilson and Hilferty)."""
+    even_cuts: int
+    """From `summed` to the last of those, for the long lower tail of a small size."""
+    order: int
+
+
+_FOR_QUANTILES = _Rule(summed=256, cuts=(-5.5, -2.0, 0.0, 2.0, 5.5), even_cuts=5, order=7)
+"""A quantile among the summed counts is exact, and few columns of counts go beyond them."""
+_FOR_DIVERGENCE = _Rule(summed=32, cuts=(-4.5, -1.3, 1.3, 4.5), even_cuts=7, order=4)
 _LARGEST = 2.0**52
 """Up to here, floats tell whole numbers apart."""
-_LEAST_MEAN = 1e-100
+_LEAST = 1e-100
+"""Of a weight, a mean or a size, so that its logarithm is finite."""
+_UPPER_ONLY = np.array([[0.0], [1.0]])
 
 
 class NegativeBinomialMixture(Marginal):
@@ -30,27 +49,27 @@ class NegativeBinomialMixture(Marginal):
     def log_prob(self, parameters: Array, points: Array) -> Array:
         """Between whole numbers it interpolates, and a reading below zero counts as zero."""
         weight, mean, size = _parts(parameters)
-        return log_sum_exp(safe_log(weight) + log_masses(mean, size, points.clip(0, _LARGEST)))
+        return log_sum_exp(np.log(weight) + log_masses(mean, size, points.clip(0, _LARGEST)))
 
     def tails(self, parameters: Array, points: Array) -> Array:
-        at_most, above, _ = _around(parameters, floor(points.clip(0, _LARGEST)))
-        return np.where(points < 0, np.array([[0.0], [1.0]]), stacked(at_most, above))
+        tails, _ = _tails_and_mass(parameters, floor(points.clip(0, _LARGEST)))
+        return np.where(points < 0, _UPPER_ONLY, tails)
 
     def tail_chance(self, parameters: Array, points: Array) -> Array:
-        at_most, above, own = _around(parameters, np.rint(points.clip(0, _LARGEST)))
-        return two_sided(stacked(at_most, above + own))
+        tails, mass = _tails_and_mass(parameters, np.rint(points.clip(0, _LARGEST)))
+        return two_sided(tails + mass * _UPPER_ONLY)
 
     def quantiles(self, parameters: Array, levels: Array) -> Array:
-        parameters = parameters[..., None]
-        pieces = _pieces(parameters, 6)
-        counts = np.exp(pieces.nodes())
-        small = np.exp(self.log_prob(parameters, np.arange(float(_SUMMED)))).cumsum(1)[:, None]
-        large = np.exp(self.log_prob(parameters, counts)) * counts * pieces.weights()
-        summed = small[..., -1:]
-        wanted = levels[:, None] * (summed + large.sum(1)[:, None, None])
-        passed = (small < levels[:, None]).astype(float).sum(2)
-        reached = np.rint(np.exp(pieces.reach(large, wanted - summed))).clip(min=_SUMMED)
-        return np.where(passed < _SUMMED, passed, reached).transpose(1, 0)
+        summed = _FOR_QUANTILES.summed
+        log_masses, pieces = _log_masses_by_rule(parameters[..., None], _FOR_QUANTILES)
+        small, large = np.split(share_of(log_masses).sum(0)[:, None], [summed], 2)
+        at_most = small.cumsum(2)
+        passed = (at_most < levels[:, None]).astype(float).sum(2)
+        # Scaling a level by the total cancels most of the quadrature's error.
+        all_small = at_most[..., -1:]
+        wanted = levels[:, None] * (all_small + large.sum(2, keepdims=True)) - all_small
+        reached = np.rint(np.exp(pieces.reach(large, wanted))).clip(min=summed)
+        return np.where(passed < summed, passed, reached).transpose(1, 0)
 
     def exact_quantiles(self, parameters: Array, levels: Array) -> Array:
         start = self.quantiles(parameters, levels)
@@ -67,38 +86,61 @@ class NegativeBinomialMixture(Marginal):
         return settle_whole(is_reached, start.ravel(), (low, high)).reshape(start.shape)
 
     def divergence(self, pairs: Array) -> Array:
-        pieces = _pieces(pairs, 4)
-        large = np.exp(pieces.nodes())
-        zero = 0 * large[:, :1]
-        counts = np.concatenate([zero + np.arange(float(_SUMMED)), large], 1)
-        weights = np.concatenate([zero + np.ones(_SUMMED), large * pieces.weights()], 1)
-        return discrete_divergence(self.log_prob(pairs, counts), weights)
+        return discrete_divergence(log_sum_exp(_log_masses_by_rule(pairs, _FOR_DIVERGENCE)[0]))
 
 
 def log_masses(mean: Array, size: Array, counts: Array) -> Array:
     """Of each component."""
+    ways = log_gamma(counts + size) - log_gamma(counts + 1) - log_gamma(size)
+    at_zero, per_count = _log_chances(mean, size)
+    return ways + at_zero + counts * per_count
+
+
+def _log_chances(mean: Array, size: Array) -> tuple[Array, Array]:
+    """Of a count of 0, and of each trial that adds 1."""
     total = mean + size
-    ways = log_gamma(counts + size) - log_gamma(counts + 1)
-    return ways + (size * np.log(size / total) - log_gamma(size)) + counts * np.log(mean / total)
+    return size * np.log(size / total), np.log(mean / total)
 
 
 def _parts(parameters: Array) -> list[Array]:
-    return np.split(parameters.clip(min=_LEAST_MEAN), 3)
+    return np.split(parameters.clip(min=_LEAST), 3)
 
 
-def _around(parameters: Array, counts: Array) -> tuple[Array, Array, Array]:
-    """The chances of at most each count, of more, and of just that count."""
+def _tails_and_mass(parameters: Array, counts: Array) -> tuple[Array, Array]:
+    """The `tails` at whole `counts`, and the chance of just those."""
+    weight, mean, size = _parts(parameters[..., None])
+    counts = counts[:, None]
+    masses = np.exp(log_masses(mean, size, counts))
+    height = masses * (counts + size) * (mean / (mean + size))
+    tails = beta_tails(size, counts + 1, size / mean, height)
+    return (weight * tails).sum(1)[..., 0], (weight * masses).sum(0)[..., 0]
+
+
+def _log_masses_by_rule(parameters: Array, rule: _Rule) -> tuple[Array, Pieces]:
+    """Each component's, times its weight: of the summed counts, and then at the pieces' nodes."""
     weight, mean, size = _parts(parameters)
-    own = np.exp(log_masses(mean, size, counts))
-    height = own * (size + counts) * (mean / (mean + size))
-    at_most, above = beta_tails(size, counts + 1, size / mean, height)
-    return (weight * at_most).sum(0), (weight * above).sum(0), (weight * own).sum(0)
+    at_zero, per_count = _log_chances(mean, size)
+    at_zero = at_zero + np.log(weight)
+
+    # The ways to a count k are (r + k − 1)/k times those to the last, which spares `log_gamma`.
+    counts = np.arange(float(rule.summed))
+    inverse = np.append(0, 1 / counts[1:])
+    ways = np.log(size * inverse + (1 - inverse)).cumsum(-1)
+    small = ways + at_zero + counts * per_count
+
+    pieces = _pieces(mean, size, rule)
+    counts = np.exp(pieces.nodes())
+    ways = log_gamma_of_large(counts + size)
+    by_node = pieces.log_weights() - log_gamma_of_large(counts)  # The 1/k of 1/k! is in d(log k).
+    large = ways + by_node + (at_zero - log_gamma(size)) + counts * per_count
+    return np.concatenate([small, large], -1), pieces
 
 
-def _pieces(parameters: Array, order: int) -> Pieces:
+def _pieces(mean: Array, size: Array, rule: _Rule) -> Pieces:
     """Of the logarithms of the counts that are not summed, where a small size's tail is smooth."""
-    _, mean, size = _parts(parameters)
-    root = 1 + np.sqrt(1 / mean + 1 / size) * (_CUTS / 3)
-    cuts = np.log(cuts_of(mean * root * root * root).clip(_SUMMED - 0.5, _LARGEST))
-    even = cuts.max(1, keepdims=True) * _EVEN_CUTS + np.log(_SUMMED - 0.5) * (1 - _EVEN_CUTS)
-    return Pieces.between(np.concatenate([cuts, even], 1), order)
+    first = rule.summed - 0.5
+    root = 1 + np.sqrt(1 / mean + 1 / size) * (np.array(rule.cuts) / 3)
+    cuts = np.log(cuts_of(mean * root * root * root).clip(first, _LARGEST))
+    share = np.linspace(0, 1, rule.even_cuts, endpoint=False)
+    even = cuts.max(1, keepdims=True) * share + np.log(first) * (1 - share)
+    return Pieces.between(np.concatenate([cuts, even], 1), rule.order)

@@ -10,7 +10,7 @@ from teb_deploy.data.recording import Array
 TINY = 1e-300
 """Stands in for a chance of zero, so that its logarithm is finite."""
 
-NEGLIGIBLE_LOG = -60.0
+_NEGLIGIBLE_LOG = -60.0
 """Beside 1, a smaller exponential counts for nothing, and one that underflows is slow."""
 
 
@@ -61,6 +61,11 @@ def two_sided(tails: Array) -> Array:
     return (2 * tails.min(0)).clip(max=1)
 
 
+def smaller_tail(levels: Array) -> tuple[Array, Array]:
+    """For each quantile, the direction in which that leads, −1 or 1, and its chance."""
+    return np.where(levels < 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
+
+
 def stacked(*arrays: Array) -> Array:
     return np.concatenate([each[None] for each in arrays])
 
@@ -72,4 +77,10 @@ def safe_log(chance: Array) -> Array:
 def log_sum_exp(terms: Array) -> Array:
     """Over the first axis."""
     largest = terms.max(0)
-    return largest + np.log(np.exp((terms - largest).clip(min=NEGLIGIBLE_LOG)).sum(0))
+    return largest + np.log(share_of(terms - largest).sum(0))
+
+
+def share_of(log_share: Array) -> Array:
+    """The exponential, for a term of a sum that is at least about 1."""
+    # NumPy clips between two bounds several times faster than at one.
+    return np.exp(log_share.clip(_NEGLIGIBLE_LOG, -_NEGLIGIBLE_LOG))

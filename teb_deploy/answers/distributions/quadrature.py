@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from teb_deploy.answers.distributions.marginal import NEGLIGIBLE_LOG, TINY
+from teb_deploy.answers.distributions.marginal import TINY, safe_log, share_of
 from teb_deploy.data.recording import Array
 
 _STEPS = 64
@@ -43,27 +43,26 @@ class Pieces(NamedTuple):
         """(forecasts, order × pieces)."""
         return self._flat(self.starts + self.lengths * unit_rule(self.order)[0][:, None])
 
-    def weights(self) -> Array:
-        return self._flat(self.lengths * unit_rule(self.order)[1][:, None])
+    def log_weights(self) -> Array:
+        return self._flat(safe_log(self.lengths) + np.log(unit_rule(self.order)[1][:, None]))
 
     def reach(self, masses: Array, wanted: Array) -> Array:
         """(forecasts, levels): the points below which lies as much mass as is `wanted`.
 
-        `masses` is the density at the `nodes` times the `weights`. `wanted` is (forecasts, levels,
+        `masses` is the density at the `nodes` times their weights. `wanted` is (forecasts, levels,
         1). Within a piece, the density is taken for the polynomial through its nodes.
         """
         by_piece = masses.reshape(-1, self.order, self.lengths.shape[-1])
         own = by_piece.sum(1, keepdims=True)
         through = own.cumsum(2)
-        is_passed = (through < wanted).astype(float)
-        is_entered = (through - own < wanted).astype(float)
-        chosen = is_entered - is_passed
-        left = wanted - (own * is_passed).sum(2, keepdims=True)
-        chosen_masses = chosen @ by_piece.transpose(0, 2, 1)
-        before, within = (chosen_masses @ part for part in _partial_masses(self.order))
+        # These two are 1 for the pieces below the point, and for the piece that holds it.
+        is_below = (through < wanted).astype(float)
+        around = ((1 - is_below).cumsum(2) == 1).astype(float)
+        left = wanted - (own * is_below).sum(2, keepdims=True)
+        masses_around = around @ by_piece.transpose(0, 2, 1)
+        before, within = (masses_around @ part for part in _partial_masses(self.order))
         steps = ((left - before) / within.clip(min=TINY)).clip(0, 1).sum(2, keepdims=True)
-        covered = is_passed + chosen * (steps / _STEPS)
-        return self.starts[..., 0] + (self.lengths * covered).sum(2)
+        return (around * (self.starts + self.lengths * (steps / _STEPS))).sum(2)
 
     def _flat(self, by_piece: Array) -> Array:
         return by_piece.reshape(-1, self.order * self.lengths.shape[-1])
@@ -87,16 +86,14 @@ def cuts_of(by_component: Array) -> Array:
     return by_forecast.reshape(-1, int(np.prod(leading)) * cuts)
 
 
-def discrete_divergence(log_heights: Array, weights: Array | None = None) -> Array:
-    """KL over the last axis of (2, forecasts, nodes), where a mass is a height times a weight.
+def discrete_divergence(log_masses: Array) -> Array:
+    """KL over the last axis of (2, forecasts, nodes), in float64.
 
     Each side is first scaled to a sum of 1. That cancels most of a quadrature's error, and keeps
     the result from being negative by more than rounding.
     """
-    masses = np.exp(log_heights.clip(min=NEGLIGIBLE_LOG))
-    if weights is not None:
-        masses = masses * weights
-    total, other_total = np.split(masses.sum(2), 2)
-    ours, theirs = np.split(log_heights, 2)
-    mean_log_ratio = (masses[:1] * (ours - theirs)).sum(2) / total
-    return abs(mean_log_ratio + np.log(other_total / total))[0]
+    masses = share_of(log_masses)
+    totals = masses.sum(2)
+    log_ratios = log_masses[0] - log_masses[1]
+    mean_log_ratio = (masses[0] * log_ratios).sum(1) / totals[0]
+    return abs(mean_log_ratio + np.log(totals[1] / totals[0])).astype(float)

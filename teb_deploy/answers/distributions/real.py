@@ -1,28 +1,25 @@
 """Any real number: a mixture of Student's t."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teb_deploy.answers.distributions.marginal import Marginal, log_sum_exp, safe_log
+from teb_deploy.answers.distributions.marginal import Marginal, log_sum_exp, safe_log, smaller_tail
 from teb_deploy.answers.distributions.quadrature import Pieces, discrete_divergence
+from teb_deploy.answers.distributions.real_quantiles import estimated_quantiles
 from teb_deploy.answers.distributions.search import each_pair, settle
-from teb_deploy.answers.distributions.student import base_of, student, tail_and_density
+from teb_deploy.answers.distributions.special import directions
+from teb_deploy.answers.distributions.student import Components, Cuts, base_of, student
 from teb_deploy.data.recording import Array
 
-# Where quadrature cuts a component, in scales from its location. Under 1e-5 lies beyond the last.
-_NEARLY_NORMAL_CUTS = (-5.5, -2.8, -1.0, 1.0, 2.8, 5.5)
-_HEAVY_TAILED_CUTS = (-70.0, -20.0, -7.0, -2.8, -1.0, 1.0, 2.8, 7.0, 20.0, 70.0)
-_NEARLY_NORMAL_FREEDOM = 30
-NODES_PER_PIECE = 4
-_FARTHEST = 1e100
-"""In widths. Its square is still finite."""
-_ROUNDS = 5
-
-DIRECTIONS = np.array([[-1.0], [1.0]])
-"""In which the two tails lead."""
+# KL is an average over the first mixture, so its cuts follow that one's mass, all but 2e-4 of it.
+# The second only has to be smooth between cuts. A search on hard mixtures placed both sets.
+_FIRST_CUTS = Cuts(heavy_tailed=(1.0, 3.7, 12.0, 80.0), nearly_normal=(0.9, 4.3))
+_SECOND_CUTS = Cuts(heavy_tailed=(1.2, 8.5), nearly_normal=(1.7, 7.0))
+_NODES_PER_PIECE = 4
 
 
 @dataclass(frozen=True)
@@ -32,89 +29,66 @@ class StudentMixture(Marginal):
     freedom: tuple[float, ...]
 
     def log_prob(self, parameters: Array, points: Array) -> Array:
-        return self.log_density(parameters, points, np.float64)
+        return self._log_density(parameters, points, np.float64)
 
     def tails(self, parameters: Array, points: Array) -> Array:
-        return self.beyond(parameters[:, None], points, DIRECTIONS)
+        return self.beyond(parameters[:, None], points, directions(1))
 
-    def beyond(self, parameters: Array, points: Array, directions: Array) -> Array:
-        """The chance of passing `points`, upward for a direction of 1 and downward for −1."""
-        weight, location, width = self._parts(parameters, directions)
-        distance = ((points - location) / width).clip(max=_FARTHEST)
-        return (weight * tail_and_density(self.freedom, distance)[0]).sum(0)
+    def beyond(self, parameters: Array, points: Array, direction: Array) -> Array:
+        """The chance of passing `points`, upward for a `direction` of 1 and downward for −1."""
+        components = Components.of(self.freedom, parameters, direction)
+        return components.tail_and_density(components.distance(points))[0].sum(0)
 
     def quantiles(self, parameters: Array, levels: Array) -> Array:
-        directions = np.where(levels < 0.5, -1.0, 1.0)[:, None]
-        wanted = np.minimum(levels, 1 - levels)[:, None]
-        cuts = (_cut_matrix(self.freedom).T @ parameters)[:, None]
-        cdf = self.beyond(parameters[:, None, None], cuts, np.array(-1.0))
-        is_below = cdf < levels[:, None]
-        low = np.where(is_below, cuts, cuts.min(0)).max(0)
-        high = np.where(is_below, cuts.max(0), cuts).min(0)
-        points = (low + high) / 2
-        weight, location, width = self._parts(parameters[:, None], directions)
-        for _ in range(_ROUNDS):
-            tail, density = tail_and_density(self.freedom, (points - location) / width)
-            step = ((weight * tail).sum(0) - wanted) / (weight / width * density).sum(0)
-            low, high = np.where(step > 0, points, low), np.where(step > 0, high, points)
-            points = points + step
-            points = np.where((low <= points) & (points <= high), points, (low + high) / 2)
-        return points
+        return estimated_quantiles(self.freedom, parameters, levels)
 
     def exact_quantiles(self, parameters: Array, levels: Array) -> Array:
         start = self.quantiles(parameters, levels)
         parameters, levels = each_pair(parameters, levels)
-        directions, wanted = np.where(levels < 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
-        weight, location, width = self._parts(parameters, directions)
+        direction, wanted = smaller_tail(levels)
 
         def excess_and_density(entries: Array, points: Array) -> tuple[Array, Array]:
-            own_weight, own_width = weight[:, entries], width[:, entries]
-            distance = (points - location[:, entries]) / own_width
-            tail, density = tail_and_density(self.freedom, distance)
-            excess = directions[entries] * (wanted[entries] - (own_weight * tail).sum(0))
-            return excess, (own_weight * density / abs(own_width)).sum(0)
+            some = Components.of(self.freedom, parameters.take(entries, 1), direction[entries])
+            tail, density = some.tail_and_density(some.distance(points))
+            excess = direction[entries] * (wanted[entries] - tail.sum(0))
+            return excess, abs((density / some.width).sum(0))
 
         # By Cantelli's inequality, each component's quantile is within this of its location.
-        reach = abs(width) / np.sqrt((np.array(self.freedom)[:, None] - 2) * wanted)
+        _, location, scale = np.split(parameters, 3)
+        degrees = np.array(self.freedom)[:, None]
+        reach = scale * np.sqrt(degrees / (degrees - 2)) / np.sqrt(wanted)
         bracket = (location - reach).min(0), (location + reach).max(0)
         return settle(excess_and_density, levels, start.ravel(), bracket).reshape(start.shape)
 
     def divergence(self, pairs: Array) -> Array:
-        pieces = Pieces.between(self.cuts(pairs), NODES_PER_PIECE)
-        log_heights = self.log_density(pairs, pieces.nodes(), np.float64)
-        return discrete_divergence(log_heights, pieces.weights())
+        return discrete_divergence(self.log_masses(pairs, self.cuts(pairs)))
 
     def cuts(self, pairs: Array) -> Array:
-        """(forecasts, cuts), for quadrature."""
-        matrix = np.kron(_cut_matrix(self.freedom), np.eye(2))
+        """(forecasts, cuts), for the quadrature of KL."""
+        matrix = _cuts_of_pair(self.freedom)
         return pairs.reshape(len(matrix), -1).transpose(1, 0) @ matrix
 
-    def log_density(self, parameters: Array, points: Array, dtype: DTypeLike) -> Array:
+    def log_masses(self, pairs: Array, cuts: Array) -> Array:
+        """(2, forecasts, nodes), between the `cuts`.
+
+        This is most of a step's arithmetic. As logarithms, float32 holds them to 1e-5 in any unit.
+        """
+        pieces = Pieces.between(cuts, _NODES_PER_PIECE)
+        log_density = self._log_density(pairs, pieces.nodes(), np.float32)
+        return log_density + pieces.log_weights().astype(np.float32)
+
+    def _log_density(self, parameters: Array, points: Array, dtype: DTypeLike) -> Array:
         """Distances are taken in float64, and all that follows in `dtype`."""
-        weight, location, width = self._parts(parameters)
+        _, weight, location, width = Components.of(self.freedom, parameters)
         shapes = student(self.freedom, weight.ndim)
         log_peak = safe_log(weight * shapes.peak / width).astype(dtype)
-        base = base_of(((points - location) / width).astype(dtype))
-        return log_sum_exp(np.log(base) * shapes.power.astype(dtype) + log_peak)
-
-    def _parts(
-        self, parameters: Array, directions: Array | float = 1.0
-    ) -> tuple[Array, Array, Array]:
-        """Weights, locations and widths. The widths have the sign of `directions`."""
-        weight, location, scale = np.split(parameters, 3)
-        return (
-            weight,
-            location,
-            scale * (student(self.freedom, scale.ndim).width_per_scale * directions),
-        )
+        squarable = math.sqrt(np.finfo(np.dtype(dtype)).max) / 2
+        distance = ((points - location) / width).astype(dtype).clip(-squarable, squarable)
+        return log_sum_exp(np.log(base_of(distance)) * shapes.power.astype(dtype) + log_peak)
 
 
 @cache
-def _cut_matrix(freedom: tuple[float, ...]) -> Array:
-    """(parameters, cuts): each cut is one component's location plus a multiple of its scale."""
-    cuts = [
-        _NEARLY_NORMAL_CUTS if nu >= _NEARLY_NORMAL_FREEDOM else _HEAVY_TAILED_CUTS
-        for nu in freedom
-    ]
-    is_own = np.eye(len(freedom)).repeat([len(own) for own in cuts], 1)
-    return np.vstack([0 * is_own, is_own, is_own * np.concatenate(cuts)])
+def _cuts_of_pair(freedom: tuple[float, ...]) -> Array:
+    """As `Cuts.matrix`, for two mixtures' parameters that alternate."""
+    first, second = _FIRST_CUTS.matrix(freedom), _SECOND_CUTS.matrix(freedom)
+    return np.hstack([np.kron(first, [[1], [0]]), np.kron(second, [[0], [1]])])

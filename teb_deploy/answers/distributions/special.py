@@ -1,8 +1,10 @@
 """The special functions that ONNX lacks, from the operations that it has."""
 
 import math
+from functools import cache
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from teb_deploy.data.recording import Array
 
@@ -11,6 +13,14 @@ _SPACING = 1 / 12
 _GRID = np.arange(-3.3, 2.4, _SPACING)
 _NODES = np.exp(np.pi / 2 * np.sinh(_GRID))
 _WEIGHTS = _SPACING * np.pi / 2 * np.cosh(_GRID) * _NODES
+
+_FARTHEST_LOG_ODDS = 200.0
+"""Above the point where a beta's tail starts. Nothing is left there, and the odds are finite."""
+
+_KNEE = 3.0
+"""exp(−κ)·I₀(κ) falls as 1/√κ. Over √t, it is nearly a polynomial in t = knee / (knee + κ)."""
+_ASYMPTOTIC = 700.0
+"""From here on, I₀ nears overflow, and three terms of its asymptotic series are right to 3e-10."""
 
 _LEAST_SQUARED_LENGTH = 1e-24
 """It keeps the direction of a vector of length zero from being NaN."""
@@ -37,35 +47,64 @@ def polar(x: Array, y: Array) -> tuple[Array, Array]:
     return angle, length
 
 
+def scaled_bessel(concentration: Array, degree: int) -> Array:
+    """exp(−κ)·I₀(κ), from a polynomial of that `degree`."""
+    t = _KNEE / (_KNEE + concentration)
+    constant, *middle, highest = _bessel_terms(degree)
+    total = t * highest
+    for term in reversed(middle):
+        total = (total + term) * t
+    return (total + constant) * np.sqrt(t)
+
+
+@cache
+def _bessel_terms(degree: int) -> list[float]:
+    def exact(t: Array) -> Array:
+        concentration = _KNEE / t - _KNEE
+        moderate, inverse = concentration.clip(max=_ASYMPTOTIC), 1 / concentration
+        large = (1 + inverse / 8 + 9 * inverse**2 / 128) * np.sqrt(inverse / (2 * np.pi))
+        scaled = np.where(concentration < _ASYMPTOTIC, np.i0(moderate) * np.exp(-moderate), large)
+        return scaled / np.sqrt(t)
+
+    return Chebyshev.interpolate(exact, degree, [0, 1]).convert(kind=Polynomial).coef.tolist()
+
+
 def log_gamma(x: Array) -> Array:
-    """For positive `x`, within 4e-9. It steps up by Γ(x + 1) = x·Γ(x), for Stirling's series."""
+    """For positive `x`, within 1e-8. It steps up by Γ(x + 1) = x·Γ(x), for Stirling's series."""
     outer_pair = x * (x + 3)
     rising = outer_pair * (outer_pair + 2)  # This is x·(x + 1)·(x + 2)·(x + 3).
     large = x + 4
-    # The series is summed as Stieltjes's continued fraction, which is more accurate.
-    series = (1 / 12) / (large + (1 / 30) / (large + (53 / 210) / large))
-    stirling = (x + 3.5) * np.log(large) - large + math.log(2 * math.pi) / 2 + series
-    return stirling - np.log(rising)
+    # Stieltjes's continued fraction is more accurate than as many terms of the series.
+    return _stirling(large, large + (1 / 30) / (large + (53 / 210) / large)) - np.log(rising)
 
 
-def beta_tails(a: Array, b: Array, odds: Array, height: Array) -> tuple[Array, Array]:
-    """The chances that a Beta(a, b) variable's odds lie below `odds`, and above.
+def log_gamma_of_large(x: Array) -> Array:
+    """For `x` from 32, within 1e-7."""
+    return _stirling(x, x)
+
+
+def _stirling(x: Array, denominator: Array) -> Array:
+    return (x - 0.5) * np.log(x) - x + math.log(2 * math.pi) / 2 + (1 / 12) / denominator
+
+
+def beta_tails(a: Array, b: Array, odds: Array, height: Array) -> Array:
+    """On a new first axis, the chances that a Beta(a, b) variable's odds are under and over `odds`.
 
     `height` is the density of its log-odds there, which has one peak. The tail that leads away from
-    that is integrated, in the same few operations for any `a` and `b`, unlike a continued fraction.
+    that is integrated, in the same few operations for any `a` and any `b` from 1, unlike a
+    continued fraction. The arrays have a last axis of length 1, along which the nodes go.
     """
     rest = 1 / (1 + odds)
     share, total = odds * rest, a + b
     slope = a * rest - b * share
-    is_below_peak = slope > 0
     length = 1 / (abs(slope) + np.sqrt(total * share * rest))
-    # An upper tail is the lower tail of Beta(b, a).
-    near = np.where(is_below_peak, a, b)[..., None]
-    shrinking = np.where(is_below_peak, share, rest)[..., None]
-    staying = np.where(is_below_peak, rest, share)[..., None]
-    offsets = length[..., None] * -_NODES
-    bend = np.log(staying + shrinking * np.exp(offsets))
-    falloff = np.exp(near * offsets - total[..., None] * bend)
-    outer = (height * length * (falloff * _WEIGHTS).sum(-1)).clip(max=1)
-    inner = 1 - outer
-    return np.where(is_below_peak, outer, inner), np.where(is_below_peak, inner, outer)
+    outward = np.where(slope > 0, -length, length)
+    offsets = (outward * _NODES).clip(max=_FARTHEST_LOG_ODDS)
+    falloff = np.exp(a * offsets - total * np.log(rest + share * np.exp(offsets)))
+    outer = (height * length * (falloff @ _WEIGHTS[:, None])).clip(0, 1)
+    return np.where(outward * directions(outer.ndim) > 0, outer, 1 - outer)
+
+
+def directions(ndim: int) -> Array:
+    """In which the two tails lead, on one more first axis than arrays of `ndim` axes have."""
+    return np.array([-1.0, 1.0]).reshape(2, *[1] * ndim)

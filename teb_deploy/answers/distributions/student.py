@@ -14,9 +14,10 @@ from numpy.polynomial import Polynomial
 from teb_deploy.answers.distributions.special import beta_tails
 from teb_deploy.data.recording import Array
 
-FARTHEST_INSIDE = 1e8
-"""In widths. A tail that starts this far before the peak is all of it, and its Mills ratio is
-still finite."""
+REACH = -1e8, 1e100
+"""Of distances. A tail that starts further back is the whole, and one further on is nothing. Within
+it, the Mills ratio is finite."""
+_NEARLY_NORMAL_FREEDOM = 30
 _MOST_CLOSED_FREEDOM = 30
 """With more, the Mills ratio would overflow sooner."""
 
@@ -26,15 +27,16 @@ class Student(NamedTuple):
 
     width_per_scale: Array
     peak: Array
+    """The density at the location, for each width."""
     power: Array
     intercept: Array
     linear: Array
     quadratic: Array
     """The last three are the coefficients of the Mills ratio's factors, on one more first axis."""
 
-    def density(self, base: Array) -> Array:
-        """For each width, from `base_of` a distance. A power would take longer to work out."""
-        return self.peak * np.exp(np.log(base) * self.power)
+    def kernel(self, base: Array) -> Array:
+        """The density over its `peak`, from `base_of` a distance. A power would take longer."""
+        return np.exp(np.log(base) * self.power)
 
     def mills_ratio(self, distance: Array, base: Array) -> Array:
         """The chance of exceeding `distance`, over the density there. It needs a closed form."""
@@ -66,34 +68,67 @@ def student(freedom: tuple[float, ...], ndim: int) -> Student:
     return Student(np.sqrt(degrees), peaks, -(degrees + 1) / 2, *factors.reshape(3, count, *shape))
 
 
-def tail_and_density(freedom: tuple[float, ...], distance: Array) -> tuple[Array, Array]:
-    """Each component's chance of exceeding `distance`, and its density there for each width."""
-    shapes = student(freedom, distance.ndim)
-    distance = distance.clip(min=-FARTHEST_INSIDE)
-    base = base_of(distance)
-    density = shapes.density(base)
-    tail = density * shapes.mills_ratio(distance, base)
-    if all(map(_has_closed_form, freedom)):
-        return tail, density
-    tails = [
-        tail[at : at + 1]
-        if _has_closed_form(nu)
-        else _integrated_tail(nu, distance[at : at + 1], density[at : at + 1])
-        for at, nu in enumerate(freedom)
-    ]
-    return np.concatenate(tails), density
+class Components(NamedTuple):
+    """Those of some mixtures. A negative width mirrors one, so that its lower tail is the upper."""
+
+    freedom: tuple[float, ...]
+    weight: Array
+    location: Array
+    width: Array
+
+    @classmethod
+    def of(
+        cls, freedom: tuple[float, ...], parameters: Array, direction: Array | float = 1.0
+    ) -> "Components":
+        weight, location, scale = np.split(parameters, 3)
+        width_per_scale = student(freedom, scale.ndim).width_per_scale * direction
+        return cls(freedom, weight, location, scale * width_per_scale)
+
+    def distance(self, points: Array) -> Array:
+        return ((points - self.location) / self.width).clip(*REACH)
+
+    def tail_and_density(self, distance: Array) -> tuple[Array, Array]:
+        """The chance of exceeding `distance`, and the density there, both times the weight."""
+        shapes, base = student(self.freedom, distance.ndim), base_of(distance)
+        density = self.weight * shapes.peak * shapes.kernel(base)
+        tail = density * shapes.mills_ratio(distance, base)
+        if all(map(_has_closed_form, self.freedom)):
+            return tail, density
+        tails = np.split(tail, len(self.freedom))
+        for at, nu in enumerate(self.freedom):
+            if not _has_closed_form(nu):
+                tails[at] = self.weight[at : at + 1] * _integrated_tail(nu, distance[at : at + 1])
+        return np.concatenate(tails), density
+
+
+class Cuts(NamedTuple):
+    """Points that follow a component, in scales to either side of its location."""
+
+    heavy_tailed: tuple[float, ...]
+    nearly_normal: tuple[float, ...]
+
+    def matrix(self, freedom: tuple[float, ...]) -> Array:
+        """(parameters, cuts): from a mixture's parameters to all its components' cuts."""
+        cuts = [
+            self.nearly_normal if nu >= _NEARLY_NORMAL_FREEDOM else self.heavy_tailed
+            for nu in freedom
+        ]
+        is_own = np.eye(len(freedom)).repeat([len(own) for own in cuts], 1)
+        offsets = is_own * np.concatenate(cuts)
+        return np.block([[0 * is_own, 0 * is_own], [is_own, is_own], [-offsets, offsets]])
 
 
 def _has_closed_form(nu: float) -> bool:
     return nu % 2 == 0 and nu <= _MOST_CLOSED_FREEDOM
 
 
-def _integrated_tail(nu: float, distance: Array, density: Array) -> Array:
+def _integrated_tail(nu: float, distance: Array) -> Array:
     """(√(1 + distance²) + distance)² has the law of the odds of a Beta(ν/2, ν/2) variable."""
-    radius, half = np.sqrt(base_of(distance)), np.full([1] * distance.ndim, nu / 2)
-    root_odds = radius + abs(distance)
-    inner, outer = beta_tails(half, half, root_odds * root_odds, density * radius / 2)
-    return np.where(distance > 0, outer, inner)
+    base, half = base_of(distance)[..., None], np.array(nu / 2)
+    root_odds = np.sqrt(base) + abs(distance)[..., None]
+    height = np.exp(np.log(base) * (-nu / 2)) * (peak_density(nu) * math.sqrt(nu) / 2)
+    tails = beta_tails(half, half, root_odds * root_odds, height)[..., 0]
+    return np.where(distance > 0, tails[1], tails[0])
 
 
 def _mills_polynomial(nu: float) -> Polynomial:

@@ -44,6 +44,7 @@ _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "Gather": lambda tensor, places, axis: tensor[(*[slice(None)] * axis, places)],
 }
 _WITH_SETTINGS: dict[str, Callable[..., Any]] = {
+    "Clip": torch.clamp,
     "Reshape": torch.reshape,
     "Unsqueeze": lambda tensor, axes: tensor.unsqueeze(*axes),
     "Slice": lambda tensor, start, stop, axes, step: tensor[
@@ -57,7 +58,16 @@ _WITH_SETTINGS: dict[str, Callable[..., Any]] = {
     "ReduceMax": lambda tensor, axes, keepdims: tensor.amax(axes, bool(keepdims)),
     "ReduceMin": lambda tensor, axes, keepdims: tensor.amin(axes, bool(keepdims)),
 }
-"""Their later operands are axes and lengths, which torch takes as lists."""
+"""Their later operands are axes, lengths and bounds, which torch takes as Python's own values."""
+_WITH_A_NUMBER: dict[str, Callable[..., Any]] = {
+    "Add": lambda left, right: left + right,
+    "Sub": lambda left, right: left - right,
+    "Mul": lambda left, right: left * right,
+    "Div": lambda left, right: left / right,
+}
+"""Making a tensor of a single number would take longer than one of these."""
+_BOUNDS = {"Max": torch.clamp_min, "Min": torch.clamp_max}
+"""With a number for a bound, these have quicker gradients than `maximum` and `minimum`."""
 
 
 class InTorch(Operand):
@@ -82,6 +92,11 @@ class InTorch(Operand):
             first, *settings = operands
             lists = (setting.tolist() for setting in settings)
             result = _WITH_SETTINGS[operator](first.tensor, *lists, **attributes)
+        elif operator in _WITH_A_NUMBER and any(map(_is_number, operands)):
+            sides = (each.item() if _is_number(each) else each.tensor for each in operands)
+            result = _WITH_A_NUMBER[operator](*sides)
+        elif operator in _BOUNDS and _is_number(operands[1]):
+            result = _BOUNDS[operator](operands[0].tensor, operands[1].item())
         else:
             result = _ON_TENSORS[operator](*map(self._as_tensor, operands), **attributes)
         return InTorch(result) if isinstance(result, Tensor) else [*map(InTorch, result)]
@@ -90,3 +105,7 @@ class InTorch(Operand):
         if isinstance(operand, InTorch):
             return operand.tensor
         return torch.tensor(operand, device=self.tensor.device)
+
+
+def _is_number(operand: "InTorch | Array") -> bool:
+    return isinstance(operand, np.ndarray) and operand.ndim == 0

@@ -100,6 +100,8 @@ class Operand(NDArrayOperatorsMixin, ABC):
         return self.apply("Transpose", self, perm=axes)
 
     def clip(self: Any, min: Any = None, max: Any = None) -> Any:
+        if isinstance(min, int | float) and isinstance(max, int | float):
+            return self.apply("Clip", *_of_one_type([self, min, max]))
         raised = self if min is None else np.maximum(self, min)
         return raised if max is None else np.minimum(raised, max)
 

@@ -1,0 +1,128 @@
+"""The quantiles of a mixture of Student's t, in a fixed number of operations.
+
+A rough distribution function is read at cuts that follow every component, so no peak is missed.
+The two cuts around each level give a first guess, and two steps of the third order finish it.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from teb_deploy.answers.distributions.marginal import smaller_tail
+from teb_deploy.answers.distributions.student import Components, Cuts, base_of, student
+from teb_deploy.data.recording import Array
+
+_CUTS = Cuts(heavy_tailed=(1.0, 2.8, 7.0, 20.0, 70.0), nearly_normal=(1.0, 2.8, 5.5))
+"""With fewer, the steps more often fail to cross the gap between two peaks."""
+_STEPS = 2
+_LEAST_ROUGH_TAIL = 1e-3
+"""The rough function cannot tell smaller tails apart. Further steps go on from here."""
+_MOST_LOG_ODDS = 14.0
+"""Of a rough chance. In float32, a larger one is hardly different from 1."""
+_UNTIE = 1e-9
+"""Added to a level's log-odds, so that none in float32 is equal to it."""
+_BEYOND_ANY_POINT = 1e200
+_SLACK = 0.1
+"""In mean scales: how far the rough function's own error can put a quantile outside two cuts."""
+
+
+def estimated_quantiles(freedom: tuple[float, ...], parameters: Array, levels: Array) -> Array:
+    """(levels, forecasts), from `parameters` of the shape (numbers, forecasts)."""
+    direction, wanted = smaller_tail(levels[:, None])
+    rough_levels = levels.clip(_LEAST_ROUGH_TAIL, 1 - _LEAST_ROUGH_TAIL)
+    points, between_cuts = _first_guess(freedom, parameters, rough_levels)
+
+    weight, _, scale = np.split(parameters[:, None], 3)
+    longest = between_cuts / 2 + _SLACK * (weight * scale).sum(0)
+    components = Components.of(freedom, parameters[:, None], direction)
+    for _ in range(_STEPS):
+        points = points + _step(components, points, wanted).clip(-longest, longest)
+    for _ in range(_further_steps(freedom, wanted.min())):
+        longest = 2 * longest
+        points = points + _step(components, points, wanted).clip(-longest, longest)
+    return points
+
+
+def _further_steps(freedom: tuple[float, ...], tail: float) -> int:
+    """Far out, a step about doubles the distance, and so divides a tail by 2 to the power of ν."""
+    if tail >= _LEAST_ROUGH_TAIL * (1 - _UNTIE):
+        return 0
+    return _STEPS + math.ceil(math.log2(_LEAST_ROUGH_TAIL / tail) / min(*freedom, 4))
+
+
+def _first_guess(
+    freedom: tuple[float, ...], parameters: Array, levels: Array
+) -> tuple[Array, Array]:
+    """By interpolating log-odds between the cuts around each level; and those cuts' distance."""
+    cuts = (_cut_matrix(freedom) @ parameters)[:, None]
+    log_odds = _rough_log_odds(freedom, parameters, cuts)
+    # A shortfall is so large that it is above every cut if positive, and else below. So `minimum`
+    # and `maximum` pick out the cuts on each side, and its reciprocal the nearest of them.
+    wanted = np.log(levels / (1 - levels))[:, None] + _UNTIE
+    shortfall = (wanted - log_odds) * _BEYOND_ANY_POINT
+    low, high = np.minimum(cuts, shortfall).max(0), np.maximum(cuts, shortfall).min(0)
+    nearness = 1 / shortfall
+    of_low, of_high = nearness.max(0), nearness.min(0)
+    return low + (high - low) * (of_high / (of_high - of_low)), high - low
+
+
+def _rough_log_odds(freedom: tuple[float, ...], parameters: Array, cuts: Array) -> Array:
+    """Of lying below each cut. The components' own are taken for rational functions."""
+    weight, location, scale = np.split(parameters[:, None, None], 3)
+    distance = ((location - cuts) / scale).astype(np.float32)
+    far_slope, bend, knee = _log_odds_terms(freedom)
+    against = distance * (far_slope + bend / (knee + distance * distance))
+    odds_against = np.exp(against.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+    below = (weight.astype(np.float32) / (1 + odds_against)).sum(0)
+    return np.log(below / (1 - below)).astype(float)
+
+
+def _step(components: Components, points: Array, wanted: Array) -> Array:
+    """Toward the points with the `wanted` tail, as if the density changed exponentially.
+
+    Newton's step would be far too short on the way out of a peak, and too long on the way in.
+    """
+    distance = components.distance(points)
+    tails, densities = components.tail_and_density(distance)
+    densities = densities / components.width
+    density = densities.sum(0)
+    newton = (tails.sum(0) - wanted) / density
+    # Such a density would change by some factor on the way. The step is Newton's over the mean of
+    # 1 and that factor: over their logarithmic mean, or nearly over the square of this `mean_root`.
+    power = student(components.freedom, distance.ndim).power
+    quarter_slopes = densities * distance / base_of(distance) * (power / 2 / components.width)
+    quarter_factor = 0.25 + newton * quarter_slopes.sum(0) / density
+    mean_root = 0.5 + np.sqrt(quarter_factor.clip(min=0))
+    return newton / (mean_root * mean_root)
+
+
+@cache
+def _cut_matrix(freedom: tuple[float, ...]) -> Array:
+    return _CUTS.matrix(freedom).T.copy()
+
+
+@cache
+def _log_odds_terms(freedom: tuple[float, ...]) -> Array:
+    """(3, components, 1, 1, 1): a, b and c, where t·(a + b/(c + t²)) is near the log-odds at t."""
+    terms = np.transpose([_fitted_log_odds(nu) for nu in freedom])
+    return terms[..., None, None, None].astype(np.float32)
+
+
+def _fitted_log_odds(nu: float) -> tuple[float, float, float]:
+    """By least squares for a and b, at each of many c."""
+    t = np.geomspace(0.1, 70, 60)
+    standard = Components.of((nu,), np.array([[1.0], [0.0], [1.0]]))
+    tail = standard.tail_and_density(standard.distance(t))[0][0]
+    # The tails count for less than the middle, but far more than their share of the chance.
+    emphasis = tail**EMPH
+    wanted = emphasis * np.log((1 - tail) / tail)
+    fits = []
+    for knee in np.geomspace(1, 1000, 60):
+        terms = np.column_stack([emphasis * t, emphasis * t / (knee + t * t)])
+        (far_slope, bend), (error,), *_ = np.linalg.lstsq(terms, wanted)
+        fits.append((error, far_slope, bend, knee))
+    return min(fits)[1:]
+
+
+EMPH = 0.5
