@@ -19,8 +19,8 @@ from teb_deploy.schema import ModelInfo, Schema
 
 _NUMBERS_AT_ONCE = 1 << 11
 """Of the parameters that NumPy takes at a time, so that its working arrays stay in the cache."""
-_FRAME_VALUES_AT_ONCE = 1 << 15
-"""The same for frames, whose formulas have no nodes."""
+_NUMBERS_IN_CLOSED_FORM = 1 << 15
+"""The same for a formula that has no quadrature with hundreds of nodes."""
 
 
 def quantiles(info: ModelInfo, outputs: Mapping[str, Array], levels: tuple[float, ...]) -> Array:
@@ -29,7 +29,7 @@ def quantiles(info: ModelInfo, outputs: Mapping[str, Array], levels: tuple[float
         formula = partial(_table_quantiles, groups_of(info), np.array(levels))
         return _in_blocks(formula, _NUMBERS_AT_ONCE, outputs["distribution"][:, 0])
     formula = partial(_frame_quantiles, info.schema, np.array(levels))
-    return _in_blocks(formula, _FRAME_VALUES_AT_ONCE, outputs["prediction"], outputs["scale"])
+    return _in_blocks(formula, _NUMBERS_IN_CLOSED_FORM, outputs["prediction"], outputs["scale"])
 
 
 def expected_gain(info: ModelInfo, outputs: Mapping[str, Array]) -> Array:
@@ -38,7 +38,7 @@ def expected_gain(info: ModelInfo, outputs: Mapping[str, Array]) -> Array:
         pairs = outputs["stages" if "stages" in outputs else "distribution"][:, :, :1]
         return _in_blocks(partial(_table_gain, groups_of(info)), _NUMBERS_AT_ONCE, pairs)
     first_lead = (outputs[name][:, :1] for name in ("prediction", "scale", "baseline"))
-    return _in_blocks(partial(_frame_gain, info.schema), _FRAME_VALUES_AT_ONCE, *first_lead)
+    return _in_blocks(partial(_frame_gain, info.schema), _NUMBERS_IN_CLOSED_FORM, *first_lead)
 
 
 def surprise_by_target(info: ModelInfo, parameters: Array, target: Array) -> Array:
@@ -47,7 +47,7 @@ def surprise_by_target(info: ModelInfo, parameters: Array, target: Array) -> Arr
     Both arrays may have more leading axes, as long as those are the same.
     """
     formula = partial(_table_surprise, groups_of(info))
-    return _in_blocks(formula, 4 * _NUMBERS_AT_ONCE, parameters, target)
+    return _in_blocks(formula, _NUMBERS_IN_CLOSED_FORM, parameters, target)
 
 
 def overall_surprise(by_target: Array) -> Array:

@@ -26,13 +26,13 @@ _TURN = 2 * np.pi
 _NODES, _WEIGHTS = unit_rule(20)
 _DEPTH = 25.0
 """A tail is integrated until the density has fallen by this many nats."""
-_CUTS = np.array([-6.0, -4.2, -2.6, -1.0, 1.0, 2.6, 4.2, 6.0])
+_CUTS = np.array([-5.5, -2.9, -1.0, 1.0, 2.9, 5.5])
 """In deviations of the normal distribution that a component resembles."""
 _EVEN_CUTS = np.linspace(-np.pi, np.pi, 7)
 _NODES_FOR_QUANTILES, _NODES_FOR_DIVERGENCE = 7, 4
 """In each piece. Interpolating within one takes more than integrating over it."""
 _BESSEL_DEGREE = 18
-"""It is right to 1e-8."""
+"""It is right to 6e-8."""
 
 
 @dataclass(frozen=True)

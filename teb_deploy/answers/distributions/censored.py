@@ -9,6 +9,7 @@ from teb_deploy.answers.distributions.marginal import Marginal, safe_log, stacke
 from teb_deploy.answers.distributions.quadrature import discrete_divergence
 from teb_deploy.answers.distributions.real import StudentMixture
 from teb_deploy.answers.distributions.special import directions
+from teb_deploy.answers.distributions.student import Components
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import Bounds
 
@@ -61,4 +62,4 @@ class CensoredMixture(Marginal):
         """The bounds that there are go along the last axis, on which `parameters` has length 1."""
         exists = np.isfinite(self.bounds)
         bounds, outward = np.array(self.bounds)[exists], directions(0)[exists]
-        return safe_log(self.uncensored.beyond(parameters, bounds, outward))
+        return safe_log(Components.of(self.uncensored.freedom, parameters, outward).beyond(bounds))

@@ -33,9 +33,10 @@ class _Rule(NamedTuple):
     order: int
 
 
-_FOR_QUANTILES = _Rule(summed=256, cuts=(-5.5, -2.0, 0.0, 2.0, 5.5), even_cuts=5, order=7)
+_FINE = _Rule(summed=256, cuts=(-5.5, -2.5, -0.3, 1.7, 3.4, 5.5), even_cuts=5, order=8)
 """A quantile among the summed counts is exact, and few columns of counts go beyond them."""
-_FOR_DIVERGENCE = _Rule(summed=32, cuts=(-4.5, -1.3, 1.3, 4.5), even_cuts=7, order=4)
+_COARSE = _Rule(summed=48, cuts=(-5.0, -2.0, 0.0, 2.0, 5.0), even_cuts=6, order=4)
+"""This is enough for KL, and for the start of a search."""
 _LARGEST = 2.0**52
 """Up to here, floats tell whole numbers apart."""
 _LEAST = 1e-100
@@ -60,19 +61,10 @@ class NegativeBinomialMixture(Marginal):
         return two_sided(tails + mass * _UPPER_ONLY)
 
     def quantiles(self, parameters: Array, levels: Array) -> Array:
-        summed = _FOR_QUANTILES.summed
-        log_masses, pieces = _log_masses_by_rule(parameters[..., None], _FOR_QUANTILES)
-        small, large = np.split(share_of(log_masses).sum(0)[:, None], [summed], 2)
-        at_most = small.cumsum(2)
-        passed = (at_most < levels[:, None]).astype(float).sum(2)
-        # Scaling a level by the total cancels most of the quadrature's error.
-        all_small = at_most[..., -1:]
-        wanted = levels[:, None] * (all_small + large.sum(2, keepdims=True)) - all_small
-        reached = np.rint(np.exp(pieces.reach(large, wanted))).clip(min=summed)
-        return np.where(passed < summed, passed, reached).transpose(1, 0)
+        return _quantiles(parameters, levels, _FINE)
 
     def exact_quantiles(self, parameters: Array, levels: Array) -> Array:
-        start = self.quantiles(parameters, levels)
+        start = _quantiles(parameters, levels, _COARSE)
         parameters, levels = each_pair(parameters, levels)
 
         def is_reached(entries: Array, counts: Array) -> Array:
@@ -86,7 +78,7 @@ class NegativeBinomialMixture(Marginal):
         return settle_whole(is_reached, start.ravel(), (low, high)).reshape(start.shape)
 
     def divergence(self, pairs: Array) -> Array:
-        return discrete_divergence(log_sum_exp(_log_masses_by_rule(pairs, _FOR_DIVERGENCE)[0]))
+        return discrete_divergence(log_sum_exp(_log_masses_by_rule(pairs, _COARSE)[0]))
 
 
 def log_masses(mean: Array, size: Array, counts: Array) -> Array:
@@ -114,6 +106,18 @@ def _tails_and_mass(parameters: Array, counts: Array) -> tuple[Array, Array]:
     height = masses * (counts + size) * (mean / (mean + size))
     tails = beta_tails(size, counts + 1, size / mean, height)
     return (weight * tails).sum(1)[..., 0], (weight * masses).sum(0)[..., 0]
+
+
+def _quantiles(parameters: Array, levels: Array, rule: _Rule) -> Array:
+    log_masses, pieces = _log_masses_by_rule(parameters[..., None], rule)
+    small, large = np.split(share_of(log_masses).sum(0)[:, None], [rule.summed], 2)
+    at_most = small.cumsum(2)
+    passed = (at_most < levels[:, None]).astype(float).sum(2)
+    # Scaling a level by the total cancels most of the quadrature's error.
+    all_small = at_most[..., -1:]
+    wanted = levels[:, None] * (all_small + large.sum(2, keepdims=True)) - all_small
+    reached = np.rint(np.exp(pieces.reach(large, wanted))).clip(min=rule.summed)
+    return np.where(passed < rule.summed, passed, reached).transpose(1, 0)
 
 
 def _log_masses_by_rule(parameters: Array, rule: _Rule) -> tuple[Array, Pieces]:

@@ -16,7 +16,7 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.schema import ModelInfo, Schema
 
-_BLOCK = 4096
+_BLOCK = 2048
 """Forecasts at a time, which keeps memory flat."""
 _QUADRATURE_BLOCK = 64
 """The same where each forecast takes hundreds of nodes, so that they stay in the cache."""
@@ -148,7 +148,7 @@ def _blocks(size: int, *arrays: Array) -> Iterator[tuple[Array, list[Array]]]:
     Those are laid out as a `Marginal` takes them: (last axis, forecasts).
     """
     flat = [each.reshape(-1, each.shape[-1]) for each in arrays]
-    defined = np.flatnonzero(~np.isnan(sum(each.sum(1) for each in flat)))
+    defined = np.flatnonzero(~np.isnan(sum(each @ np.ones(each.shape[1]) for each in flat)))
     for start in range(0, len(defined), size):
         rows = defined[start : start + size]
         yield rows, [np.ascontiguousarray(each[rows].T, float) for each in flat]

@@ -13,8 +13,8 @@ from numpy.polynomial.legendre import leggauss
 from teb_deploy.answers.distributions.marginal import TINY, safe_log, share_of
 from teb_deploy.data.recording import Array
 
-_STEPS = 64
-"""Within a piece, a quantile is interpolated between so many. That adds 2e-4 of a deviation."""
+_PARTS = 24
+"""Of a piece, between which a quantile is first interpolated. One Newton step then finishes it."""
 
 
 @cache
@@ -50,7 +50,7 @@ class Pieces(NamedTuple):
         """(forecasts, levels): the points below which lies as much mass as is `wanted`.
 
         `masses` is the density at the `nodes` times their weights. `wanted` is (forecasts, levels,
-        1). Within a piece, the density is taken for the polynomial through its nodes.
+        1).
         """
         by_piece = masses.reshape(-1, self.order, self.lengths.shape[-1])
         own = by_piece.sum(1, keepdims=True)
@@ -59,23 +59,40 @@ class Pieces(NamedTuple):
         is_below = (through < wanted).astype(float)
         around = ((1 - is_below).cumsum(2) == 1).astype(float)
         left = wanted - (own * is_below).sum(2, keepdims=True)
-        masses_around = around @ by_piece.transpose(0, 2, 1)
-        before, within = (masses_around @ part for part in _partial_masses(self.order))
-        steps = ((left - before) / within.clip(min=TINY)).clip(0, 1).sum(2, keepdims=True)
-        return (around * (self.starts + self.lengths * (steps / _STEPS))).sum(2)
+        share = _share_of_piece(around @ by_piece.transpose(0, 2, 1), left)
+        return (around * (self.starts + self.lengths * share)).sum(2)
 
     def _flat(self, by_piece: Array) -> Array:
         return by_piece.reshape(-1, self.order * self.lengths.shape[-1])
 
 
+def _share_of_piece(masses: Array, wanted: Array) -> Array:
+    """That holds the `wanted` mass, if the density is the polynomial through the piece's nodes."""
+    order = masses.shape[-1]
+    polynomials = masses @ _piece_polynomials(order)
+    before, within, of_mass, of_density = np.split(
+        polynomials, [_PARTS, 2 * _PARTS, 2 * _PARTS + order + 1], -1
+    )
+    parts = ((wanted - before) / within.clip(min=TINY)).clip(0, 1)
+    share = parts.sum(-1, keepdims=True) / _PARTS
+    powers = share ** np.arange(order + 1.0)
+    mass, density = ((each * powers).sum(-1, keepdims=True) for each in (of_mass, of_density))
+    return share + ((wanted - mass) / density.clip(min=TINY)).clip(-1 / _PARTS, 1 / _PARTS)
+
+
 @cache
-def _partial_masses(order: int) -> tuple[Array, Array]:
-    """From the masses at a piece's nodes to those before each of its steps, and within each."""
+def _piece_polynomials(order: int) -> Array:
+    """From the masses at a piece's nodes to four things, side by side.
+
+    They are the mass before each part, the mass within each, and the coefficients of the mass up
+    to a share of the piece and of its derivative, lowest first.
+    """
     nodes, weights = unit_rule(order)
-    powers = np.arange(order)[:, None]
-    integrals = np.linspace(0, 1, _STEPS + 1) ** (powers + 1) / (powers + 1)
-    below = np.linalg.solve(nodes**powers * weights, integrals)
-    return below[:, :-1], np.diff(below)
+    powers = np.arange(order + 1)[:, None]
+    of_density = np.pad(np.linalg.inv(nodes ** powers[:-1] * weights), [(0, 0), (0, 1)])
+    of_mass = np.roll(of_density / (powers.T + 1), 1, 1)
+    up_to = of_mass @ np.linspace(0, 1, _PARTS + 1) ** powers
+    return np.hstack([up_to[:, :-1], np.diff(up_to), of_mass, of_density])
 
 
 def cuts_of(by_component: Array) -> Array:

@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 
 from teb_deploy.answers.distributions.marginal import Marginal, log_sum_exp, safe_log, smaller_tail
 from teb_deploy.answers.distributions.quadrature import Pieces, discrete_divergence
-from teb_deploy.answers.distributions.real_quantiles import estimated_quantiles
+from teb_deploy.answers.distributions.real_quantiles import LEAST_ROUGH_TAIL, estimated_quantiles
 from teb_deploy.answers.distributions.search import each_pair, settle
 from teb_deploy.answers.distributions.special import directions
-from teb_deploy.answers.distributions.student import Components, Cuts, base_of, student
+from teb_deploy.answers.distributions.student import REACH, Components, Cuts, base_of, student
 from teb_deploy.data.recording import Array
 
 # KL is an average over the first mixture, so its cuts follow that one's mass, all but 2e-4 of it.
@@ -32,18 +32,17 @@ class StudentMixture(Marginal):
         return self._log_density(parameters, points, np.float64)
 
     def tails(self, parameters: Array, points: Array) -> Array:
-        return self.beyond(parameters[:, None], points, directions(1))
-
-    def beyond(self, parameters: Array, points: Array, direction: Array) -> Array:
-        """The chance of passing `points`, upward for a `direction` of 1 and downward for −1."""
-        components = Components.of(self.freedom, parameters, direction)
-        return components.tail_and_density(components.distance(points))[0].sum(0)
+        components = Components.of(self.freedom, parameters[:, None])
+        distance = (points - components.location) / components.width
+        outer, _ = components.tail_and_density(abs(distance).clip(*REACH))
+        leads_outward = (distance > 0) == (directions(1) > 0)
+        return np.where(leads_outward, outer, components.weight - outer).sum(0)
 
     def quantiles(self, parameters: Array, levels: Array) -> Array:
         return estimated_quantiles(self.freedom, parameters, levels)
 
     def exact_quantiles(self, parameters: Array, levels: Array) -> Array:
-        start = self.quantiles(parameters, levels)
+        start = self.quantiles(parameters, levels.clip(LEAST_ROUGH_TAIL, 1 - LEAST_ROUGH_TAIL))
         parameters, levels = each_pair(parameters, levels)
         direction, wanted = smaller_tail(levels)
 
@@ -83,8 +82,14 @@ class StudentMixture(Marginal):
         shapes = student(self.freedom, weight.ndim)
         log_peak = safe_log(weight * shapes.peak / width).astype(dtype)
         squarable = math.sqrt(np.finfo(np.dtype(dtype)).max) / 2
-        distance = ((points - location) / width).astype(dtype).clip(-squarable, squarable)
-        return log_sum_exp(np.log(base_of(distance)) * shapes.power.astype(dtype) + log_peak)
+        distance = points - location
+        distance *= 1 / width
+        distance = distance.astype(dtype)
+        terms = np.log(base_of(distance.clip(-squarable, squarable)))
+        del distance  # With more alive at once, the allocator gives memory back after each block.
+        terms *= shapes.power.astype(dtype)
+        terms += log_peak
+        return log_sum_exp(terms)
 
 
 @cache

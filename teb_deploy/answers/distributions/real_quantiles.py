@@ -9,19 +9,22 @@ from functools import cache
 
 import numpy as np
 
-from teb_deploy.answers.distributions.marginal import smaller_tail
+from teb_deploy.answers.distributions.marginal import safe_log, smaller_tail
+from teb_deploy.answers.distributions.special import directions
 from teb_deploy.answers.distributions.student import Components, Cuts, base_of, student
 from teb_deploy.data.recording import Array
 
-_CUTS = Cuts(heavy_tailed=(1.0, 2.8, 7.0, 20.0, 70.0), nearly_normal=(1.0, 2.8, 5.5))
+_CUTS = Cuts(heavy_tailed=(1.0, 3.5, 9.0, 28.0), nearly_normal=(1.1, 3.0, 4.8))
 """With fewer, the steps more often fail to cross the gap between two peaks."""
 _STEPS = 2
-_LEAST_ROUGH_TAIL = 1e-3
-"""The rough function cannot tell smaller tails apart. Further steps go on from here."""
+LEAST_ROUGH_TAIL = 0.01
+"""A level beyond this takes the exact function at more cuts, and one more step."""
+_WIDENING = 2.0
+"""Each of those cuts is this much further from its component than the last."""
 _MOST_LOG_ODDS = 14.0
 """Of a rough chance. In float32, a larger one is hardly different from 1."""
 _UNTIE = 1e-9
-"""Added to a level's log-odds, so that none in float32 is equal to it."""
+"""Added to a level's log-odds, so that no cut's is equal to it, as a median's could be."""
 _BEYOND_ANY_POINT = 1e200
 _SLACK = 0.1
 """In mean scales: how far the rough function's own error can put a quantile outside two cuts."""
@@ -30,33 +33,32 @@ _SLACK = 0.1
 def estimated_quantiles(freedom: tuple[float, ...], parameters: Array, levels: Array) -> Array:
     """(levels, forecasts), from `parameters` of the shape (numbers, forecasts)."""
     direction, wanted = smaller_tail(levels[:, None])
-    rough_levels = levels.clip(_LEAST_ROUGH_TAIL, 1 - _LEAST_ROUGH_TAIL)
-    points, between_cuts = _first_guess(freedom, parameters, rough_levels)
+    if wanted.min() >= LEAST_ROUGH_TAIL:
+        cuts = (_cut_matrix(_CUTS, freedom) @ parameters)[:, None]
+        log_odds, steps = _rough_log_odds(freedom, parameters, cuts), _STEPS
+    else:
+        cuts = (_cut_matrix(_cuts_past(wanted.min(), freedom), freedom) @ parameters)[:, None]
+        log_odds, steps = _exact_log_odds(freedom, parameters, cuts), _STEPS + 1
+    points, low, high = _first_guess(cuts, log_odds, levels)
 
     weight, _, scale = np.split(parameters[:, None], 3)
-    longest = between_cuts / 2 + _SLACK * (weight * scale).sum(0)
+    slack = _SLACK * (weight * scale).sum(0)
+    low, high = low - slack, high + slack
     components = Components.of(freedom, parameters[:, None], direction)
-    for _ in range(_STEPS):
-        points = points + _step(components, points, wanted).clip(-longest, longest)
-    for _ in range(_further_steps(freedom, wanted.min())):
-        longest = 2 * longest
-        points = points + _step(components, points, wanted).clip(-longest, longest)
+    for _ in range(steps):
+        points = (points + _step(components, points, wanted)).clip(low, high)
     return points
 
 
-def _further_steps(freedom: tuple[float, ...], tail: float) -> int:
-    """Far out, a step about doubles the distance, and so divides a tail by 2 to the power of ν."""
-    if tail >= _LEAST_ROUGH_TAIL * (1 - _UNTIE):
-        return 0
-    return _STEPS + math.ceil(math.log2(_LEAST_ROUGH_TAIL / tail) / min(*freedom, 4))
+def _cuts_past(tail: float, freedom: tuple[float, ...]) -> Cuts:
+    """No component has as much as `tail` beyond the last, as it has under (√ν/t)^ν beyond t."""
+    farthest = max(math.sqrt(nu) * tail ** (-1 / nu) for nu in freedom)
+    cuts = tuple(_WIDENING**power for power in range(math.ceil(math.log(farthest, _WIDENING)) + 1))
+    return Cuts(cuts, cuts)
 
 
-def _first_guess(
-    freedom: tuple[float, ...], parameters: Array, levels: Array
-) -> tuple[Array, Array]:
-    """By interpolating log-odds between the cuts around each level; and those cuts' distance."""
-    cuts = (_cut_matrix(freedom) @ parameters)[:, None]
-    log_odds = _rough_log_odds(freedom, parameters, cuts)
+def _first_guess(cuts: Array, log_odds: Array, levels: Array) -> tuple[Array, Array, Array]:
+    """By interpolating between the two cuts around each level, which it gives too."""
     # A shortfall is so large that it is above every cut if positive, and else below. So `minimum`
     # and `maximum` pick out the cuts on each side, and its reciprocal the nearest of them.
     wanted = np.log(levels / (1 - levels))[:, None] + _UNTIE
@@ -64,7 +66,7 @@ def _first_guess(
     low, high = np.minimum(cuts, shortfall).max(0), np.maximum(cuts, shortfall).min(0)
     nearness = 1 / shortfall
     of_low, of_high = nearness.max(0), nearness.min(0)
-    return low + (high - low) * (of_high / (of_high - of_low)), high - low
+    return low + (high - low) * (of_high / (of_high - of_low)), low, high
 
 
 def _rough_log_odds(freedom: tuple[float, ...], parameters: Array, cuts: Array) -> Array:
@@ -76,6 +78,12 @@ def _rough_log_odds(freedom: tuple[float, ...], parameters: Array, cuts: Array) 
     odds_against = np.exp(against.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
     below = (weight.astype(np.float32) / (1 + odds_against)).sum(0)
     return np.log(below / (1 - below)).astype(float)
+
+
+def _exact_log_odds(freedom: tuple[float, ...], parameters: Array, cuts: Array) -> Array:
+    components = Components.of(freedom, parameters[:, None, None, None], directions(cuts.ndim))
+    log_tails = safe_log(components.beyond(cuts))
+    return log_tails[0] - log_tails[1]
 
 
 def _step(components: Components, points: Array, wanted: Array) -> Array:
@@ -98,8 +106,8 @@ def _step(components: Components, points: Array, wanted: Array) -> Array:
 
 
 @cache
-def _cut_matrix(freedom: tuple[float, ...]) -> Array:
-    return _CUTS.matrix(freedom).T.copy()
+def _cut_matrix(cuts: Cuts, freedom: tuple[float, ...]) -> Array:
+    return cuts.matrix(freedom).T.copy()
 
 
 @cache
@@ -113,9 +121,9 @@ def _fitted_log_odds(nu: float) -> tuple[float, float, float]:
     """By least squares for a and b, at each of many c."""
     t = np.geomspace(0.1, 70, 60)
     standard = Components.of((nu,), np.array([[1.0], [0.0], [1.0]]))
-    tail = standard.tail_and_density(standard.distance(t))[0][0]
-    # The tails count for less than the middle, but far more than their share of the chance.
-    emphasis = tail**EMPH
+    tail = standard.beyond(t)
+    # An error counts by about the chance that it moves, and a little more in the tails.
+    emphasis = tail**0.7
     wanted = emphasis * np.log((1 - tail) / tail)
     fits = []
     for knee in np.geomspace(1, 1000, 60):
@@ -125,4 +133,3 @@ def _fitted_log_odds(nu: float) -> tuple[float, float, float]:
     return min(fits)[1:]
 
 
-EMPH = 0.5

@@ -70,7 +70,7 @@ def _bessel_terms(degree: int) -> list[float]:
 
 
 def log_gamma(x: Array) -> Array:
-    """For positive `x`, within 1e-8. It steps up by Γ(x + 1) = x·Γ(x), for Stirling's series."""
+    """For positive `x`, within 2e-8. It steps up by Γ(x + 1) = x·Γ(x), for Stirling's series."""
     outer_pair = x * (x + 3)
     rising = outer_pair * (outer_pair + 2)  # This is x·(x + 1)·(x + 2)·(x + 3).
     large = x + 4

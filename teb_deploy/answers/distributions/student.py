@@ -44,11 +44,17 @@ class Student(NamedTuple):
         root_odds = radius - distance
         odds = root_odds * root_odds
         # A product of quadratics takes five operations, where Horner's rule would take thirty.
-        return radius * ((self.quadratic * odds + self.linear) * odds + self.intercept).prod(0)
+        factors = self.quadratic * odds
+        factors += self.linear
+        factors *= odds
+        factors += self.intercept
+        return radius * factors.prod(0)
 
 
 def base_of(distance: Array) -> Array:
-    return distance * distance + 1
+    base = distance * distance
+    base += 1
+    return base
 
 
 def peak_density(nu: float) -> float:
@@ -86,6 +92,10 @@ class Components(NamedTuple):
 
     def distance(self, points: Array) -> Array:
         return ((points - self.location) / self.width).clip(*REACH)
+
+    def beyond(self, points: Array) -> Array:
+        """The mixtures' chance of passing `points`, in the direction of their widths."""
+        return self.tail_and_density(self.distance(points))[0].sum(0)
 
     def tail_and_density(self, distance: Array) -> tuple[Array, Array]:
         """The chance of exceeding `distance`, and the density there, both times the weight."""
