@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from teb_deploy import TebError
 from teb_deploy.answers.distributions.distribution import Distribution
-from teb_deploy.answers.distributions.special import beta_tails, log_gamma
+from teb_deploy.answers.distributions.special import beta_tails, log_gamma, scaled_bessel
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import Column, Schema, Signal
 
@@ -83,7 +83,9 @@ def test_special_functions():
     log_shares = a * special.log_expit(log_odds) + b * special.log_expit(-log_odds)
     arguments = a, b, np.exp(log_odds), np.exp(log_shares - special.betaln(a, b))
     below, above = beta_tails(*(each[:, None] for each in arguments))[..., 0]
-    np.testing.assert_allclose(log_gamma(a), special.gammaln(a), atol=1e-8)
+    anywhere = np.logspace(-7, 9, 200)
+    np.testing.assert_allclose(log_gamma(anywhere), special.gammaln(anywhere), 1e-12, 2e-8)
+    np.testing.assert_allclose(scaled_bessel(anywhere, 18), special.i0e(anywhere), 1e-7)
     np.testing.assert_allclose(below, special.betainc(a, b, special.expit(log_odds)), 1e-4, 1e-6)
     np.testing.assert_allclose(above, special.betaincc(a, b, special.expit(log_odds)), 1e-4, 1e-6)
 
@@ -148,6 +150,26 @@ def test_angles():
         above = (weight * (theirs.cdf(2 * np.pi) - theirs.cdf(np.radians(points)))).sum(0)
         np.testing.assert_allclose(np.exp(ours.log_prob(points[:, None]))[:, 0], density, 1e-6)
         np.testing.assert_allclose(ours.chance_above(points[:, None])[:, 0], above, atol=1e-5)
+
+
+def test_frames_are_normal_far_into_the_tails():
+    points, ones = np.array([[-35.0, -6, -0.3, 0, 2, 9, 35]]), np.ones((1, 7))
+    ours = Distribution.of_frames(Schema(target=Signal((7,)), history=1), 3 * ones, 2 * ones)
+    np.testing.assert_allclose(ours.cdf(3 + 2 * points), stats.norm.cdf(points), 1e-9)
+    np.testing.assert_allclose(ours.chance_above(3 + 2 * points), stats.norm.sf(points), 1e-9)
+    np.testing.assert_allclose(ours.log_prob(points), stats.norm.logpdf(points, 3, 2))
+    np.testing.assert_allclose(ours.quantile(1e-9), stats.norm.ppf(1e-9 * ones, 3, 2))
+
+
+@pytest.mark.parametrize("kind", ["real", "count"])
+def test_a_quantile_of_any_level_has_that_tail(kind):
+    forecast = distribution_of(kind, random_parameters(kind, 50))
+    low, high = forecast.quantile([1e-100, 1 - 2.0**-50])
+    step = 1 if kind == "count" else 1e-6 * np.abs([low, high]).min(0)
+    assert (forecast.chance_above(high + step) < 2.0**-50).all()
+    assert (forecast.chance_above(high - step) > 2.0**-50).all()
+    assert (forecast.cdf(low * (1 - 1e-6)) > 1e-100).all()
+    assert (forecast.cdf(low * (1 + 1e-6) - step) < 1e-100).all()
 
 
 def test_an_angles_band_goes_through_north():

@@ -10,7 +10,6 @@ import torch
 from scipy import integrate, stats
 
 import teb_deploy as teb
-from teb_deploy.nn.kinds.count import log_gamma
 from teb_deploy.nn.kinds.real import FREEDOM
 from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.likelihoods import OutcomeUnits
@@ -143,11 +142,6 @@ def test_chances_of_counts_sum_to_one_and_give_their_moments(origin):
     mean, deviation = (each[0].item() for each in likelihood.moments(forecast))
     found = (chance.sum(), chance @ counts, chance @ (counts - mean) ** 2)
     assert found == pytest.approx((1, mean, deviation**2), rel=1e-5)
-
-
-def test_log_gamma():
-    values = torch.logspace(-7, 9, 200, dtype=torch.float64)
-    np.testing.assert_allclose(log_gamma(values), values.lgamma(), atol=2e-6, rtol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -97,7 +97,7 @@ def _table_gain(groups: list[Group], pairs: Array) -> Array:
             own.transpose(3, 1, 0, 2).reshape(group.numbers, 2, -1, 1)
         )
         by_group.append(gains if group.targets == 1 else gains.reshape(-1, group.targets).sum(1))
-    return sum(by_group[1:], by_group[0])
+    return _nan_where(pairs.reshape(-1, 2 * pairs.shape[-1]).sum(1), sum(by_group[1:], by_group[0]))
 
 
 def _table_surprise(groups: list[Group], parameters: Array, target: Array) -> Array:

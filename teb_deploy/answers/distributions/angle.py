@@ -26,9 +26,10 @@ _TURN = 2 * np.pi
 _NODES, _WEIGHTS = unit_rule(20)
 _DEPTH = 25.0
 """A tail is integrated until the density has fallen by this many nats."""
-_CUTS = np.array([-5.5, -2.9, -1.0, 1.0, 2.9, 5.5])
+_CUTS = np.array([-5.0, -2.5, -0.9, 0.9, 2.5, 5.0])
 """In deviations of the normal distribution that a component resembles."""
-_EVEN_CUTS = np.linspace(-np.pi, np.pi, 7)
+_EVEN_CUTS = np.linspace(-np.pi, np.pi, 17)
+"""Between two narrow peaks a log-density has a kink, which only short pieces integrate well."""
 _NODES_FOR_QUANTILES, _NODES_FOR_DIVERGENCE = 7, 4
 """In each piece. Interpolating within one takes more than integrating over it."""
 _BESSEL_DEGREE = 18
@@ -93,8 +94,8 @@ class VonMisesMixture(Marginal):
     def _mixture(self, parameters: Array) -> "_InRadians":
         weight, direction, concentration = np.split(parameters, 3)
         concentration = concentration.clip(min=TINY)
-        own_area = area(concentration, _BESSEL_DEGREE)
-        return _InRadians(weight, direction * self._radians_per_unit, concentration, own_area)
+        area = _TURN * scaled_bessel(concentration, _BESSEL_DEGREE)
+        return _InRadians(weight, direction * self._radians_per_unit, concentration, area)
 
     def _within_turn(self, angles: Array) -> Array:
         start, end = self.turn
@@ -104,13 +105,18 @@ class VonMisesMixture(Marginal):
 
 @dataclass(frozen=True)
 class _InRadians:
+    """Some mixtures' components."""
+
     weight: Array
     direction: Array
     concentration: Array
     area: Array
+    """Under each component's curve; see `log_height`."""
 
     def log_density(self, angles: Array) -> Array:
-        exponent = log_height(self.concentration, angles - self.direction)
+        # This takes two sines for each angle, and not one for each angle and component.
+        cosine = cos(angles) * cos(self.direction) + np.sin(angles) * np.sin(self.direction)
+        exponent = log_height(self.concentration, cosine)
         return log_sum_exp(exponent + safe_log(self.weight / self.area))
 
     def mean(self) -> Array:
@@ -145,14 +151,9 @@ class _InRadians:
         return Pieces.between(np.concatenate([cuts, 0 * cuts[:, :1] + _EVEN_CUTS], 1), order)
 
 
-def area(concentration: Array, degree: int) -> Array:
-    """Under each component's curve, when its peak is 1. `degree` is that of `scaled_bessel`."""
-    return _TURN * scaled_bessel(concentration, degree)
-
-
-def log_height(concentration: Array, offset: Array) -> Array:
-    """Of that curve, some radians from its peak."""
-    return concentration * (cos(offset) - 1)
+def log_height(concentration: Array, cosine: Array) -> Array:
+    """Of a component's curve, at the `cosine` of an angle from its peak, where it is 1."""
+    return concentration * (cosine - 1)
 
 
 def _wrapped(angles: Array) -> Array:
@@ -168,4 +169,4 @@ def _tail_nodes(angle: Array, concentration: Array) -> tuple[Array, Array]:
     chord = np.sqrt(end_square) * cos(angle / 2) - np.sqrt(1 - end_square) * sine
     length = np.minimum(chord * (2 + (np.pi - 2) * chord * chord), np.pi - angle)[..., None]
     nodes = angle[..., None] + length * _NODES
-    return nodes, np.exp(log_height(concentration[..., None], nodes)) * length * _WEIGHTS
+    return nodes, np.exp(log_height(concentration[..., None], cos(nodes))) * length * _WEIGHTS

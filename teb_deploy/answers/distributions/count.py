@@ -82,10 +82,14 @@ class NegativeBinomialMixture(Marginal):
 
 
 def log_masses(mean: Array, size: Array, counts: Array) -> Array:
-    """Of each component."""
-    ways = log_gamma(counts + size) - log_gamma(counts + 1) - log_gamma(size)
+    """Of each component, along the first axis of `mean` and `size`."""
+    # One `log_gamma` of all three arguments takes a third of the operations.
+    zeros = 0 * (counts + size)[:1]
+    arguments = np.concatenate([counts + size, zeros + size, zeros + counts + 1])
+    components = size.shape[0]
+    of_sum, of_size, of_count = np.split(log_gamma(arguments), [components, 2 * components])
     at_zero, per_count = _log_chances(mean, size)
-    return ways + at_zero + counts * per_count
+    return of_sum - of_size - of_count + at_zero + counts * per_count
 
 
 def _log_chances(mean: Array, size: Array) -> tuple[Array, Array]:

@@ -16,10 +16,10 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.schema import ModelInfo, Schema
 
-_BLOCK = 2048
-"""Forecasts at a time, which keeps memory flat."""
-_QUADRATURE_BLOCK = 64
-"""The same where each forecast takes hundreds of nodes, so that they stay in the cache."""
+# Forecasts are taken some at a time, which keeps memory flat and working arrays in the cache.
+_BLOCK, _CLOSED_FORM_BLOCK = 2048, 4096
+_QUANTILE_BLOCK, _DIVERGENCE_BLOCK = 512, 64
+"""For a mixture, whose quantiles take a hundred points each, and whose KL takes a thousand."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,11 @@ class _Group:
     positions: list[int] | slice
     parameters: Array
     """(*leading axes, targets, numbers)."""
-    divergence_block: int = _BLOCK
+
+    def block(self, of_mixtures: int) -> int:
+        return (
+            _CLOSED_FORM_BLOCK if isinstance(self.marginal, ClassChances | Normal) else of_mixtures
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +54,7 @@ class Distribution:
         leading, groups = parameters.shape[:-1], []
         for group in groups_of(info):
             own = parameters[..., group.places].reshape(*leading, group.targets, group.numbers)
-            groups.append(_Group(group.marginal, group.positions, own, _QUADRATURE_BLOCK))
+            groups.append(_Group(group.marginal, group.positions, own))
         return cls((*leading, len(info.schema.target.columns)), tuple(groups))
 
     @classmethod
@@ -94,28 +98,32 @@ class Distribution:
         """The two-sided chance of an outcome at least as far out."""
         return self._evaluate("tail_chance", outcomes).clip(0, 1)
 
+    @np.errstate(all="ignore")
     def quantile(self, level: Any) -> Array:
         """The least value whose `cdf` reaches `level`. A list of levels adds a first axis."""
         levels = checked_levels(level)
         result = self._undefined(levels.size)
         for group in self._groups if levels.size else ():
             found = np.full((levels.size, math.prod(group.parameters.shape[:-1])), np.nan)
-            with np.errstate(all="ignore"):
-                for rows, (parameters,) in _blocks(_BLOCK // 8, group.parameters):
-                    found[:, rows] = group.marginal.exact_quantiles(parameters, levels.ravel())
+            for rows, (parameters,) in _blocks(group.block(_QUANTILE_BLOCK), group.parameters):
+                found[:, rows] = group.marginal.exact_quantiles(parameters, levels.ravel())
             result[..., group.positions] = found.reshape(levels.size, *group.parameters.shape[:-1])
         return result.reshape((*levels.shape, *self.shape))
 
+    @np.errstate(all="ignore")
     def divergence(self, other: "Distribution") -> Array:
         """KL(self ‖ other) in nats, for another forecast of the same model."""
         result = self._undefined()
         for ours, theirs in zip(self._groups, other._groups, strict=True):
             found = np.full(ours.parameters.shape[:-1], np.nan)
-            for rows, both in _blocks(ours.divergence_block, ours.parameters, theirs.parameters):
+            for rows, both in _blocks(
+                ours.block(_DIVERGENCE_BLOCK), ours.parameters, theirs.parameters
+            ):
                 found.put(rows, ours.marginal.divergence(np.stack(both, 1)[..., None]))
             result[..., ours.positions] = found
         return result.reshape(self.shape)
 
+    @np.errstate(all="ignore")
     def _evaluate(self, method: str, argument: Any) -> Array:
         result = self._undefined()
         points = _broadcast(argument, self.shape).reshape(result.shape)

@@ -129,7 +129,6 @@ def _fitted_log_odds(nu: float) -> tuple[float, float, float]:
     for knee in np.geomspace(1, 1000, 60):
         terms = np.column_stack([emphasis * t, emphasis * t / (knee + t * t)])
         (far_slope, bend), (error,), *_ = np.linalg.lstsq(terms, wanted)
-        fits.append((error, far_slope, bend, knee))
+        if far_slope > max(bend / (8 * knee), 0):  # Otherwise the function would fall somewhere.
+            fits.append((error, far_slope, bend, knee))
     return min(fits)[1:]
-
-

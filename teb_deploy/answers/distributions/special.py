@@ -29,16 +29,18 @@ _NEWTON_STEPS = 3
 
 
 def floor(x: Array) -> Array:
+    """ONNX Runtime has none in float64."""
     nearest = np.rint(x)
     return nearest - (nearest > x)
 
 
 def cos(radians: Array) -> Array:
+    """ONNX Runtime has a sine in float64, but not every version has a cosine."""
     return np.sin(radians + math.pi / 2)
 
 
 def polar(x: Array, y: Array) -> tuple[Array, Array]:
-    """A vector's direction and length, by Newton's method."""
+    """Direction and length. ONNX Runtime has no arctangent on a GPU, so this is Newton's method."""
     length = np.sqrt((x * x + y * y).clip(min=_LEAST_SQUARED_LENGTH))
     cosine, sine = x / length, y / length
     angle = math.pi / 2 * np.where(sine < 0, cosine - 1, 1 - cosine)

@@ -34,9 +34,10 @@ class Student(NamedTuple):
     quadratic: Array
     """The last three are the coefficients of the Mills ratio's factors, on one more first axis."""
 
-    def kernel(self, base: Array) -> Array:
-        """The density over its `peak`, from `base_of` a distance. A power would take longer."""
-        return np.exp(np.log(base) * self.power)
+    def density(self, base: Array, weight: Array | None = None) -> Array:
+        """For each width, from `base_of` a distance. A power would take longer to work out."""
+        peak = self.peak if weight is None else weight * self.peak
+        return peak * np.exp(np.log(base) * self.power)
 
     def mills_ratio(self, distance: Array, base: Array) -> Array:
         """The chance of exceeding `distance`, over the density there. It needs a closed form."""
@@ -100,7 +101,7 @@ class Components(NamedTuple):
     def tail_and_density(self, distance: Array) -> tuple[Array, Array]:
         """The chance of exceeding `distance`, and the density there, both times the weight."""
         shapes, base = student(self.freedom, distance.ndim), base_of(distance)
-        density = self.weight * shapes.peak * shapes.kernel(base)
+        density = shapes.density(base, self.weight)
         tail = density * shapes.mills_ratio(distance, base)
         if all(map(_has_closed_form, self.freedom)):
             return tail, density

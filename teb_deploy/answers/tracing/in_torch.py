@@ -77,7 +77,7 @@ class InTorch(Operand):
     @property
     def shape(self) -> tuple[int, ...]:
         """A tracer would freeze the batch's length, so a formula may use only the others."""
-        return tuple(map(int, self.tensor.shape))
+        return tuple(-1 if isinstance(n, torch.SymInt) else int(n) for n in self.tensor.shape)
 
     @property
     def ndim(self) -> int:

@@ -4,7 +4,15 @@ import math
 
 from torch import Tensor
 
-from teb_deploy.nn.kinds.family import Family, Parameters, log_mixture, rough_rank, size_of_log_odds
+from teb_deploy.answers.distributions.count import log_masses
+from teb_deploy.nn.kinds.family import (
+    Family,
+    Parameters,
+    in_torch,
+    log_mixture,
+    rough_rank,
+    size_of_log_odds,
+)
 from teb_deploy.schema import COMPONENTS
 
 _COUNT = COMPONENTS["count"]
@@ -17,8 +25,6 @@ _LOGISTIC_SLOPE = math.log(4) / math.sqrt(2 / math.pi)
 """It gives a standard normal distribution the mean absolute size of a logistic one."""
 _LEAST_TELLING_MEAN = 3.0
 """A smaller count is too coarse for its rank to say whether the spread is right."""
-_STIRLING_SHIFT = 4
-"""From 4 upward, Stirling's series with two terms is accurate to 1e-6."""
 
 
 class NegativeBinomialMixture(Family):
@@ -46,10 +52,7 @@ class NegativeBinomialMixture(Family):
 
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         weight, mean, size = parameters
-        count, total = outcome.clamp(min=0), mean + size
-        choices = log_gamma(count + size) - log_gamma(size) - log_gamma(count + 1)
-        log_chance = choices + size * (size / total).log() + count * (mean / total).log()
-        return log_mixture(weight, log_chance.exp())
+        return log_mixture(weight, in_torch(log_masses, mean, size, outcome.clamp(min=0)).exp())
 
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         weight, mean, size = parameters
@@ -69,13 +72,3 @@ class NegativeBinomialMixture(Family):
 
 def _above_zero(linear: Tensor, unit: Tensor) -> Tensor:
     return (linear + (linear * linear + (_BEND * unit) ** 2).sqrt()) / 2
-
-
-def log_gamma(value: Tensor) -> Tensor:
-    """ONNX has no such operator. This steps up by Γ(x + 1) = x·Γ(x), for Stirling's series."""
-    rising = value
-    for step in range(1, _STIRLING_SHIFT):
-        rising = rising * (value + step)
-    large = value + _STIRLING_SHIFT
-    series = (1 - 1 / (30 * large * large)) / (12 * large)
-    return (large - 0.5) * large.log() - large + math.log(2 * math.pi) / 2 + series - rising.log()

@@ -1,24 +1,29 @@
 """What each kind of target provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from teb_deploy.answers.distributions.marginal import safe_log
+from teb_deploy.answers.tracing.in_torch import InTorch
 from teb_deploy.nn.layers import UNBOUNDED, constant
 
 Parameters = tuple[Tensor, ...]
 """A distribution in float64. Each tensor is (components, variants, batch, outputs), since ONNX
 Runtime is slow along a short last axis. Together they are the exported `distribution`."""
 
-TINY = 1e-300
-"""About the smallest density that float64 holds."""
 LARGEST_EXPONENT = 15.0
 """Keeps every exponential, and products of a few, finite and far from underflow."""
 
 
 class Family(nn.Module, ABC):
-    """The distributions of some outputs of one kind. An output is one target at one lead."""
+    """The distributions of some outputs of one kind. An output is one target at one lead.
+
+    Their formulas are in `answers.distributions`. A family adds what only networks need.
+    """
 
     def __init__(self, parts: dict[str, int]) -> None:
         """`parts` names what a decoder gives for each output, after the shift that comes first.
@@ -71,6 +76,12 @@ class Family(nn.Module, ABC):
         return packed.chunk(3)
 
 
+def in_torch(formula: Callable[..., Any], *tensors: Tensor, **settings: Any) -> Any:
+    """The tensor or tensors that one of those formulas gives, with their gradients."""
+    result = formula(*map(InTorch, tensors), **settings)
+    return tuple(each.tensor for each in result) if isinstance(result, tuple) else result.tensor
+
+
 def by_component(values: list[float]) -> Tensor:
     """One constant for each component, shaped to meet `Parameters`."""
     return constant([[[[value]]] for value in values], torch.float64)
@@ -86,4 +97,4 @@ def size_of_log_odds(chance: Tensor) -> Tensor:
 
 
 def log_mixture(weight: Tensor, density: Tensor) -> Tensor:
-    return (weight * density).sum(0).clamp(min=TINY).log()
+    return in_torch(safe_log, (weight * density).sum(0))

@@ -5,20 +5,47 @@ import math
 import torch
 from torch import Tensor, nn
 
+from teb_deploy.answers.distributions.student import Student, base_of, peak_density, student
+from teb_deploy.answers.tracing.in_torch import InTorch
 from teb_deploy.nn.kinds.family import (
     Family,
     Parameters,
     by_component,
+    in_torch,
     log_mixture,
     rough_rank,
     size_of_log_odds,
 )
+from teb_deploy.nn.layers import constant
 
 FREEDOM = (4.0, 30.0, 30.0, 30.0)
 """Each component's degrees of freedom, ν: one heavy tail, and three nearly normal peaks."""
 FIRST_OFFSETS, FIRST_SCALES = (0.0, -0.7, 0.0, 0.7), (1.1, 0.67, 0.55, 0.67)
 """Where the components start, and how wide, in mean absolute errors. Together they have about that
 error, and they differ so that training can tell them apart."""
+
+
+class _StudentInTorch(nn.Module):
+    """`Student`, with constants that move to a device with the network."""
+
+    width_per_scale: Tensor
+
+    def __init__(self, freedom: tuple[float, ...]) -> None:
+        super().__init__()
+        for name, values in student(freedom, ndim=4)._asdict().items():
+            setattr(self, name, constant(values.copy()))
+
+    def base(self, distance: Tensor) -> Tensor:
+        return in_torch(base_of, distance)
+
+    def density(self, base: Tensor) -> Tensor:
+        return in_torch(self._formulas().density, base)
+
+    def mills_ratio(self, distance: Tensor, base: Tensor) -> Tensor:
+        return in_torch(self._formulas().mills_ratio, distance, base)
+
+    def _formulas(self) -> Student:
+        return Student._make(InTorch(getattr(self, name)) for name in Student._fields)
 
 
 class StudentMixture(Family):
@@ -33,9 +60,8 @@ class StudentMixture(Family):
         super().__init__({"offset": count, "log_spread": 1, "logit": count, "log_width": count})
         self.freedom = freedom
         self.floor = nn.Buffer(torch.zeros(count, 1, 1, outputs))
-        self.peak = by_component([peak_density(n) for n in freedom])
-        self.power = by_component([-(n + 1) / 2 for n in freedom])
-        self.inverse_freedom = by_component([1 / n for n in freedom])
+        self.student = _StudentInTorch(tuple(freedom))
+        self.scale_per_width = by_component([math.sqrt(1 / n) for n in freedom])
         self.variance = by_component([n / (n - 2) for n in freedom])
         mean_sizes = (2 * n / (n - 1) * peak_density(n) for n in freedom)
         self.logistic_slope = by_component([math.log(4) / size for size in mean_sizes])
@@ -46,7 +72,7 @@ class StudentMixture(Family):
         spread, odds, width = logarithms.exp().split([1, count, count])
         # These lengths are about 1, so float32 holds them, and its exponential is far quicker.
         location = origin + unit * (shift + spread * offset).double()
-        scale = (spread * width + self.floor).double() * (unit * self.inverse_freedom.sqrt())
+        scale = (spread * width + self.floor).double() * (unit * self.scale_per_width)
         odds = odds.double()
         return odds / odds.sum(0), location, scale
 
@@ -56,15 +82,9 @@ class StudentMixture(Family):
 
     def log_prob(self, parameters: Parameters, outcome: Tensor) -> Tensor:
         weight, location, scale = parameters
-        return log_mixture(weight, self.standard_density((outcome - location) / scale) / scale)
-
-    def standard_density(self, distance: Tensor) -> Tensor:
-        # ONNX Runtime takes longer over a power than over a logarithm and an exponential.
-        return self.peak * (self.kernel_base(distance).log() * self.power).exp()
-
-    def kernel_base(self, distance: Tensor) -> Tensor:
-        """1 + t²/ν, of which the density is a power."""
-        return 1 + distance * distance * self.inverse_freedom
+        width = scale * self.student.width_per_scale
+        density = self.student.density(self.student.base((outcome - location) / width))
+        return log_mixture(weight, density / width)
 
     def moments(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         weight, location, scale = parameters
@@ -84,8 +104,3 @@ class StudentMixture(Family):
     def restore(self, parameters: Parameters, centre: Tensor, spread: Tensor) -> Parameters:
         weight, location, scale = parameters
         return weight, location * spread + centre, scale * spread
-
-
-def peak_density(nu: float) -> float:
-    """The density of a standard Student's t at zero."""
-    return math.gamma((nu + 1) / 2) / math.gamma(nu / 2) / math.sqrt(nu * math.pi)
