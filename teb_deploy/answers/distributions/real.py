@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from teb_deploy.answers.distributions.marginal import Marginal, log_sum_exp, safe_log, smaller_tail
 from teb_deploy.answers.distributions.quadrature import Pieces, discrete_divergence
@@ -76,12 +76,12 @@ class StudentMixture(Marginal):
         log_density = self._log_density(pairs, pieces.nodes(), np.float32)
         return log_density + pieces.log_weights().astype(np.float32)
 
-    def _log_density(self, parameters: Array, points: Array, dtype: DTypeLike) -> Array:
+    def _log_density(self, parameters: Array, points: Array, dtype: Any) -> Array:
         """Distances are taken in float64, and all that follows in `dtype`."""
         _, weight, location, width = Components.of(self.freedom, parameters)
         shapes = student(self.freedom, weight.ndim)
         log_peak = safe_log(weight * shapes.peak / width).astype(dtype)
-        squarable = math.sqrt(np.finfo(np.dtype(dtype)).max) / 2
+        squarable = math.sqrt(np.finfo(dtype).max) / 2
         distance = points - location
         distance *= 1 / width
         distance = distance.astype(dtype)

@@ -68,7 +68,8 @@ def _bessel_terms(degree: int) -> list[float]:
         scaled = np.where(concentration < _ASYMPTOTIC, np.i0(moderate) * np.exp(-moderate), large)
         return scaled / np.sqrt(t)
 
-    return Chebyshev.interpolate(exact, degree, [0, 1]).convert(kind=Polynomial).coef.tolist()
+    polynomial = Chebyshev.interpolate(exact, degree, [0, 1]).convert(kind=Polynomial)
+    return [*map(float, polynomial.coef)]
 
 
 def log_gamma(x: Array) -> Array:

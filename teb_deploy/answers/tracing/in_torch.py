@@ -66,7 +66,7 @@ _WITH_A_NUMBER: dict[str, Callable[..., Any]] = {
     "Div": lambda left, right: left / right,
 }
 """Making a tensor of a single number would take longer than one of these."""
-_BOUNDS = {"Max": torch.clamp_min, "Min": torch.clamp_max}
+_BOUNDS: dict[str, Callable[..., Any]] = {"Max": torch.clamp_min, "Min": torch.clamp_max}
 """With a number for a bound, these have quicker gradients than `maximum` and `minimum`."""
 
 
