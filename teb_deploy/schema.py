@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from teb_deploy.errors import TebError, option
 
@@ -348,18 +348,6 @@ GRAVEST_FIRST = (NO_DATA, LINK_LOST, UNUSUAL, SURGE)
 LEAST_SENSITIVITY, MOST_SENSITIVITY = 0.01, 100.0
 
 
-class RangeLevels(NamedTuple):
-    """The numbers with which a monitor follows a `UsualRange`."""
-
-    start: float
-    """Of the running mean."""
-    least: float
-    most: float
-    """Values are clipped to these, so that one wild row cannot carry the mean outside."""
-    raising: tuple[float, float]
-    clearing: tuple[float, float]
-
-
 @dataclass(frozen=True)
 class UsualRange:
     """Where a column's running mean stayed on healthy rows, and how much further it may go."""
@@ -369,22 +357,10 @@ class UsualRange:
     below: float
     above: float
 
-    def distance(self, value: float) -> float:
-        """From the middle of the range. It is 1 at the bound that raises an alarm."""
-        middle, (floor, ceiling) = self.levels.start, self.levels.raising
-        return (value - middle) / ((ceiling if value > middle else floor) - middle)
-
-    @cached_property
-    def levels(self) -> RangeLevels:
-        floor, ceiling = self.low - self.below, self.high + self.above
-        width = ceiling - floor
-        return RangeLevels(
-            start=(self.low + self.high) / 2,
-            least=floor - width,
-            most=ceiling + width,
-            raising=(floor, ceiling),
-            clearing=(self.low - self.below / 2, self.high + self.above / 2),
-        )
+    @property
+    def bounds(self) -> Bounds:
+        """A running mean beyond these raises an alarm."""
+        return self.low - self.below, self.high + self.above
 
 
 UsualRanges = tuple[UsualRange | None, ...]
@@ -402,7 +378,7 @@ class LinkLevel:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The alarm settings, calibrated at training; see `teb_deploy.monitor.alarms`.
+    """The alarm settings, calibrated at training; see `teb_deploy.answers.alarms`.
 
     Format 1 has only the first four. The others are empty where their alarm is not armed.
     """
@@ -557,6 +533,31 @@ class ModelInfo(Calibration):
     It is empty where the file has no such output: for frames, and in format 1."""
     context_size: int = 0
     """Of the `context` output. It is 0 where the file cannot leave out one source of several."""
+    alarm_state_size: int = 0
+    """How many numbers at the end of the state are the alarms'. It is 0 for a *bare* step, which
+    gives no band, derived score or alarm. Files of formats 1 and 2 hold such a step."""
+    quantile_levels: tuple[float, ...] = ()
+    """Those of the `quantiles` output."""
+
+    @cached_property
+    def bare(self) -> Self:
+        """That of the bare step within this one."""
+        own_size = self.state_size - self.alarm_state_size
+        return replace(self, state_size=own_size, alarm_state_size=0, quantile_levels=())
+
+    def gives(self, other: "ModelInfo") -> bool:
+        """Whether this step has all the outputs of the `other`, and the same state."""
+        return other in (self, replace(self, quantile_levels=()))
+
+    @property
+    def has_distribution(self) -> bool:
+        """Only a table's file of format 1 gives no more than a mean and a deviation."""
+        return bool(self.freedom) or not self.schema.is_table
+
+    @property
+    def follows_sources(self) -> bool:
+        """Whether `link_lost` follows each source's own link."""
+        return bool(self.context_size and self.thresholds.source_links)
 
     @property
     def sources_told_apart(self) -> tuple[str, ...]:
@@ -565,7 +566,7 @@ class ModelInfo(Calibration):
 
     @property
     def derived_scores(self) -> tuple[str, ...]:
-        """The scores that the runtime can work out from this file's outputs."""
+        """The scores that follow from a bare step's outputs."""
         if not self.schema.is_table:
             return ("expected_gain",)
         return ("expected_gain", "surprise") if self.freedom else ()

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from alarm_support import alarms_on
 from report_support import Case
 
 from teb_deploy import TebError
+from teb_deploy.answers.alarms.columns import watched_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.arming import MOST_IN_ALARM, arm
 from teb_deploy.evidence.replay import alarm_figures
 from teb_deploy.evidence.thresholds import first_thresholds, surprise_levels
 from teb_deploy.evidence.usual import with_usual_values
-from teb_deploy.monitor.alarms import AlarmRules, Alarms, Scores
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
 QUIET = Thresholds(link_lost=None, gain_clip=2.5, surge=50, surge_release=20)
@@ -31,12 +32,8 @@ def recording_of(target, source=None, series=None, schema=SCHEMA):
 
 
 def follow(thresholds, rows, gain=0.0, surprise=0.0, series=None):
-    rules, alarms = AlarmRules(rows.layout, thresholds), Alarms()
-    scores = (np.broadcast_to(each, len(rows)).tolist() for each in (gain, surprise))
-    return [
-        alarms.update(rules, Scores(0.0, gain, [surprise]), values, series)
-        for values, gain, surprise in zip(rules.values(rows.values), *scores, strict=False)
-    ]
+    values = watched_values(rows.layout, rows.values)
+    return alarms_on(rows.layout, thresholds, values, 0.0, gain, surprise, series)
 
 
 def rows_in(active, alarm):

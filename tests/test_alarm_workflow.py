@@ -92,7 +92,7 @@ def test_a_stream_goes_on_under_another_model(table_model, faulty):
     np.testing.assert_allclose(readings.gain, expected.gain[90:], 1e-3, 1e-3)
     unarmed = replace(other.info.thresholds, surprise=(), usual_ranges=())
     other.info = replace(other.info, thresholds=unarmed)
-    assert "unusual" in stream.alarms.active.keys() - stream.under(other).alarms.active.keys()
+    assert "unusual" in stream.active.keys() - stream.under(other).active.keys()
 
 
 def test_the_commands_say_what_is_armed_and_what_was_raised(table_fit, faulty, tmp_path):

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from alarm_support import alarms_on
 from scipy.signal import lfilter
 
+from teb_deploy.answers.alarms.rules import SURGE_HOLD
 from teb_deploy.evidence.thresholds import first_thresholds
-from teb_deploy.monitor.alarms import SURGE_HOLD, AlarmRules, Alarms, Scores
-from teb_deploy.monitor.links import Link, LinkStates
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
 
 SCHEMA = Schema(source=Signal.of(Column("x")), target=Signal.of(Column("y")), history=2)
@@ -44,10 +44,9 @@ def trained(process, rng, kls=8000, gains=1500):
     return first_thresholds(process(rng, kls)[0], [process(rng, gains)[1]])
 
 
-def follow(thresholds, kl, gain, alarms=None):
-    update, rules = (alarms or Alarms()).update, AlarmRules(SCHEMA, thresholds)
-    scores = np.column_stack([kl, gain]).tolist()
-    return [next(iter(update(rules, Scores(*row))), None) for row in scores]
+def follow(thresholds, kl, gain):
+    active = alarms_on(SCHEMA, thresholds, np.zeros((len(kl), 2)), kl, gain)
+    return [next(iter(each), None) for each in active]
 
 
 @pytest.mark.parametrize(
@@ -65,11 +64,14 @@ def test_at_most_one_false_alarm_in_20_000_steps(process, sizes):
 def test_a_cut_link_is_found_and_its_return_clears_the_alarm(process, most):
     rng, delays = np.random.default_rng(1), []
     for _ in range(15):
-        thresholds, alarms = trained(process, rng), Alarms()
-        delays.append(follow(thresholds, *process(rng, 2000, cut=True), alarms).index("link_lost"))
-        assert alarms.links.is_lost
-        follow(thresholds, *process(rng, 2000), alarms)
-        assert not alarms.links.is_lost
+        thresholds, cut, mended = (
+            trained(process, rng),
+            process(rng, 2000, True),
+            process(rng, 2000),
+        )
+        names = follow(thresholds, *np.hstack([cut, mended]))
+        delays.append(names.index("link_lost"))
+        assert names[1999] == "link_lost" and names[-1] != "link_lost"
     assert np.median(delays) <= most
 
 
@@ -93,9 +95,14 @@ def test_a_source_far_out_of_range_is_a_surge():
 
 
 def test_undefined_scores_change_nothing():
-    alarms = Alarms(LinkStates(Link(3.0, True)), surge_left=2)
-    assert follow(FIXED, [math.nan], [math.nan], alarms) == ["link_lost"]
-    assert (alarms.links, alarms.surge_left) == (LinkStates(Link(3.0, True)), 2)
+    kl, gain = np.array([[21.0] * 10 + [0.0] * 12, [-1.0] * 10 + [1.0] * 12])
+    paused = (np.insert(each, 12, [math.nan] * 30) for each in (kl, gain))
+    plain, found = (
+        alarms_on(SCHEMA, FIXED, np.zeros((len(scores[0]), 2)), *scores)
+        for scores in ((kl, gain), [*paused])
+    )
+    assert plain[11].keys() == {"link_lost", "surge"} and not plain[-1]
+    assert found == plain[:12] + [plain[11]] * 30 + plain[12:]
 
 
 @pytest.mark.parametrize(("gain", "linked"), [(1.0, False), (0.0, True), (-1.0, True)])

@@ -17,6 +17,8 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.trace import observe
 from teb_deploy.export import writing
 from teb_deploy.registry.api import resolve
+from teb_deploy.runtime.backends.onnx_file import OnnxFile
+from teb_deploy.runtime.backends.torchscript_file import open_module
 from teb_deploy.runtime.comparison import probe
 from teb_deploy.schema import FIELDS
 from teb_deploy.train.scoring import scorer_of_network
@@ -54,13 +56,13 @@ def test_pytorch_torchscript_and_onnx_agree(exported):
 
 
 def stepped(file, streams):
-    """The fields and the state after the last tick, from plain ONNX Runtime and zeros."""
-    session = onnxruntime.InferenceSession(file)
-    state = np.zeros((streams["target"].shape[1], teb.load(file).info.state_size))
+    """The fields and the bare state after the last tick, from plain ONNX Runtime and zeros."""
+    session, info = onnxruntime.InferenceSession(file), teb.load(file).info
+    state = np.zeros((streams["target"].shape[1], info.state_size))
     for tick in zip(*streams.values(), strict=True):
         inputs = dict(zip(streams, tick, strict=True)) | {"state": state}
         *fields, state = session.run([*FIELDS, "next_state"], inputs)
-    return dict(zip(FIELDS, fields, strict=True)), state
+    return dict(zip(FIELDS, fields, strict=True)), state[:, : info.bare.state_size]
 
 
 def spoiled(info, classes=(3, -1, 0.5), target=np.inf, given=9.97e36):
@@ -85,6 +87,12 @@ def test_plain_onnx_runtime_starts_from_zeros_and_takes_bad_input_for_a_blank(mi
         "misses",
         "context",
         "last_context",
+        "expected_gain",
+        "surprise",
+        "quantiles",
+        "alarms",
+        "blame",
+        "gain_by_source",
     ]
     streams = spoiled(model.info)
     fields, state = stepped(mixed_model, streams)
@@ -113,6 +121,11 @@ def test_files_stand_alone_and_hold_no_local_path(exported):
         contents = [file.read_bytes(), *map(archive.read, archive.namelist())]
     for folder in (Path(teb.__file__).parent, Path(sys.prefix), file.parent):
         assert not any(str(folder).encode() in content for content in contents)
+
+
+def test_torchscript_names_no_device_so_that_all_of_it_moves_to_a_gpu(exported):
+    graph = str(open_module(exported[2].read_bytes()).inlined_graph)
+    assert "aten::log" in graph and 'value="cpu"' not in graph
 
 
 def test_metadata_names_the_prior_and_the_columns(mixed_fit):
@@ -166,4 +179,7 @@ def test_a_feature_that_hardly_varies_is_not_magnified(table, tmp_path):
 
 def test_a_default_table_graph_is_small_and_does_no_shape_arithmetic(table_model):
     operators = [node.op_type for node in onnx.load(table_model).graph.node]
-    assert len(operators) < 850 and "Shape" not in operators
+    assert len(operators) < 1400 and "Shape" not in operators
+    info = teb.load(table_model).info
+    bare_step = OnnxFile(table_model.read_bytes()).program(info, info.bare)
+    assert len(onnx.load_model_from_string(bare_step).graph.node) < 850

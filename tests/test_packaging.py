@@ -73,7 +73,7 @@ def test_the_first_path_runs_from_the_wheel_with_no_network(installed):
 
 
 def test_pulling_and_monitoring_need_no_training_extra(installed, table, table_model, tmp_path):
-    absent = ("torch", "scipy", "matplotlib", "mlxtend", "onnx", "onnxscript", "jinja2")
+    absent = ("torch", "scipy", "matplotlib", "mlxtend", "onnxscript", "jinja2")
     table[:9].to_csv(tmp_path / "today.csv", index=False)
     assert installed("pull", "rotmnist-prior", absent=absent).returncode == 0
     assert (

@@ -90,7 +90,7 @@ def test_compiled_equals_uncompiled_through_faults_resets_and_saved_states(pair)
 def after_unknown_classes(file):
     """An engine whose streams last had a class, three numbers that are none, and a blank."""
     # The runtime refuses such input, so it goes straight into the engine, as a C host's would.
-    engine = teb.load(file, compile=True)._engines(5)
+    engine = teb.load(file, compile=True).batches.engines(5)
     for _ in range(3):
         engine.advance()
     engine.inputs["source"][:, 1] = 1, 3, -1, 0.5, np.nan

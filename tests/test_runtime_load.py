@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from teb_deploy import TebError, load
+from teb_deploy.checksum import sealed
 from teb_deploy.runtime.backends import onnx as backend
 from teb_deploy.schema import METADATA_KEY
 
@@ -33,7 +34,7 @@ def test_wrong_metadata(table_model, tmp_path, change, message):
     graph = onnx.load(table_model)
     entry = next(entry for entry in graph.metadata_props if entry.key == METADATA_KEY)
     entry.value = change(json.loads(entry.value))
-    onnx.save(graph, tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(sealed(graph.SerializeToString()))
     with pytest.raises(TebError, match=message):
         load(tmp_path / "model.onnx")
 

@@ -15,7 +15,9 @@ FORMAT_1 = bytes.fromhex(
 
 
 def test_a_snapshot_of_the_first_format_still_opens():
-    memory = SavedStream(np.float64(1).tobytes(), 41, 1_581_379_200_000_000, 2.5, True, 3)
+    memory = SavedStream(
+        np.float64(1).tobytes(), 41, 1_581_379_200_000_000, cusum=2.5, link_lost=True, surge_left=3
+    )
     assert unseal(FORMAT_1, SavedStream, "ab" * 32) == memory
 
 
@@ -59,7 +61,7 @@ def test_any_changed_or_lost_byte_is_refused_and_changes_nothing(table, table_mo
 def test_foreign_and_newer_snapshots_are_refused(table_model, monkeypatch):
     monitor = teb.Monitor(table_model)
     with monkeypatch.context() as patch:
-        patch.setattr(snapshot, "SNAPSHOT_VERSION", 2)
+        patch.setattr(snapshot, "SNAPSHOT_VERSION", snapshot.SNAPSHOT_VERSION + 1)
         newer = monitor.snapshot()
     for refused, cause in (
         (newer, "Upgrade"),

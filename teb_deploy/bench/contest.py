@@ -20,8 +20,10 @@ from teb_deploy.registry import cache
 from teb_deploy.registry.api import resolve
 from teb_deploy.registry.artifact import Artifact, matching
 from teb_deploy.runtime.backends.onnx_cuda import cuda_session
+from teb_deploy.runtime.backends.onnx_file import OnnxFile
 from teb_deploy.runtime.comparison import probe, probe_extras
-from teb_deploy.runtime.model import Model, gpu_index, is_torchscript, load, locate
+from teb_deploy.runtime.model import Model, is_torchscript, load, locate
+from teb_deploy.runtime.opened import gpu_index
 from teb_deploy.schema import ModelInfo
 
 WIDTHS = (1, 64, 1024)
@@ -68,7 +70,9 @@ def bench(
     if compile:
         entrants[UNCOMPILED] = load(path)
     if not is_torchscript(path):
-        entrants |= _onnx_rivals(file.read_bytes(), model.info, device)
+        # The rivals get the bare step too, or they would pay for answers that ours does not give.
+        bare_step = OnnxFile(file.read_bytes()).program(model.info, model.info.bare)
+        entrants |= _onnx_rivals(bare_step, model.info.bare, device)
     stored, left_out = _find_head(model.info, file, head), None
     with ExitStack() as settings:
         try:

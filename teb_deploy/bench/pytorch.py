@@ -33,7 +33,7 @@ class Weights:
     def eager(self, width: int) -> Stepper:
         """The module called from Python, with its state kept on the device."""
         module, device = self._step, self._device
-        info = self.torchscript.info
+        info = self.torchscript.info.bare
         state = torch.from_numpy(np.zeros((width, info.state_size), info.schema.dtype)).to(device)
         extras = [torch.from_numpy(part).to(device) for part in steady_extras(info, width).values()]
 

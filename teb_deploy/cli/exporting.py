@@ -12,6 +12,12 @@ from teb_deploy.cli.summary import summarise
 @click.command()
 @click.argument("head", required=False)
 @click.option("--format", type=click.Choice(["onnx", "torchscript", "c"]), help="[default: onnx]")
+@click.option(
+    "--quantile",
+    type=float,
+    multiple=True,
+    help="A level of the file's band, such as 0.9. Repeatable.  [default: 0.05, 0.5 and 0.95]",
+)
 @options.prior
 @options.output("The file.  [default: model.onnx, model.pt or model.c]")
 @options.force

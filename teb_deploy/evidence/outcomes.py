@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.answers.left_out import in_parts
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.left_out import without_each
 from teb_deploy.runtime.results import Step, class_chances
 from teb_deploy.schema import Schema
 
@@ -68,7 +68,7 @@ def outcomes_by_source(
     info, at = forecast.info, np.array(leads) - 1
     parts = [
         (each.prediction[:, :, at], each.scale[:, :, at], each.distribution[:, :, at], each.miss)
-        for _, each in without_each(forecast.left_out, info, forecast.context, future[:, 0])
+        for _, each in in_parts(forecast.left_out, info, forecast.context, future[:, 0])
     ]
     prediction, scale, distribution, misses = map(np.concatenate, zip(*parts, strict=True))
     by_source = {}

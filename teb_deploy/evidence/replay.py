@@ -3,15 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
 
+from teb_deploy.answers.alarms.columns import watched_names, watched_values
+from teb_deploy.answers.alarms.lanes import by_array, follow_rows
+from teb_deploy.answers.alarms.links import LinkScores
+from teb_deploy.answers.alarms.names import Active, active_by_row
+from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.trace import Trace
-from teb_deploy.monitor.alarms import Active, AlarmRules, Alarms, scores_by_row
 from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, Thresholds
 
 
@@ -80,23 +85,26 @@ class Replay:
 
 def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) -> Replay:
     """Each series has its own monitor. Rows that the trace did not score have values alone."""
-    rules = AlarmRules(trace.forecast.info.schema, thresholds)
-    kl, gain, *others = _scores(trace, thresholds, recording)
+    schema, by_series = trace.forecast.info.schema, [*_rows_after_training(trace, recording)]
+    rows = np.concatenate([np.arange(own.start, own.stop) for _, own in by_series])
+    lengths = [own.stop - own.start for _, own in by_series]
+    is_first = np.isin(rows, [own.start for _, own in by_series])
+    evidence = by_array(lambda values: values[rows], _evidence(trace, thresholds, recording))
+    if schema.known_series:
+        numbers = [float(schema.series_number(name)) for name, _ in by_series]
+        evidence = evidence._replace(series=np.repeat(numbers, lengths)[:, None])
+    fresh = np.zeros((len(by_series), state_size(schema)), schema.dtype)
+    raised, _ = follow_rows(AlarmRules(schema, thresholds), evidence, is_first, fresh)
+
+    # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
+    last_read = np.maximum.accumulate(np.arange(len(rows)) * (recording.is_own()[rows] | is_first))
+    active = iter(active_by_row(watched_names(schema), *(each[last_read] for each in raised)))
     episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
-    replayed = 0
-    for name, rows in _rows_after_training(trace, recording):
-        values = rules.values({role: own[rows] for role, own in recording.values.items()})
-        scores = scores_by_row(
-            kl[rows], gain[rows], *(None if s is None else s[rows] for s in others)
-        )
-        active = list(map(Alarms().update, repeat(rules), scores, values, repeat(name)))
-        # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
-        is_own = recording.is_own()[rows]
-        active = [active[at] for at in np.maximum.accumulate(np.arange(len(active)) * is_own)]
+    for (name, own_rows), length in zip(by_series, lengths, strict=True):
+        own = [*islice(active, length)]
         for alarm, found in episodes.items():
-            found += _episodes(alarm, active, name, rows)
-        replayed += rows.stop - rows.start
-    return Replay(replayed, episodes, thresholds.armed_sources(trace.forecast.info.schema))
+            found += _episodes(alarm, own, name, own_rows)
+    return Replay(len(rows), episodes, thresholds.armed_sources(schema))
 
 
 def alarm_figures(
@@ -105,27 +113,27 @@ def alarm_figures(
     return replay_alarms(trace, thresholds, recording).figures()
 
 
-def _scores(trace: Trace, thresholds: Thresholds, recording: Recording) -> list[Any]:
-    """The fields of `Scores`, each on all of the recording's rows or None."""
+def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Evidence:
+    """On all of the recording's rows."""
 
-    def on(rows: Array, scores: Array | None) -> Array | None:
+    def on(rows: Array, scores: Array | None) -> Any:
         return None if scores is None else _by_row(scores, rows, recording)
 
     # A trace holds the step that forecast each of its rows, which is that of the row before.
     steps, before = trace.forecast, trace.row - 1
-    rejected, misses, source_gains = on(before, steps.rejected), on(before, steps.misses), None
+    links = LinkScores(on(trace.row, trace.gain[:, None]), on(before, steps.misses))
     if thresholds.source_links and trace.source_misses is not None:
-        source_gains = on(trace.row, trace.gain_by_source)
-        if misses is not None:
-            misses = np.hstack([misses, _by_row(trace.source_misses, trace.row, recording)])
-    return [
-        on(before, trace.kl),
-        on(trace.row, trace.gain),
-        on(trace.row, trace.surprise if thresholds.surprise else None),
-        None if rejected is None else np.nan_to_num(rejected),
-        misses,
-        source_gains,
-    ]
+        links = links._replace(
+            source_gains=on(trace.row, trace.gain_by_source),
+            source_misses=on(trace.row, trace.source_misses),
+        )
+    return Evidence(
+        values=watched_values(steps.info.schema, recording.values),
+        kl=on(before, trace.kl[:, None]),
+        links=links,
+        surprises=on(trace.row, trace.surprise),
+        rejected=on(before, steps.rejected),
+    )
 
 
 def _rows_after_training(trace: Trace, recording: Recording) -> Iterator[tuple[str, slice]]:

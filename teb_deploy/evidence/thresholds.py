@@ -1,4 +1,4 @@
-"""The levels at which `teb_deploy.monitor.alarms` fire, calibrated on healthy rows."""
+"""The levels at which `teb_deploy.answers.alarms` fire, calibrated on healthy rows."""
 
 import math
 from collections.abc import Sequence

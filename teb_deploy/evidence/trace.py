@@ -87,7 +87,7 @@ class Trace:
     source_leads: tuple[int, ...] = ()
     """The leads of those, which are fewer if there are many rows."""
     source_misses: Array | None = None
-    """(rows, sources, targets); see `SourceScores`."""
+    """(rows, sources, targets): by how much the forecast without each source missed."""
 
     @property
     def truth(self) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from teb_deploy.answers.alarms.columns import watched_values
+from teb_deploy.answers.alarms.values import FEWEST_BLANK_ROWS, SMOOTHING
 from teb_deploy.data.dynamics import correlation_time
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import FOLDS
-from teb_deploy.monitor.alarms import FEWEST_BLANK_ROWS, SMOOTHING, watched_values
 from teb_deploy.schema import Column, Schema, Signal, Thresholds, UsualRange, UsualRanges
 
 _ROUTINE_GAPS = 5
@@ -164,7 +165,7 @@ def _usual_range(by_series: Sequence[Array], margin: _Margin) -> UsualRange | No
         memory = min(memory, 2 * correlation_time(values) + 2 / SMOOTHING - 1)
     # The rule must hold out of sample: the last fifth has to stay within the range of the rest.
     earlier, later = np.split(means, [len(means) - len(means) // FOLDS])
-    floor, ceiling = _range_of(earlier, memory, deviation, margin).levels.raising
+    floor, ceiling = _range_of(earlier, memory, deviation, margin).bounds
     holds = floor <= later.min() and later.max() <= ceiling
     return _range_of(means, memory, deviation, margin) if holds else None
 

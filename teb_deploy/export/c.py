@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from teb_deploy.answers.alarms.values import SMOOTHING
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
-from teb_deploy.monitor.alarms import SMOOTHING
 from teb_deploy.runtime.backends.compiled import CompiledBackend
 from teb_deploy.runtime.c import compiler
 from teb_deploy.runtime.c.library import entry_points
-from teb_deploy.runtime.engine import cpu_engines
-from teb_deploy.runtime.model import Model
+from teb_deploy.runtime.engine import Engines, cpu_engines
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import ModelInfo, UsualRange
 
@@ -101,13 +100,13 @@ def to_c(onnx_file: bytes, info: ModelInfo, stem: str) -> CFiles:
 
 
 @contextmanager
-def built(files: CFiles, info: ModelInfo) -> Iterator[Model]:
-    """A model that runs this very source at every width, to check it with."""
+def built(files: CFiles, info: ModelInfo) -> Iterator[Engines]:
+    """Engines that run this very source at every width, to check it with."""
     # Windows cannot delete a library that is loaded.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         library = Path(scratch, "step.so")
         library.write_bytes(compiler.build(files.as_library))
-        yield Model(cpu_engines(CompiledBackend(library), info), info, digest="")
+        yield cpu_engines(CompiledBackend(library), info)
 
 
 def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:

@@ -3,10 +3,9 @@
 import io
 import logging
 import warnings
-from base64 import b64encode
+from dataclasses import replace
 from typing import Any
 
-import msgspec
 import onnx
 import onnx_ir as ir
 import torch
@@ -19,8 +18,9 @@ from teb_deploy.export.step import blank_arguments
 from teb_deploy.export.table_step import TableStep
 from teb_deploy.nn.borrowed import Borrowed
 from teb_deploy.nn.table.by_source import BySource
+from teb_deploy.runtime.backends.onnx_file import OnnxFile, onnx_file
 from teb_deploy.runtime.ports import Port, Ports
-from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY, ModelInfo
+from teb_deploy.schema import ModelInfo, Thresholds
 
 # Pinned, because the newest that the libraries write is more than ONNX Runtime reads.
 OPSET, IR_VERSION = 18, 10
@@ -32,14 +32,11 @@ Named = dict[str, Port]
 
 def to_onnx(step: torch.nn.Module, info: ModelInfo) -> bytes:
     """The file's bytes."""
-    ports = Ports.of(info)
-    model = _graph_of(step, ports.graph_inputs, ports.graph_outputs)
-    stored = {METADATA_KEY: msgspec.json.encode(info).decode()}
+    ports, left_out = Ports.of(info.bare), b""
     if isinstance(step, TableStep) and step.by_source:
-        second = _graph_of(step.by_source, *Ports.of_left_out(info))
-        stored[LEFT_OUT_KEY] = b64encode(second.SerializeToString()).decode()
-    onnx.helper.set_model_props(model, stored)
-    return model.SerializeToString()
+        left_out = _graph_of(step.by_source, *Ports.of_left_out(info)).SerializeToString()
+    bare_step = _graph_of(step, ports.graph_inputs, ports.graph_outputs)
+    return onnx_file(bare_step.SerializeToString(), left_out, info)
 
 
 def _graph_of(module: torch.nn.Module, inputs: Named, outputs: Named) -> onnx.ModelProto:
@@ -116,12 +113,12 @@ class _ReshapeForUnflatten(TorchFunctionMode):
         return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
 
 
-def with_info(file: bytes, info: ModelInfo) -> bytes:
-    """The same graph under other metadata."""
-    model = onnx.load_model_from_string(file)
-    stored = {entry.key: entry.value for entry in model.metadata_props}
-    onnx.helper.set_model_props(model, stored | {METADATA_KEY: msgspec.json.encode(info).decode()})
-    return model.SerializeToString()
+def with_thresholds(content: bytes, info: ModelInfo, thresholds: Thresholds) -> bytes:
+    """A copy of the file that `info` describes, with the same networks and other alarms."""
+    file = OnnxFile(content)
+    return onnx_file(
+        file.program(info, info.bare), file.left_out, replace(info, thresholds=thresholds)
+    )
 
 
 def _strip(graph: onnx.GraphProto) -> None:

@@ -3,15 +3,21 @@
 import numpy as np
 import torch
 
+from teb_deploy.answers.left_out import LeftOutFunction, gains
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.export.step import StepModule
 from teb_deploy.export.table_step import TableStep
-from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
-from teb_deploy.runtime.left_out import gains_and_misses
-from teb_deploy.runtime.model import Model
+from teb_deploy.runtime.comparison import (
+    TOLERANCES,
+    answers_beside_formulas,
+    difference,
+    probe,
+    probe_extras,
+    stepped,
+)
+from teb_deploy.runtime.engine import Engines
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.runtime.results import KEPT_AS
 from teb_deploy.schema import ModelInfo
 from teb_deploy.train.table.scoring import left_out_function
 
@@ -20,30 +26,33 @@ _COMPARED_TICKS = 24
 
 
 @torch.no_grad()
-def check_parity(step: StepModule | TableStep, model: Model) -> float:
+def check_parity(
+    step: StepModule | TableStep, engines: Engines, left_out: LeftOutFunction | None
+) -> float:
     """Run both from a fresh state, past a missing value. Returns the largest difference."""
-    info, rng, worst = model.info, np.random.default_rng(0), 0.0
+    info, rng, worst = engines.info, np.random.default_rng(0), 0.0
     for batch in BATCH_SIZES:
         # One batch of a table shows a whole history, and the others a stream's start.
         is_long = batch == BATCH_SIZES[1] or (batch > 1 and not isinstance(step, TableStep))
         lead_in = info.schema.history if is_long else 0
         streams = probe(info, lead_in + _COMPARED_TICKS, batch, rng)
         streams["target"][-_COMPARED_TICKS // 2, -1] = np.nan
-        extras = probe_extras(info, batch, rng)
-        fleet = model.streams(batch, extras.series)
-        found = [
-            fleet.step(*tick, **extras.keywords) for tick in zip(*streams.values(), strict=True)
+        extras, engine = probe_extras(info, batch, rng).numbers, engines(batch)
+        ticks = [
+            dict(zip(streams, t, strict=True)) | extras for t in zip(*streams.values(), strict=True)
         ]
-        for name, wanted in _in_pytorch(step, streams, extras.numbers, Ports.of(info)).items():
-            ours = [getattr(each, KEPT_AS.get(name, name)) for each in found[-len(wanted) :]]
+        found = [stepped(engine, inputs) for inputs in ticks]
+        for name, wanted in _in_pytorch(step, streams, extras, Ports.of(info.bare)).items():
+            ours = [outputs[name] for outputs in found[-len(wanted) :]]
             worst = max(worst, _checked(name, np.stack(ours), wanted, info, batch))
-        last = found[-1]
-        if isinstance(step, TableStep) and step.by_source and last.left_out:
-            gains, wanted = (
-                gains_and_misses(function, info, last.last_context, last.target).gains
-                for function in (last.left_out, left_out_function(step.by_source))
+        if isinstance(step, TableStep) and step.by_source and left_out:
+            by_source, wanted = (
+                gains(function, info, found[-1]["last_context"], ticks[-1]["target"])
+                for function in (left_out, left_out_function(step.by_source))
             )
-            worst = max(worst, _checked("gain", gains, wanted, info, batch))
+            worst = max(worst, _checked("gain", by_source, wanted, info, batch))
+        for name, answer, wanted in answers_beside_formulas(engine, ticks[-1], left_out):
+            worst = max(worst, _checked(name, answer, wanted, info, batch))
     return worst
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torch import nn
 
+from teb_deploy.answers.whole import BAND, whole_info
 from teb_deploy.errors import TebError
 from teb_deploy.export.decoders import solver_checked, with_folded_decoders
 from teb_deploy.export.onnx import to_onnx
@@ -16,7 +17,7 @@ from teb_deploy.export.torchscript import to_torchscript
 from teb_deploy.files import staged
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.registry.artifact import Artifact
-from teb_deploy.runtime.model import load
+from teb_deploy.runtime.opened import OpenedFile, Opening
 from teb_deploy.schema import Calibration, ModelInfo, Schema
 from teb_deploy.train.resources import one_thread
 from teb_deploy.train.trained import Network
@@ -52,12 +53,19 @@ def step_of(model: Network, schema: Schema, calibration: Calibration) -> StepMod
     return StepModule(model, schema, calibration).eval()
 
 
-def write_model(model: Network, head: Artifact, path: Path, *, force: bool = False) -> float:
+def write_model(
+    model: Network,
+    head: Artifact,
+    path: Path,
+    *,
+    levels: tuple[float, ...] = BAND,
+    force: bool = False,
+) -> float:
     """Export `model`, which `head` stores. Returns its largest difference from PyTorch."""
     config = head.config
     assert config.calibration is not None and config.prior is not None
     step = step_of(model, config.schema, config.calibration)
-    info = ModelInfo(
+    bare = ModelInfo(
         schema=config.schema,
         state_size=step.state_size,
         prior_digest=config.prior.digest,
@@ -66,22 +74,27 @@ def write_model(model: Network, head: Artifact, path: Path, *, force: bool = Fal
         context_size=step.context_size,
         **vars(config.calibration),
     )
+    info = whole_info(bare, levels)
     with one_thread():
         if path.suffix == ".c":
             return _write_c(step, info, path, force)
-        with staged(path, force=force) as draft:
-            convert = to_torchscript if path.suffix == ".pt" else to_onnx
-            draft.write_bytes(_traced(convert, step, info))
-            with solver_checked(step):
-                return check_parity(step, load(draft))
+        is_torchscript = path.suffix == ".pt"
+        content = _traced(to_torchscript if is_torchscript else to_onnx, step, info)
+        file = OpenedFile(Opening(path, content, is_torchscript))
+        with solver_checked(step):
+            difference = check_parity(step, file.engines(info), file.left_out)
+    with staged(path, force=force) as draft:
+        draft.write_bytes(content)
+    return difference
 
 
 def _write_c(step: StepModule | TableStep, info: ModelInfo, path: Path, force: bool) -> float:
     from teb_deploy.export.c import built, to_c
 
-    files = to_c(_traced(to_onnx, step, info), info, path.stem)
-    with built(files, info) as model, solver_checked(step):
-        difference = check_parity(step, model)
+    content = _traced(to_onnx, step, info)
+    files, left_out = to_c(content, info, path.stem), OpenedFile(Opening(path, content)).left_out
+    with built(files, info) as engines, solver_checked(step):
+        difference = check_parity(step, engines, left_out)
     with staged(path, force=force) as source, staged(path.with_suffix(".h"), force=force) as header:
         source.write_text(files.source, encoding="ascii")
         header.write_text(files.header, encoding="ascii")

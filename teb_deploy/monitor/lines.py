@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
+from teb_deploy.answers.alarms.names import Active
 from teb_deploy.answers.distributions.distribution import Distribution, checked_levels
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
-from teb_deploy.monitor.alarms import Active
 from teb_deploy.runtime.ports import FORECASTS, SCORES
-from teb_deploy.runtime.results import NO_DISTRIBUTION, Reading, class_chances
+from teb_deploy.runtime.results import NO_DISTRIBUTION, Reading, Step, class_chances
 from teb_deploy.runtime.tabular import label, scores_of_each_source
 from teb_deploy.schema import ModelInfo, Schema
 
@@ -69,14 +69,14 @@ class Questions:
     def checked(cls, info: ModelInfo, quantiles: Any = (), above: Any = ()) -> Self:
         asked = cls(_numbers("quantile", quantiles), _numbers("above", above))
         checked_levels(asked.quantiles)
-        if asked and info.schema.is_table and not info.freedom:
+        if asked and not info.has_distribution:
             raise TebError(NO_DISTRIBUTION)
         return asked
 
     def __bool__(self) -> bool:
         return bool(self.quantiles or self.above)
 
-    def answers(self, forecast: Distribution) -> Columns:
+    def answers(self, forecast: Distribution | Step) -> Columns:
         answers = {
             "quantiles": {label(level): forecast.quantile(level) for level in self.quantiles},
             "above": {label(value): forecast.chance_above(value) for value in self.above},
@@ -92,7 +92,7 @@ def columns_of(readings: Reading, asked: Questions, scores_only: bool = False) -
         columns |= {name: getattr(readings, name) for name in FORECASTS}
         if readings.parameters is not None:
             columns["chances"] = named_chances(readings.info.schema, readings.parameters[:, 0])
-    return columns | asked.answers(readings.distribution) if asked else columns
+    return columns | asked.answers(readings) if asked else columns
 
 
 def with_errors(columns: Columns, errors: Array) -> Columns:

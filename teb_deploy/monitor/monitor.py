@@ -1,11 +1,12 @@
 """The library's monitor: of one stream, or of each series of a long table."""
 
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from teb_deploy.answers.whole import listed_levels
 from teb_deploy.console import note
 from teb_deploy.data.pauses import PAUSES_TO_JUDGE_RATE, other_rate
 from teb_deploy.data.values import decode_cell, decode_time
@@ -31,15 +32,29 @@ class Monitor:
 
     It keeps a stream for each series that rows name. Rows that name none belong to `series`.
     A `sensitivity` above 1 raises alarms sooner and more often, and one below 1 more rarely.
+    Each step works out the `quantiles` at these levels at once; by default, at the file's.
     """
 
     def __init__(
-        self, model: Model | StrPath, series: object = None, *, sensitivity: float = 1.0
+        self,
+        model: Model | StrPath,
+        series: object = None,
+        *,
+        sensitivity: float = 1.0,
+        quantiles: Any = None,
     ) -> None:
         self.model = model if isinstance(model, Model) else load(model)
         self.series = series_name(series)
-        self._stepper = Stepper(self.model, sensitivity)
+        levels = None if quantiles is None else listed_levels(quantiles)
+        self._stepper = Stepper(self.model, sensitivity, levels)
+        self._options: dict[str, Any] = {"sensitivity": sensitivity, "quantiles": levels}
         self.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Monitor, **self._options), (self.model, self.series), self.snapshot()
+
+    def __setstate__(self, snapshot: bytes) -> None:
+        self.restore(snapshot)
 
     def reset(self) -> None:
         """Start again from step 0, with no history and no alarm."""
@@ -92,7 +107,7 @@ class Monitor:
 
     def streams(self, count: int, series: object = None) -> MonitoredFleet:
         """As `Model.streams`, with alarms. They are no part of this monitor's own snapshot."""
-        return MonitoredFleet(self._stepper, count, series)
+        return MonitoredFleet(self._stepper.batches, count, series)
 
     def snapshot(self) -> bytes:
         """All that the monitor remembers, for `restore` with the same model file."""
@@ -108,7 +123,7 @@ class Monitor:
         self.series = self.series or saved.series
         streams = {self.series: saved} if saved.steps else {}
         self._streams = {
-            name: MonitoredStream.from_saved(stream, name)
+            name: MonitoredStream.from_saved(stream, self.model.schema, name)
             for name, stream in [*streams.items(), *saved.others.items()]
         }
 

@@ -9,10 +9,15 @@ import zlib
 from typing import Self, TypeVar
 
 import msgspec
+import numpy as np
 
+from teb_deploy.answers.alarms.columns import blank_marker
+from teb_deploy.answers.alarms.state import AlarmState, part_sizes
 from teb_deploy.errors import TebError
+from teb_deploy.schema import LINK_LOST, SURGE, Layout
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
+"""From 2 on, the alarms are in `alarm_state`."""
 
 _MARK = b"TEBSNAP\n"
 _ENVELOPE = struct.Struct("<8sI")
@@ -25,14 +30,18 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """One stream. It names its own fields, so that no change to the runtime alters the format."""
 
     state: bytes
-    """The model's state: little-endian numbers of its dtype."""
+    """The bare step's state: little-endian numbers of its dtype."""
     steps: int
     last_time: int | None
     """In microseconds since 1970."""
-    cusum: float
-    link_lost: bool
-    surge_left: int
-    # Format 1 ends here. `Alarms` and `LinkStates` say what the rest mean.
+    alarm_state: bytes = b""
+    """An `AlarmState`, likewise."""
+    active: dict[str, tuple[str, ...]] = {}
+
+    # Version 1 has these in place of `alarm_state`. Format 1 wrote only the first three.
+    cusum: float = 0.0
+    link_lost: bool = False
+    surge_left: int = 0
     last_values: tuple[float | None, ...] = ()
     repeats: tuple[int, ...] = ()
     surprise_cusums: tuple[float, ...] = ()
@@ -40,11 +49,33 @@ class SavedStream(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     running_means: tuple[float | None, ...] = ()
     is_outside: tuple[bool, ...] = ()
     settling: int = 0
-    active: dict[str, tuple[str, ...]] = {}
-    last_misses: tuple[tuple[float, ...], ...] = ()
-    roughness: tuple[float, ...] = ()
-    source_links: tuple[tuple[float, bool, float], ...] = ()
-    """For each source: its CUSUM, whether its link is lost, and its harm."""
+
+    def up_to_date(self, layout: Layout) -> Self:
+        """With `alarm_state` and `active`, whichever version it was saved in."""
+        if self.alarm_state:
+            return self
+        state = AlarmState(*(np.zeros((1, size)) for size in part_sizes(layout).values()))
+        for part, numbers in (
+            (state.link_cusum, [self.cusum]),
+            (state.is_link_lost, [self.link_lost]),
+            (state.surge_left, [self.surge_left]),
+            (
+                state.last_values,
+                [blank_marker(layout) if v is None else v for v in self.last_values],
+            ),
+            (state.repeats, self.repeats),
+            (state.surprise_cusums, self.surprise_cusums),
+            (state.is_surprising, self.is_surprising),
+            (state.running_means, [mean or 0 for mean in self.running_means]),
+            (state.is_outside, self.is_outside),
+            (state.settling, [self.settling]),
+        ):
+            part[0, : len(numbers)] = numbers
+        # Format 1 named no columns. They are filled in at the next row.
+        unnamed = {LINK_LOST: self.link_lost, SURGE: self.surge_left}
+        active = self.active or {alarm: () for alarm, is_raised in unnamed.items() if is_raised}
+        alarm_state = state.packed(layout).tobytes()
+        return msgspec.structs.replace(self, alarm_state=alarm_state, active=active)
 
 
 class SavedMonitor(SavedStream, frozen=True, omit_defaults=True):

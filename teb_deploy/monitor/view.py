@@ -10,13 +10,12 @@ from rich.text import Text
 
 from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.monitor.alarms import LINK_LOST, NO_DATA, SURGE, UNUSUAL
 from teb_deploy.monitor.charts import POINTS_PER_CELL, line_chart, picture, printable, text_line
 from teb_deploy.monitor.source_view import source_lines
 from teb_deploy.monitor.tally import Raised, Tally
 from teb_deploy.runtime.results import Reading
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
-from teb_deploy.schema import ModelInfo, Signal
+from teb_deploy.schema import LINK_LOST, NO_DATA, SURGE, UNUSUAL, ModelInfo, Signal
 
 _MARGIN = 11
 """Cells for the labels of a chart's axis."""

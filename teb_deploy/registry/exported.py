@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from teb_deploy.checksum import check_intact
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.registry.artifact import (
@@ -61,4 +62,5 @@ def _read_info(file: Path, graph: bytes) -> ModelInfo:
         ) from error
     if info.format_version > FORMAT_VERSION:
         raise TebError(f"{file} has format version {info.format_version}. Upgrade teb-deploy.")
+    check_intact(file, graph, info.format_version)
     return info

@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 import msgspec
 
+from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.charting import chart_library
 from teb_deploy.data.names import in_runs
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.evaluation import Evaluation, training_caution
 from teb_deploy.evidence.provenance import period_of
 from teb_deploy.evidence.replay import Replay, replay_alarms
-from teb_deploy.monitor.alarms import watched_names
 from teb_deploy.report import wording
 from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures

@@ -4,14 +4,14 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.runtime.engine import Engine, Engines
-from teb_deploy.runtime.left_out import LeftOutFunction
+from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.offline import lane_count, overlap_of, score, score_in_parts, widest_lanes
+from teb_deploy.runtime.opened import OpenedFile
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo
@@ -25,41 +25,48 @@ class Batches:
     It takes checked numbers for all of the graph's inputs, by name.
     """
 
-    def __init__(self, engines: Engines, info: ModelInfo, left_out: LeftOutFunction | None) -> None:
-        self.left_out = left_out
-        self._engines, self._info, self._widest_lanes = engines, info, widest_lanes(info)
+    def __init__(self, file: OpenedFile, info: ModelInfo) -> None:
+        """`info` is that of the file's bare step, or of a whole one."""
+        self.file, self.info, self.left_out = file, info, file.left_out
+        self.engines = file.engines(info)
+        self._widest_lanes = widest_lanes(self.info)
         self._idle: dict[int, list[Engine]] = defaultdict(list)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batches, (self.file, self.info)
 
     def step(self, inputs: dict[str, Array], state: Array) -> tuple[Step, Array]:
         """One tick of each stream, and their next states."""
-        count, widest = len(state), self._engines.batch_widths[-1]
+        count, widest = len(state), self.engines.batch_widths[-1]
         outputs, *rest = (
             self._advance(inputs, state, slice(start, min(start + widest, count)))
             for start in range(0, count, widest)
         )
         if rest:
             outputs = {n: np.concatenate([part[n] for part in (outputs, *rest)]) for n in outputs}
-        target = inputs["target"].copy() if self._info.freedom else None
-        return Step.of(self._info, outputs, target, self.left_out), outputs["next_state"]
+        target = inputs["target"].copy() if self.info.freedom else None
+        next_state = outputs.pop("next_state")
+        return Step.of(self.info, outputs, target, self.left_out), next_state
 
     def run(
         self, rows: Recording, grouping: Grouping, states: Array | None = None
     ) -> tuple[Step, Array | None]:
         """Every row of each series, starting afresh or from its row of `states`."""
         with self._lanes_for(rows, grouping) as lanes:
-            steps, last_states = score(lanes, rows, grouping, states)
-        return replace(steps, left_out=self.left_out), last_states
+            outputs, last_states = score(lanes, rows, grouping, states)
+        target = rows.values["target"].copy() if self.info.freedom else None
+        return Step.of(self.info, outputs, target, self.left_out), last_states
 
     def run_in_parts(self, rows: Recording, grouping: Grouping) -> Iterator[tuple[Array, Step]]:
         """The same from fresh streams, as some rows' numbers and their steps at a time."""
         with self._lanes_for(rows, grouping) as lanes:
-            for own_rows, steps in score_in_parts(lanes, rows, grouping):
-                yield own_rows, replace(steps, left_out=self.left_out)
+            for own_rows, outputs in score_in_parts(lanes, rows, grouping):
+                yield own_rows, Step.of(self.info, outputs, None, self.left_out)
 
     @contextmanager
     def _lanes_for(self, rows: Recording, grouping: Grouping) -> Iterator[Engine]:
-        widths = self._engines.batch_widths
-        most = lane_count(len(rows), overlap_of(rows, grouping, self._info), self._widest_lanes)
+        widths = self.engines.batch_widths
+        most = lane_count(len(rows), overlap_of(rows, grouping, self.info), self._widest_lanes)
         lanes = self._borrow(widths[bisect_right(widths, most) - 1])
         try:
             yield lanes
@@ -68,7 +75,7 @@ class Batches:
 
     def _advance(self, inputs: dict[str, Array], state: Array, chosen: slice) -> dict[str, Array]:
         """The graph's outputs for the `chosen` streams."""
-        count, widths = chosen.stop - chosen.start, self._engines.batch_widths
+        count, widths = chosen.stop - chosen.start, self.engines.batch_widths
         rows, engine = slice(count), self._borrow(widths[bisect_left(widths, count)])
         try:
             for name, buffer in engine.inputs.items():
@@ -83,4 +90,4 @@ class Batches:
     def _borrow(self, width: int) -> Engine:
         with suppress(IndexError):
             return self._idle[width].pop()  # atomic, so no two threads get the same one
-        return self._engines(width)
+        return self.engines(width)

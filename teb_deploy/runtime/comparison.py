@@ -1,17 +1,24 @@
 """Made-up input for a model, and how far two results for it are apart."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from teb_deploy.answers.left_out import LeftOutFunction
+from teb_deploy.answers.whole import whole_step
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.engine import Engines
+from teb_deploy.runtime.engine import Engine, Engines
 from teb_deploy.runtime.extra_inputs import ExtraInputs
+from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import FIELDS, Column, ModelInfo
 
+_IN_TARGET_UNITS = ("prediction", "baseline", "quantiles")
 _DISTRIBUTIONS = ("distribution", "last_distribution", "stages", "last_stage")
 TOLERANCES = dict.fromkeys(FIELDS, 1e-4) | dict.fromkeys(("kl", *_DISTRIBUTIONS), 1e-3)
 TOLERANCES |= {"gain": 1e-2, "misses": 1e-2, "rejected": 0.0, "context": 1e-3, "last_context": 1e-3}
+TOLERANCES |= dict.fromkeys(("quantiles", "expected_gain", "surprise"), 1e-3) | {"alarms": 0.0}
+TOLERANCES |= {"gain_by_source": 1e-2, "blame": 1e-2}
 """Absolute in standardised units, and relative for large values. Scores get more, since they divide
 rounding errors by a forecast's scale, which may be far under a unit."""
 
@@ -61,7 +68,7 @@ def difference(name: str, found: Array, wanted: Array, info: ModelInfo) -> float
     """NaN unless both are undefined in the same places."""
     centre, spread = _units(name, info)
     apart = found.astype(float) - wanted
-    if name in ("prediction", "baseline"):
+    if name in _IN_TARGET_UNITS:
         for i, column in enumerate(info.schema.target.columns):
             if column.turn:  # the two ends of a turn are one direction
                 turn = column.turn[1] - column.turn[0]
@@ -70,26 +77,58 @@ def difference(name: str, found: Array, wanted: Array, info: ModelInfo) -> float
     return float(np.where(agreed, 0, abs(apart) / np.maximum(abs(wanted - centre), spread)).max())
 
 
-def check_agreement(ours: Engines, reference: Engines, whose: str, widths: tuple[int, ...]) -> None:
+def stepped(engine: Engine, inputs: dict[str, Array]) -> dict[str, Array]:
+    """Copies of the outputs for the first rows of `inputs`, which has some for every stream."""
+    for name, buffer in engine.inputs.items():
+        buffer[...] = inputs[name][: engine.width]
+    engine.advance()
+    return {name: output.copy() for name, output in engine.outputs.items()}
+
+
+def answers_beside_formulas(
+    engine: Engine, inputs: dict[str, Array], left_out: LeftOutFunction | None
+) -> Iterator[tuple[str, Array, Array]]:
+    """Step a whole monitor, and set each answer beside what NumPy makes of the same forecasts.
+
+    Another engine's forecasts would not do: their rounding can move a count's quantile by one.
+    """
+    info, state = engine.info, engine.read_state(slice(None))
+    found = stepped(engine, inputs)
+    bare = {name: found[name] for name in Ports.of(info.bare).outputs}
+    bare["next_state"] = state[:, : info.bare.state_size]  # No answer depends on it.
+    with np.errstate(all="ignore"):
+        wanted = whole_step(info, lambda _: bare, left_out, engine.inputs | {"state": state})
+    return ((name, found[name], wanted[name]) for name in found if name not in bare)
+
+
+def check_agreement(
+    ours: Engines,
+    reference: Engines,
+    whose: str,
+    widths: tuple[int, ...],
+    left_out: LeftOutFunction | None,
+) -> None:
     """Step scratch streams on both, the widths taking turns, and raise if they differ."""
+
+    def check(name: str, found: Array, wanted: Array) -> None:
+        if not (gap := difference(name, found, wanted, info)) <= TOLERANCES[name]:
+            raise ArithmeticError(
+                f"its {name} differs from {whose} by {gap:.2g}. Please report this as a bug."
+            )
+
     pairs = [(ours(width), reference(width)) for width in widths]
-    info, rng = pairs[0][0].info, np.random.default_rng(0)
+    info, rng = ours.info, np.random.default_rng(0)
     streams = probe(info, info.schema.history + 3, max(widths), rng)
-    extras = probe_extras(info, max(widths), rng).numbers
+    extras, forecasts = probe_extras(info, max(widths), rng).numbers, Ports.of(info.bare).outputs
     for tick in zip(*streams.values(), strict=True):
         inputs = dict(zip(streams, tick, strict=True)) | extras
-        for found, wanted in pairs:
-            for engine in (found, wanted):
-                for name, buffer in engine.inputs.items():
-                    buffer[...] = inputs[name][: engine.width]
-                engine.advance()
-            for name, output in found.outputs.items():
-                gap = difference(name, output, wanted.outputs[name], info)
-                if not gap <= TOLERANCES[name]:
-                    raise ArithmeticError(
-                        f"its {name} differs from {whose} by {gap:.2g}. "
-                        "Please report this as a bug."
-                    )
+        for pair in pairs:
+            found, wanted = (stepped(engine, inputs) for engine in pair)
+            for name in forecasts:
+                check(name, found[name], wanted[name])
+    for engine, _ in pairs if info.alarm_state_size else ():
+        for compared in answers_beside_formulas(engine, inputs, left_out):
+            check(*compared)
 
 
 def _of_its_kind(column: Column, values: Array, rng: np.random.Generator) -> Array:
@@ -103,7 +142,7 @@ def _of_its_kind(column: Column, values: Array, rng: np.random.Generator) -> Arr
 def _units(name: str, info: ModelInfo) -> tuple[Array, Array]:
     """The centre and the spread that standardise an output."""
     centre, spread = np.array(info.centre["target"]), np.array(info.spread["target"])
-    if name in ("prediction", "baseline"):
+    if name in _IN_TARGET_UNITS:
         return centre, spread
     if name == "scale":
         return np.zeros(()), spread

@@ -40,6 +40,7 @@ _BATCH_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 38
 class Engines:
     """Makes one model's engine of any width, with fresh state."""
 
+    info: ModelInfo
     make: Callable[[int], Engine]
     batch_widths: tuple[int, ...] = _BATCH_WIDTHS
     """In ascending order, those to choose from where the caller has named no width."""
@@ -49,7 +50,7 @@ class Engines:
 
 
 def cpu_engines(backend: Backend, info: ModelInfo) -> Engines:
-    return Engines(lambda width: CpuEngine(backend, info, width))
+    return Engines(info, lambda width: CpuEngine(backend, info, width))
 
 
 class CpuEngine:

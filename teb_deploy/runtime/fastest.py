@@ -23,7 +23,7 @@ def fastest_of(*rivals: Engines) -> Engines:
         seconds = _step_seconds([engines(width) for engines in rivals])
         return rivals[seconds.index(min(seconds))]
 
-    return Engines(lambda width: winner(min(width, _WIDEST_TRIAL))(width))
+    return Engines(rivals[0].info, lambda width: winner(min(width, _WIDEST_TRIAL))(width))
 
 
 def _step_seconds(scratch: list[Engine]) -> list[float]:

@@ -1,17 +1,20 @@
 """Many independent streams that advance in one call."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
-from teb_deploy.runtime.engine import Engine, Rows
+from teb_deploy.runtime.batches import Batches
+from teb_deploy.runtime.engine import Rows
 from teb_deploy.runtime.extra_inputs import ExtraInputs
 from teb_deploy.runtime.inputs import as_state, writers
-from teb_deploy.runtime.left_out import LeftOutFunction
 from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import Step
+
+MAX_FLEET = 1 << 20
 
 
 class Fleet:
@@ -20,9 +23,14 @@ class Fleet:
     Streams are chosen by an index, indices or a mask; None is all of them.
     """
 
-    def __init__(self, engine: Engine, series: Any, left_out: LeftOutFunction | None) -> None:
-        self._left_out = left_out
-        self._engine, self._indices = engine, np.arange(engine.width)
+    def __init__(self, batches: Batches, count: int, series: Any) -> None:
+        self._engine = engine = batches.engines(_checked_count(count))
+        self._batches, self._series = batches, series
+        self._indices = np.arange(engine.width)
+        self._alarm_states = np.zeros(
+            (count, batches.file.info.alarm_state_size), engine.info.schema.dtype
+        )
+        """The ends of the file's states, which a bare step leaves as they are."""
         self._source, self._target, self._given = writers(engine.info.schema, engine.inputs)
         self._extras = ExtraInputs(engine.info.schema)
         self._write(self._extras.of_series(engine.width, series))
@@ -30,10 +38,13 @@ class Fleet:
     def __len__(self) -> int:
         return self._engine.width
 
-    @property
-    def last_inputs(self) -> dict[str, Array]:
-        """By name, the numbers that `step` last took, until it is called again."""
-        return self._engine.inputs
+    def __reduce__(self) -> tuple[Any, ...]:
+        states = self._engine.read_state(slice(None)), self._alarm_states
+        return Fleet, (self._batches, len(self), self._series), states
+
+    def __setstate__(self, states: tuple[Array, Array]) -> None:
+        self._engine.write_state(slice(None), states[0])
+        self._alarm_states[...] = states[1]
 
     def step(
         self,
@@ -65,22 +76,27 @@ class Fleet:
         unwanted = FORECASTS if scores_only else ()
         outputs = {name: out.copy() for name, out in engine.outputs.items() if name not in unwanted}
         target = engine.inputs["target"].copy() if engine.info.freedom else None
-        return Step.of(engine.info, outputs, target, self._left_out)
+        return Step.of(engine.info, outputs, target, self._batches.left_out)
 
     def reset(self, streams: Any = None) -> None:
         """Start `streams` afresh."""
-        self._engine.write_state(self._rows(streams), 0)
+        rows = self._rows(streams)
+        self._engine.write_state(rows, 0)
+        self._alarm_states[rows] = 0
 
     def get_state(self, streams: Any = None) -> Array:
         """A copy of all that `streams` remember: a row for each, or a lone row for an index."""
-        shape = self.indices(streams).shape
-        state = self._engine.read_state(self._rows(streams))
-        return state.reshape(*shape, self._engine.info.state_size)
+        rows = self._rows(streams)
+        state = np.concatenate([self._engine.read_state(rows), self._alarm_states[rows]], 1)
+        return state.reshape(*self.indices(streams).shape, state.shape[1])
 
     def set_state(self, state: Any, streams: Any = None) -> None:
         """Make `streams` carry on from a state of the same model file, taken on any device."""
-        state = as_state(self._engine.info, state, self.indices(streams).shape)
-        self._engine.write_state(self._rows(streams), state.reshape(-1, state.shape[-1]))
+        state = as_state(self._batches.file.info, state, self.indices(streams).shape)
+        state, rows = state.reshape(-1, state.shape[-1]), self._rows(streams)
+        own = self._engine.info.state_size
+        self._engine.write_state(rows, state[:, :own])
+        self._alarm_states[rows] = state[:, own:]
 
     def _write(self, inputs: dict[str, Array]) -> None:
         for name, values in inputs.items():
@@ -107,3 +123,9 @@ class Fleet:
             raise TebError(
                 f"Choose streams by indices below {len(self)}, or by a mask of that length."
             ) from error
+
+
+def _checked_count(count: object) -> int:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_FLEET:
+        raise TebError(f"A fleet has from 1 to {MAX_FLEET:,} streams, not {count!r}.")
+    return int(count)

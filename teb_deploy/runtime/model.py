@@ -1,78 +1,69 @@
 """Opening an exported file."""
 
-import hashlib
 import os
 import re
-from base64 import b64decode
-from collections.abc import Iterator
-from contextlib import contextmanager
-from numbers import Integral
+from collections import deque
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import numpy as np
 
+from teb_deploy.answers.whole import BAND, whole_info
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
-from teb_deploy.extras import needs
 from teb_deploy.files import StrPath
-from teb_deploy.runtime.backends.compiled import CompiledBackend
-from teb_deploy.runtime.backends.gpu import CAPTURED_AT_LOAD, gpu_engines
-from teb_deploy.runtime.backends.onnx import OnnxBackend
-from teb_deploy.runtime.backends.onnx_cuda import OnnxDevice
 from teb_deploy.runtime.batches import MAX_BATCH, Batches
-from teb_deploy.runtime.comparison import check_agreement
-from teb_deploy.runtime.engine import Engine, Engines, cpu_engines
 from teb_deploy.runtime.extra_inputs import ExtraInputs
-from teb_deploy.runtime.fastest import fastest_of
 from teb_deploy.runtime.fleet import Fleet
 from teb_deploy.runtime.inputs import as_batch, as_state
-from teb_deploy.runtime.left_out import FileFunction, LeftOutFunction
-from teb_deploy.runtime.ports import Ports
+from teb_deploy.runtime.opened import REMEDY, OpenedFile, Opening
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.rows import as_rows, own_steps
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.runtime.stream import Stream
-from teb_deploy.schema import FORMAT_VERSION, ModelInfo
 
 MAX_FILE_BYTES = 2 << 30
 """The most that one ONNX file can hold."""
-MAX_FLEET = 1 << 20
 
-_WARM_UP_STEPS = 3  # TorchScript profiles a call and compiles on the next
-_REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote."
+_WHOLE_STEPS_KEPT = 8
+"""For as many sensitivities or sets of levels. A monitor holds on to its own in any case."""
 
 
 class Model:
     """An exported file, ready to run. It holds no stream's state, so threads can share it."""
 
-    def __init__(
-        self,
-        engines: Engines,
-        info: ModelInfo,
-        digest: str,
-        left_out: LeftOutFunction | None = None,
-    ) -> None:
-        self._engines, self.extras = engines, ExtraInputs(info.schema)
-        self.batches = Batches(engines, info, left_out)
-        """Steps numbers that have been checked already, as the monitor's have."""
-        self.info = info
-        self.schema = info.schema
-        self.digest = digest
+    def __init__(self, file: OpenedFile) -> None:
+        self.info, self.schema = file.info, file.info.schema
+        self.digest = file.digest
         """The file's sha256, in hexadecimal."""
+        self.extras = ExtraInputs(self.schema)
+        self.batches = Batches(file, self.info.bare)
+        """The bare step, for numbers that have been checked already."""
+        self._whole_steps: deque[Batches] = deque(maxlen=_WHOLE_STEPS_KEPT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.batches.file,)
+
+    def whole(self, sensitivity: float = 1.0, levels: tuple[float, ...] | None = None) -> Batches:
+        """As `batches`, with the scores, the alarms and a band, by default the file's."""
+        if levels is None:
+            levels = self.info.quantile_levels or BAND
+        wanted = whole_info(self.info, levels, sensitivity)
+        whole = next((each for each in self._whole_steps.copy() if each.info == wanted), None)
+        if whole is None:
+            self._whole_steps.append(whole := Batches(self.batches.file, wanted))
+        return whole
 
     def stream(self, series: Any = None) -> Stream:
         """A fresh stream. A `series` that the model knows by name gets a forecast of its own."""
-        return Stream(self._engines(1), self.batches, series)
+        return Stream(self.batches, series)
 
     def streams(self, count: int, series: Any = None) -> Fleet:
         """`count` fresh streams that advance together. On a GPU, this captures their graph.
 
         `series` is one name for all of them, or one each.
         """
-        if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_FLEET:
-            raise TebError(f"A fleet has from 1 to {MAX_FLEET:,} streams, not {count!r}.")
-        return Fleet(self._engines(int(count)), series, self.batches.left_out)
+        return Fleet(self.batches, count, series)
 
     def step(
         self,
@@ -95,7 +86,9 @@ class Model:
             raise TebError(f"One call steps from 1 to {MAX_BATCH:,} states, not {count:,}.")
         inputs = as_batch(self.schema, count, source, target, given)
         inputs |= self.extras.of_tick((count,), ahead, time) | self.extras.of_series(count, series)
-        return self.batches.step(inputs, state)
+        own = self.batches.info.state_size  # A bare step leaves the alarms' part as it is.
+        step, next_state = self.batches.step(inputs, state[:, :own])
+        return step, np.concatenate([next_state, state[:, own:]], 1, dtype=next_state.dtype)
 
     def run(
         self,
@@ -134,40 +127,18 @@ def load(
     if compile:
         _check_compilable(path, str(device))
     file = locate(path)
-    on_cpu, on_gpu = _torchscript() if is_torchscript(path) else (OnnxBackend, OnnxDevice)
-    with _explaining(f"Cannot load {file} on {device}", _REMEDY):
+    try:
         content = file.read_bytes()
-        digest = hashlib.sha256(content).hexdigest()  # now, or it would undo the warm-up
-        gpu = None if str(device) == "cpu" else on_gpu(content, gpu_index(str(device)))
-        backend = on_cpu(content, threads)
-        info = _read_info(file, backend.metadata)
-        engines = cpu_engines(backend, info)
-        _warm_up(engines(1))
-        left_out = (
-            FileFunction(on_cpu, b64decode(backend.left_out), info) if info.context_size else None
-        )
-    if gpu:
-        with _explaining(f"Cannot run {file} as a CUDA graph", "Use the device 'cpu'."):
-            engines, reference = gpu_engines(gpu, info), engines
-            check_agreement(engines, reference, "the CPU's", CAPTURED_AT_LOAD[:2])
-    if compile:
-        from teb_deploy.runtime.c.library import library_for
-
-        with _explaining(f"Cannot compile {file}", f"Run it without {option('compile', True)}."):
-            library = library_for(content, digest, Ports.of(info))
-            compiled = cpu_engines(CompiledBackend(library), info)
-            check_agreement(compiled, engines, "ONNX Runtime's", (2,))
-        engines = fastest_of(compiled, engines)
-    return Model(engines, info, digest, left_out)
+    except OSError as error:
+        raise TebError(f"Cannot read {file}: {error.strerror}.") from error
+    return Model(
+        OpenedFile(Opening(file, content, is_torchscript(path), str(device), threads, compile))
+    )
 
 
 def is_torchscript(path: StrPath) -> bool:
     """Only a file that the user names as TorchScript is opened so: loading one can run code."""
     return Path(path).suffix == ".pt" and locate(path).suffix == ".pt"  # a registry gives only ONNX
-
-
-def gpu_index(device: str) -> int:
-    return int(device.partition(":")[2] or 0)
 
 
 def locate(path: StrPath) -> Path:
@@ -183,7 +154,7 @@ def locate(path: StrPath) -> Path:
             f"give its model.onnx with {option('compile', True)}."
         )
     if file.stat().st_size > MAX_FILE_BYTES:
-        raise TebError(f"{file} is over 2 GiB, more than any exported model. {_REMEDY}")
+        raise TebError(f"{file} is over 2 GiB, more than any exported model. {REMEDY}")
     return file
 
 
@@ -210,39 +181,3 @@ def _check_compilable(path: StrPath, device: str) -> None:
         )
     if is_torchscript(path):
         raise TebError(f"{asked} needs an ONNX file, and {os.fspath(path)} is TorchScript.")
-
-
-@contextmanager
-def _explaining(failure: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except (TebError, MemoryError):
-        raise
-    except Exception as error:  # the two libraries' errors have no narrower base
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise TebError(f"{failure}: {cause}\n{remedy}") from error
-
-
-def _torchscript() -> tuple[Any, Any]:
-    with needs("train"):
-        from teb_deploy.runtime.backends.torchscript import TorchScriptBackend, TorchScriptDevice
-    return TorchScriptBackend, TorchScriptDevice
-
-
-def _read_info(file: Path, metadata: str | bytes) -> ModelInfo:
-    if not metadata:
-        raise TebError(f"{file} is not a teb-deploy model. {_REMEDY}")
-    # The version comes first: a newer file may differ in anything else.
-    version = msgspec.json.decode(metadata)["format_version"]
-    if version > FORMAT_VERSION:
-        raise TebError(
-            f"{file} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade teb-deploy."
-        )
-    return msgspec.json.decode(metadata, type=ModelInfo)
-
-
-def _warm_up(scratch: Engine) -> None:
-    """Pay for the slow first calls now, and find out whether graph and metadata agree."""
-    for _ in range(_WARM_UP_STEPS):
-        scratch.advance()

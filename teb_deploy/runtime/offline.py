@@ -2,7 +2,7 @@
 
 A step depends on its own row and on so many before it: the history, and as far back as the running
 sums remember. So the series are laid end to end and cut into lanes that overlap by that much, and
-the lanes advance together.
+the lanes advance together. Alarms may remember any row, so with them no series is cut.
 """
 
 import math
@@ -13,7 +13,6 @@ import numpy as np
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo
 
@@ -25,8 +24,8 @@ _PART_BYTES = 1 << 25
 
 def score(
     lanes: Engine, rows: Recording, grouping: Grouping, states: Array | None
-) -> tuple[Step, Array | None]:
-    """The step of each of `rows`, and each series' last state if `states` has their first."""
+) -> tuple[dict[str, Array], Array | None]:
+    """The outputs for each of `rows`, and each series' last state if `states` has their first."""
     results = {
         name: np.empty((len(rows), *output.shape[1:]), output.dtype)
         for name, output in lanes.outputs.items()
@@ -38,12 +37,12 @@ def score(
             results[name][own_rows] = output[: len(now)]
         if last_states is not None and len(ended := grouping.is_last[now].nonzero()[0]):
             last_states[grouping.group[now[ended]]] = lanes.read_state(ended)
-    return Step.of(lanes.info, results, _kept_target(lanes.info, rows)), last_states
+    return results, last_states
 
 
 def score_in_parts(
     lanes: Engine, rows: Recording, grouping: Grouping
-) -> Iterator[tuple[Array, Step]]:
+) -> Iterator[tuple[Array, dict[str, Array]]]:
     """The same for fresh streams, some rows at a time and in no order, in bounded memory."""
     row_bytes = sum(output[0].nbytes for output in lanes.outputs.values())
     is_done, held, count = np.zeros(len(rows), bool), [], 0
@@ -55,14 +54,16 @@ def score_in_parts(
         held.append((grouping.order[now[is_new]], outputs))
         count += len(now)
         if count * row_bytes > _PART_BYTES:
-            yield _joined(lanes.info, held)
+            yield _joined(held)
             held, count = [], 0
     if held:
-        yield _joined(lanes.info, held)
+        yield _joined(held)
 
 
 def overlap_of(rows: Recording, grouping: Grouping, info: ModelInfo) -> int:
     """The rows that a lane needs before its results hold. No stream remembers past its start."""
+    if info.alarm_state_size:
+        return grouping.longest
     starts = np.flatnonzero(rows.breaks[grouping.order] | grouping.is_first)
     return int(min(info.schema.reach, np.diff(starts, append=len(rows)).max(initial=1)))
 
@@ -76,31 +77,28 @@ def _ticks(
     count, overlap = len(rows), overlap_of(rows, grouping, lanes.info)
     ticks = min(overlap + math.ceil((count - overlap) / lanes.width), count)
     starts = np.minimum(np.arange(lanes.width) * (ticks - overlap), count - ticks)
-    restarts = rows.breaks[grouping.order] | grouping.is_first
-    resumes = grouping.is_first & ~rows.breaks[grouping.order]
+    breaks, forgotten = rows.breaks[grouping.order], slice(lanes.info.bare.state_size)
     lanes.write_state(slice(None), 0)
     for tick in range(ticks):
         now = starts + tick
         own_rows = grouping.order[now]
         for name, buffer in lanes.inputs.items():
             buffer[...] = rows.values[name][own_rows]
-        if len(restarted := restarts[now].nonzero()[0]):
-            lanes.write_state(restarted, 0)
-            if states is not None and len(resumed := resumes[now].nonzero()[0]):
-                lanes.write_state(resumed, states[grouping.group[now[resumed]]])
+        if len(begun := grouping.is_first[now].nonzero()[0]):
+            lanes.write_state(begun, 0 if states is None else states[grouping.group[now[begun]]])
+        if len(broken := breaks[now].nonzero()[0]):
+            kept = lanes.read_state(broken)
+            kept[:, forgotten] = 0  # The alarms go on.
+            lanes.write_state(broken, kept)
         lanes.advance()
         # The first lane starts with a series; the others must first fill their memory.
         yield now if tick >= overlap else now[:1]
 
 
-def _joined(info: ModelInfo, held: list[tuple[Array, dict[str, Array]]]) -> tuple[Array, Step]:
+def _joined(held: list[tuple[Array, dict[str, Array]]]) -> tuple[Array, dict[str, Array]]:
     rows, outputs = zip(*held, strict=True)
     results = {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
-    return np.concatenate(rows), Step.of(info, results, None)
-
-
-def _kept_target(info: ModelInfo, rows: Recording) -> Array | None:
-    return rows.values["target"].copy() if info.freedom else None
+    return np.concatenate(rows), results
 
 
 def widest_lanes(info: ModelInfo) -> int:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import FIELDS, ModelInfo
+from teb_deploy.schema import FIELDS, GRAVEST_FIRST, ModelInfo
 
 FORECASTS, SCORES = FIELDS[:3], FIELDS[3:]
 
@@ -54,6 +55,8 @@ class Ports:
             outputs["misses"] = Port((2, schema.target.size), dtype)
         if info.context_size:
             outputs["context"] = outputs["last_context"] = Port((info.context_size,), dtype)
+        if info.alarm_state_size:
+            outputs |= _answers(info)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
 
     @classmethod
@@ -84,3 +87,18 @@ class Ports:
             | {"next_state": self.state}
             | self.outputs
         )
+
+
+def _answers(info: ModelInfo) -> dict[str, Port]:
+    """The outputs that a whole step has beyond the bare one's."""
+    schema, dtype = info.schema, info.schema.dtype
+    outputs = dict.fromkeys(info.derived_scores, Port((), dtype))
+    if info.quantile_levels:
+        # Outside a table, a class is forecast as its chances, but its quantile is one index.
+        each_lead = schema.target.shape if schema.target.columns else schema.forecast_shape[1:]
+        outputs["quantiles"] = Port((len(info.quantile_levels), schema.horizon, *each_lead), dtype)
+    by_column = len(GRAVEST_FIRST), len(watched_names(schema))
+    outputs |= {"alarms": Port(by_column, "bool"), "blame": Port(by_column, dtype)}
+    if info.follows_sources:
+        outputs["gain_by_source"] = Port(schema.signals["source"].shape, dtype)
+    return outputs

@@ -1,7 +1,7 @@
 """What the runtime and the monitor give back."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
@@ -10,14 +10,10 @@ import numpy as np
 
 from teb_deploy.answers import scores
 from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.answers.left_out import LeftOutFunction, expected_gains, gains
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
-from teb_deploy.runtime.left_out import (
-    LeftOutFunction,
-    SourceScores,
-    expected_gains,
-    gains_and_misses,
-)
+from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import FIELDS, MAX_SOURCES_TOLD_APART, ModelInfo, Schema
 
 if TYPE_CHECKING:
@@ -28,12 +24,9 @@ KEPT_AS = {
     "last_distribution": "last_parameters",
     "stages": "stage_parameters",
     "last_stage": "last_stage_parameters",
-    "rejected": "rejected",
-    "misses": "misses",
-    "context": "context",
-    "last_context": "last_context",
+    "alarms": "is_named",
 }
-"""The outputs that only some files have, and the fields of a `Step` that hold them."""
+"""The outputs that a `Step` holds under another name."""
 
 _UNDEFINED = {"f": np.nan, "b": False, "i": -1, "M": np.datetime64("NaT", "us"), "O": None}
 """By NumPy's kind of type."""
@@ -47,7 +40,8 @@ class Step:
     scalars. A fleet adds a first axis of streams to everything, and `run` one of time.
     A fleet that is asked for scores only leaves the three forecasts None.
 
-    The model gives the fields. The properties and methods are worked out when they are read.
+    The model gives the fields, and a monitor's whole step gives the scores too. Any other property
+    is worked out when it is read.
     """
 
     prediction: Any
@@ -84,6 +78,11 @@ class Step:
     """The model's `LeftOutFunction`, which reads those."""
     target: Any = field(default=None, repr=False)
     """This tick's target, which that was a forecast of."""
+    quantiles: Any = field(default=None, repr=False)
+    """At `info.quantile_levels`."""
+    is_named: Any = field(default=None, repr=False)
+    blame: Any = field(default=None, repr=False)
+    """The graph's `alarms` and `blame`. These three come from a whole step."""
 
     @staticmethod
     def of(
@@ -93,28 +92,35 @@ class Step:
         left_out: LeftOutFunction | None = None,
     ) -> "Step":
         """From the graph's `outputs` by name, and its `target` input. Nothing is copied."""
-        return Step(
-            *[outputs.get(name) for name in FIELDS],
-            info=info,
-            **{field: outputs.get(name) for name, field in KEPT_AS.items()},
-            left_out=left_out,
-            target=target,
-        )
+        step = object.__new__(Step)
+        vars(step).update(dict.fromkeys(FIELDS), info=info, left_out=left_out, target=target)
+        vars(step).update({KEPT_AS.get(name, name): values for name, values in outputs.items()})
+        return step
+
+    def outputs(self) -> dict[str, Array]:
+        """Those of the bare step that it holds, by their names in the graph."""
+        held = {
+            name: getattr(self, KEPT_AS.get(name, name))
+            for name in Ports.of(self.info.bare).outputs
+        }
+        return {name: values for name, values in held.items() if values is not None}
 
     def take(self, rows: Any) -> Self:
         """Some of a fleet's streams or of a run's rows, by a slice, indices or a mask."""
-        return replace(self, **{name: values[rows] for name, values in self._arrays().items()})
+        return self._with_each_array(lambda values: values[rows])
 
     def placed(self, rows: Array | None) -> Self:
         """As `take`, where the index −1 gives an undefined row, and None leaves all as they are."""
         if rows is None:
             return self
-        placed, is_defined = dict[str, Any](), rows >= 0
-        for name, values in self._arrays().items():
-            shape = len(rows), *values.shape[1:]
-            placed[name] = np.full(shape, _UNDEFINED[values.dtype.kind], values.dtype)
-            placed[name][is_defined] = values[rows[is_defined]]
-        return replace(self, **placed)
+
+        def place(values: Array) -> Array:
+            undefined = _UNDEFINED[values.dtype.kind]
+            placed = np.full((len(rows), *values.shape[1:]), undefined, values.dtype)
+            placed[rows >= 0] = values[rows[rows >= 0]]
+            return placed
+
+        return self._with_each_array(place)
 
     @property
     def distribution(self) -> Distribution:
@@ -130,16 +136,25 @@ class Step:
         """With the distributions of the head and the control themselves, which alarms watch."""
         if self.stage_parameters is None:
             return self
-        stages = object.__new__(Step)  # A monitor asks for this on every row, so it must be quick.
-        vars(stages).update(
-            {name: getattr(self, name) for name in (*FIELDS, "info", "target")},
+        return Step(
+            **{name: getattr(self, name) for name in (*FIELDS, "info", "target")},
             parameters=self.stage_parameters,
             last_parameters=self.last_stage_parameters,
         )
-        return stages
 
     def quantile(self, level: Any) -> Array:
         """The value that each target stays at or under with this chance, at every lead."""
+        if self.quantiles is not None and type(level) in (float, list, tuple):
+            levels = self.info.quantile_levels
+            by_level = (
+                self.quantiles
+                if type(self.kl) is float
+                else self.quantiles.swapaxes(0, self.kl.ndim)
+            )
+            if type(level) is float and level in levels:
+                return by_level[levels.index(level)].copy()
+            if type(level) is not float and all(type(e) is float and e in levels for e in level):
+                return by_level.take([*map(levels.index, level)], 0)
         return self.distribution.quantile(level)
 
     def chance_above(self, value: Any) -> Array:
@@ -182,24 +197,16 @@ class Step:
         """As `expected_gain`, against the forecast that lacks only one source, for each of them."""
         if self._has_one_source():
             return np.asarray(self.expected_gain)[..., None]
-        gains = expected_gains(self.left_out, self.info, np.atleast_2d(self.context))
-        return gains if np.ndim(self.kl) else gains[0]
+        found = expected_gains(self.left_out, self.info, np.atleast_2d(self.context))
+        return found if np.ndim(self.kl) else found[0]
 
-    @property
+    @cached_property
     def gain_by_source(self) -> Array:
         """As `gain`, against the forecast that lacked only one source, for each of them."""
         if self._has_one_source():
             return np.asarray(self.gain)[..., None]
-        return self.against_left_out.gains
-
-    @cached_property
-    def against_left_out(self) -> SourceScores:
-        """What the alarms follow, in a model that tells several sources apart."""
-        rows = np.atleast_2d(self.last_context, self.target)
-        gains, misses = gains_and_misses(self.left_out, self.info, *rows)
-        return (
-            SourceScores(gains, misses) if np.ndim(self.kl) else SourceScores(gains[0], misses[0])
-        )
+        found = gains(self.left_out, self.info, *np.atleast_2d(self.last_context, self.target))
+        return found if np.ndim(self.kl) else found[0]
 
     @cached_property
     def surprise_by_target(self) -> Array:
@@ -242,9 +249,12 @@ class Step:
             )
         return sources < 2
 
-    def _arrays(self) -> dict[str, Array]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    def _with_each_array(self, change: Callable[[Array], Any]) -> Self:
+        """A copy that keeps the scores which are known already."""
+        changed = object.__new__(type(self))
+        for name, value in vars(self).items():
+            vars(changed)[name] = change(value) if isinstance(value, np.ndarray) else value
+        return changed
 
     def _forecast(self, with_source: bool) -> Distribution:
         if self.info.schema.is_table:

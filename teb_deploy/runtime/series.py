@@ -22,6 +22,11 @@ class Grouping:
         if rows.series is not None:
             self.names = [rows.series_names[i] for i in series[self.is_first].tolist()]
 
+    @property
+    def longest(self) -> int:
+        """The rows of the longest series, and at least 1."""
+        return int(np.bincount(self.group).max(initial=1))
+
     def ungrouped(self, values: Array) -> Array:
         """From this order back to the rows' own."""
         restored = np.empty_like(values)

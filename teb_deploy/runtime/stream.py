@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.batches import Batches
-from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.extra_inputs import ExtraInputs, series_name
 from teb_deploy.runtime.inputs import as_state, writers
+from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import KEPT_AS, Step
 from teb_deploy.runtime.rows import as_rows, own_steps
 from teb_deploy.runtime.series import Grouping
@@ -18,25 +20,31 @@ _blank = object.__new__
 class Stream:
     """Made by `Model.stream`. Streams share nothing, so each thread can step its own."""
 
-    def __init__(self, engine: Engine, batches: Batches, series: Any = None) -> None:
-        self._engine, self._batches, self._info = engine, batches, engine.info
+    def __init__(self, batches: Batches, series: Any = None) -> None:
+        self.engine = engine = batches.engines(1)
+        self._batches, self._info = batches, engine.info
+        self._alarm_state = np.zeros(batches.file.info.alarm_state_size, engine.info.schema.dtype)
+        """The end of the file's state, which a bare step leaves as it is."""
         self._inputs = {name: buffer[0] for name, buffer in engine.inputs.items()}
         self._source, self._target, self._given = writers(engine.info.schema, self._inputs)
         self._extras = ExtraInputs(engine.info.schema)
         self._takes_extras = bool(self._extras.signals.keys() - {"series"})
         self.series = series
         self._forecasts = engine.forecasts[:, 0]
-        self._others = [
-            (field, engine.outputs[name][0])
-            for name, field in KEPT_AS.items()
-            if name in engine.outputs
-        ]
-        if self._others:
-            self._others.append(("target", self._inputs["target"]))
+        outputs = {
+            KEPT_AS.get(n, n): each for n, each in engine.outputs.items() if n not in FORECASTS
+        }
+        self._arrays = [(field, each[0]) for field, each in outputs.items() if each.ndim > 1]
+        if self._info.freedom:
+            self._arrays.append(("target", self._inputs["target"]))
         # Indexing a memoryview is the quickest way to a Python scalar.
-        self._kl, self._gain, self._ready = (
-            engine.outputs[field].data for field in ("kl", "gain", "ready")
-        )
+        self._scalars = [(field, each.data) for field, each in outputs.items() if each.ndim == 1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stream, (self._batches, self.series), self.get_state()
+
+    def __setstate__(self, state: Array) -> None:
+        self.set_state(state)
 
     @property
     def series(self) -> Any:
@@ -46,7 +54,7 @@ class Stream:
     @series.setter
     def series(self, name: Any) -> None:
         for input_name, number in self._extras.of_series(1, name).items():
-            self._engine.inputs[input_name][...] = number
+            self.engine.inputs[input_name][...] = number
         self._series = series_name(name)
 
     @property
@@ -68,19 +76,18 @@ class Stream:
         if self._takes_extras or ahead is not None:
             for name, values in self._extras.of_tick((), ahead, time).items():
                 self._inputs[name][...] = values
-        self._engine.advance()
+        self.engine.advance()
         # A frozen dataclass's own constructor would take a third as long as a compiled model.
         step, forecasts = _blank(Step), self._forecasts.copy()
         fields = step.__dict__
         fields["prediction"] = forecasts[0]
         fields["scale"] = forecasts[1]
         fields["baseline"] = forecasts[2]
-        fields["kl"] = self._kl[0]
-        fields["gain"] = self._gain[0]
-        fields["ready"] = self._ready[0]
         fields["info"] = self._info
         fields["left_out"] = self._batches.left_out
-        for field, buffer in self._others:
+        for field, scalar in self._scalars:
+            fields[field] = scalar[0]
+        for field, buffer in self._arrays:
             fields[field] = buffer.copy()
         return step
 
@@ -102,20 +109,22 @@ class Stream:
                 "Score a long table with `Model.run`, or in chunks with `Monitor.run`."
             )
         rows = self._extras.added_to(rows, self.series)
-        steps, states = self._batches.run(rows, grouping, self._engine.read_state(slice(1)))
+        steps, states = self._batches.run(rows, grouping, self.engine.read_state(slice(1)))
         if states is not None and len(rows):
-            self._engine.write_state(slice(1), states)
+            self.engine.write_state(slice(1), states)
             self.series = grouping.names[0] or self.series
         return own_steps(steps, rows).placed(places)
 
     def reset(self) -> None:
         """Forget every step so far."""
-        self._engine.write_state(slice(1), 0)
+        self.set_state(np.zeros(self._batches.file.info.state_size))
 
     def get_state(self) -> Array:
         """A copy of all that the stream remembers: `info.state_size` numbers."""
-        return self._engine.read_state(slice(1))[0]
+        return np.concatenate([self.engine.read_state(slice(1))[0], self._alarm_state])
 
     def set_state(self, state: Any) -> None:
         """Carry on from a state of the same model file, taken on any device."""
-        self._engine.write_state(slice(1), as_state(self._info, state, ()))
+        state, own = as_state(self._batches.file.info, state, ()), self._info.state_size
+        self.engine.write_state(slice(1), state[:own])
+        self._alarm_state[...] = state[own:]

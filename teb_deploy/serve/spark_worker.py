@@ -5,7 +5,6 @@ travel as bytes and times as integers, which pandas can neither round nor move t
 """
 
 import math
-import tempfile
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -25,7 +24,8 @@ from teb_deploy.monitor.lines import Columns, Questions, as_cells, columns_of, p
 from teb_deploy.monitor.snapshot import SavedStream, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.runtime.extra_inputs import series_name
-from teb_deploy.runtime.model import Model, load
+from teb_deploy.runtime.model import Model
+from teb_deploy.runtime.opened import OpenedFile, Opening
 from teb_deploy.runtime.results import Reading
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Column, Schema
@@ -56,10 +56,7 @@ class SavedKey(SavedStream, frozen=True):
 @lru_cache(maxsize=8)
 def open_model(content: bytes) -> Model:
     """Spark keeps its Python workers from task to task, so each loads a model once."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "model.onnx")
-        file.write_bytes(content)
-        return load(file)
+    return Model(OpenedFile(Opening(Path("model.onnx"), content)))
 
 
 def decode(columns: list[Column], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -120,7 +117,7 @@ class KeyScorer:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(open_model(self.content), self.sensitivity)
+        return Stepper(open_model(self.content), self.sensitivity, self.asked.quantiles)
 
     def stored(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """The results of one key of a stored table."""
@@ -157,7 +154,7 @@ class KeyScorer:
         # Spark times a key out only in a micro-batch that has no row for it, and there may be none.
         if saved.seen_ms is not None and self._left_ms(state, saved.seen_ms) < 0:
             return MonitoredStream.fresh(model), None
-        stream = MonitoredStream.from_saved(saved)
+        stream = MonitoredStream.from_saved(saved, model.schema)
         if self.dated:
             stream.last_time = last  # format 1 has it only beside the snapshot
         return stream, last

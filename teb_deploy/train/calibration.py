@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from teb_deploy.answers.alarms.columns import watched_names
+from teb_deploy.answers.alarms.values import FEWEST_BLANK_ROWS
 from teb_deploy.data.recording import Array
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.evidence.provenance import provenance_of
 from teb_deploy.evidence.thresholds import first_thresholds
-from teb_deploy.monitor.alarms import FEWEST_BLANK_ROWS, watched_names
 from teb_deploy.schema import Calibration, Schema
 from teb_deploy.train.scoring import Scores
 

@@ -11,7 +11,7 @@ from teb_deploy.evidence.arming import rearm
 from teb_deploy.evidence.evaluation import Evaluation
 from teb_deploy.evidence.replay import alarm_figures
 from teb_deploy.evidence.trace import Scorer, scorer_of
-from teb_deploy.export.onnx import with_info
+from teb_deploy.export.onnx import with_thresholds
 from teb_deploy.files import StrPath, claim, staged
 from teb_deploy.registry.api import resolve
 from teb_deploy.registry.artifact import CARD, GRAPH, Artifact, claim_artifact, write_artifact
@@ -73,7 +73,7 @@ def recalibrate(
         scorer_of(loaded), info, read_for(info.schema, data, table_options(table)), path
     )
     with staged(path, force=force) as draft:
-        draft.write_bytes(with_info(content, replace(info, thresholds=result.thresholds)))
+        draft.write_bytes(with_thresholds(content, info, result.thresholds))
     return result
 
 

@@ -34,9 +34,10 @@ class Builder:
         """One that the graph has already. `shape` is without its first axis, the batch's."""
         return InOnnx(self, name, declared(name, (BATCH, *shape), dtype).type)
 
-    def name(self, value: "InOnnx", name: str) -> None:
+    def name(self, value: Any, name: str) -> None:
         """Have `value` go by this name too. ONNX Runtime drops the node that this takes."""
-        self.graph.node.append(helper.make_node("Identity", [value.name], [name]))
+        if value.name != name:
+            self.graph.node.append(helper.make_node("Identity", [value.name], [name]))
 
     def apply(self, operator: str, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
         if operator in _ELEMENTWISE.split():
@@ -52,7 +53,7 @@ class Builder:
         results = self._results[key]
         return results if operator in ("Split", "TopK") else results[0]
 
-    def call(self, other: onnx.ModelProto, *arguments: "InOnnx") -> list[Any]:
+    def call(self, other: onnx.ModelProto, *arguments: Any) -> list[Any]:
         """Copy another graph into this one, with `arguments` as its inputs. Gives its outputs."""
         names = {v.name: each.name for v, each in zip(other.graph.input, arguments, strict=True)}
         names[""] = ""  # This stands for an optional operand that is left out.

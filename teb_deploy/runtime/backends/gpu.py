@@ -43,7 +43,7 @@ def gpu_engines(device: Device, info: ModelInfo) -> Engines:
     for width in CAPTURED_AT_LOAD:
         with GPU_LOCK:  # Other models get to step between the captures.
             graph_for(width)
-    return Engines(make, CAPTURED_AT_LOAD)
+    return Engines(info, make, CAPTURED_AT_LOAD)
 
 
 class Block:

@@ -10,7 +10,6 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.runtime.backends.interface import Call
-from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY
 
 CPU = "CPUExecutionProvider"
 _WHEELS = ("onnxruntime", "onnxruntime-gpu")
@@ -22,8 +21,6 @@ _TRANSPOSE_OPTIMIZERS = ("TransposeOptimizer", f"TransposeOptimizer_{CPU}")
 class OnnxBackend:
     def __init__(self, content: bytes, threads: int | None) -> None:
         self._session = open_session(content, CPU, threads)
-        stored = self._session.get_modelmeta().custom_metadata_map
-        self.metadata, self.left_out = stored.get(METADATA_KEY, ""), stored.get(LEFT_OUT_KEY, "")
 
     def bind(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Call:
         return bound_call(self._session, inputs, outputs)

@@ -1,7 +1,5 @@
 """Exported files on TorchScript. Loading one can run code, so the file must be trusted."""
 
-import io
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -12,14 +10,14 @@ from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
 from teb_deploy.runtime.backends.interface import Call, Slot
-from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY
+from teb_deploy.runtime.backends.torchscript_file import open_module
 
 _RUNS_BEFORE_CAPTURE = 3  # libraries set themselves up on first use, which cannot be captured
 
 
 class TorchScriptBackend:
     def __init__(self, content: bytes, threads: int | None) -> None:
-        self._module, self.metadata, self.left_out = _open(content, torch.device("cpu"))
+        self._module = open_module(content)
         if threads is not None:  # only on request: torch has one setting for the whole process
             torch.set_num_threads(threads)
 
@@ -32,7 +30,7 @@ class TorchScriptDevice:
     def __init__(self, content: bytes, index: int) -> None:
         with GPU_LOCK:
             self._device = _gpu(index)
-            self._module, _, _ = _open(content, self._device)
+            self._module = open_module(content, self._device)
 
     def allocate(self, size: int) -> torch.Tensor:
         with torch.inference_mode(False):  # or only a caller in that mode could write to it
@@ -91,15 +89,6 @@ def _gpu(index: int) -> torch.device:
     if index >= torch.cuda.device_count():
         raise TebError(f"PyTorch finds no GPU at cuda:{index}. Use the device 'cpu'.")
     return torch.device("cuda", index)
-
-
-def _open(content: bytes, device: torch.device) -> tuple[Any, str | bytes, str | bytes]:
-    extra_files = {METADATA_KEY: "", LEFT_OUT_KEY: ""}
-    with warnings.catch_warnings():
-        # The user chose the format; its deprecation is in the manual.
-        warnings.filterwarnings("ignore", message=".*torch.jit.load")
-        module = torch.jit.load(io.BytesIO(content), device, extra_files)
-    return module, extra_files[METADATA_KEY], extra_files[LEFT_OUT_KEY]
 
 
 def _bound(module: Any, arguments: list[torch.Tensor], buffers: list[torch.Tensor]) -> Call:

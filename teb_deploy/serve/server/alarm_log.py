@@ -31,7 +31,7 @@ class AlarmLog:
             self._close(stream, alarm, stream.steps)
 
     def _open(self, stream_id: str, stream: ServedStream, alarm: str, step: int) -> Episode:
-        columns, now = stream.monitored.alarms.active.get(alarm, ()), datetime.now(UTC)
+        columns, now = stream.monitored.active.get(alarm, ()), datetime.now(UTC)
         stream.episodes[alarm] = episode = Episode(
             model=self._model,
             stream=stream_id,

@@ -38,7 +38,7 @@ class Deployment:
         self.retries = RetryMemory(self.records, self.streams, changed)
         self.layout = StreamLayout.of(model.digest, self.records, self.drawings.point)
         self.layout_key = self.layout.key
-        self._stepper = Stepper(model, sensitivity)
+        self._stepper = Stepper(model, sensitivity, levels=())
         self._lone = None
         if can_step_alone(model.info):
             self._lone = LoneStepper(self._stepper, self.records, self.drawings.point)

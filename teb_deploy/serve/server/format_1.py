@@ -30,7 +30,7 @@ def restore(path: Path, service: Service) -> None:
         recent = conversion.records(bytearray(entry.recent))
         stream = ServedStream(
             service.deployment,
-            MonitoredStream.from_saved(entry.memory),
+            MonitoredStream.from_saved(entry.memory, service.model.schema),
             recent=bytearray(entry.recent),
             numbered=entry.numbered,
             drawing=service.drawings.from_scores(entry.scores, bytes(recent)),

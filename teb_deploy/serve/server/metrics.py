@@ -6,7 +6,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
-from teb_deploy.monitor.alarms import ALARMS
+from teb_deploy.schema import ALARMS
 from teb_deploy.serve.server.histograms import Buckets, Histogram
 from teb_deploy.serve.server.streams import ServedStream
 

@@ -10,9 +10,10 @@ from itertools import product
 
 import numpy as np
 
+from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.recording import Array
-from teb_deploy.monitor.alarms import ALARMS, Active
 from teb_deploy.monitor.lines import Columns
+from teb_deploy.schema import ALARMS
 
 _BY_CODE = (None, *ALARMS)
 _NAMES_BY_CODE = np.array(_BY_CODE, object)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.monitor.alarms import watched_names
 from teb_deploy.monitor.lines import Columns, named_chances
 from teb_deploy.runtime.batches import MAX_BATCH
 from teb_deploy.runtime.ports import FORECASTS

@@ -186,7 +186,7 @@ class Service:
             self.meters.observe(*deployment.step(batch))
             for job, stream in batch:
                 self.changed[job.stream_id] = None
-                if stream.episodes or stream.monitored.alarms.active:
+                if stream.episodes or stream.monitored.active:
                     self.alarm_log.follow(job.stream_id, stream, stream.steps - 1)
 
         complete = [job for job in jobs if job.stream and len(job.answers) == len(job.rows)]

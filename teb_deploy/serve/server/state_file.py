@@ -82,7 +82,7 @@ class StateFile:
             )
             stream = ServedStream(
                 service.deployment,
-                MonitoredStream.from_saved(entry.memory),
+                MonitoredStream.from_saved(entry.memory, service.model.schema),
                 recent=recent,
                 numbered=entry.numbered,
                 rows=bytearray(entry.rows),

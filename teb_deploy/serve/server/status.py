@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
-from teb_deploy.monitor.alarms import Active
 from teb_deploy.schema import ALARMS
 from teb_deploy.serve.server.alarm_log import last_row_time
 from teb_deploy.serve.server.episodes import Episode

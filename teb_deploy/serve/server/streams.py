@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.clock import NO_OFFSET
-from teb_deploy.monitor.alarms import Active
 from teb_deploy.monitor.lines import Line, Questions
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.schema import GRAVEST_FIRST, NO_DATA
@@ -97,7 +97,7 @@ class ServedStream:
     @property
     def alarms(self) -> Active:
         """Those in force, as a reading has them. A silence is `no_data` of every column."""
-        active = self.monitored.alarms.active
+        active = self.monitored.active
         if not self.silent:
             return active
         others = {alarm: columns for alarm, columns in active.items() if alarm != NO_DATA}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from teb_deploy.answers.left_out import LeftOutFunction
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.trace import Forecasts
 from teb_deploy.nn.likelihoods import Report
@@ -16,7 +17,6 @@ from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed
 from teb_deploy.nn.table.recall import RecordingRecall
 from teb_deploy.nn.table.tracking import Judgement, Seen
-from teb_deploy.runtime.left_out import LeftOut, LeftOutFunction
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import ModelInfo
 from teb_deploy.train.resources import one_thread
@@ -117,9 +117,9 @@ class TableScorer:
 
 
 def left_out_function(by_source: BySource) -> LeftOutFunction:
-    def function(*arguments: Array) -> LeftOut:
+    def function(*arguments: Array) -> list[Array]:
         with torch.no_grad(), one_thread():
-            return LeftOut(*(each.numpy() for each in by_source(*map(torch.as_tensor, arguments))))
+            return [each.numpy() for each in by_source(*map(torch.as_tensor, arguments))]
 
     return function
 

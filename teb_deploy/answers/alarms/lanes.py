@@ -1,0 +1,78 @@
+"""The alarms over many rows at once.
+
+Each row depends on the one before, and a sum that gets no evidence never forgets. So the series are
+cut into lanes that advance together, each from a guess of its first state. A lane whose guess turns
+out wrong runs again. The sums soon forget where they began, so a few rounds settle all of them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teb_deploy.answers.alarms.columns import watched_names
+from teb_deploy.answers.alarms.rules import AlarmRules, Evidence, Raised
+from teb_deploy.data.recording import Array
+from teb_deploy.schema import GRAVEST_FIRST
+
+_SHORTEST_LANE, _MOST_LANES = 48, 512
+"""A round costs a lane's length in calls, and past this width more in arithmetic than in calls."""
+_ROUNDING = 1e-13
+"""Running means that differ by this share are the same."""
+
+
+def follow_rows(
+    rules: AlarmRules, rows: Evidence, is_first: Array, first_states: Array
+) -> tuple[Raised, Array]:
+    """The alarms on each row, and each series' last state.
+
+    The rows come series by series, and `is_first` marks where each begins.
+    """
+    places = np.arange(len(is_first))
+    rows_before = places - np.maximum.accumulate(places * is_first)
+    starts = np.flatnonzero(rows_before % max(_SHORTEST_LANE, len(places) // _MOST_LANES) == 0)
+    lengths, begins_series = np.diff(starts, append=len(places)), is_first[starts]
+
+    shape = len(places), len(GRAVEST_FIRST), len(watched_names(rules.schema))
+    raised = Raised(np.zeros(shape, bool), np.zeros(shape, rules.schema.dtype))
+    guesses = first_states[begins_series.cumsum() - 1]
+    ends, unsettled = guesses.copy(), np.arange(len(starts))
+    while len(unsettled):
+        ends[unsettled] = guesses[unsettled]
+        for tick in range(lengths[unsettled].max()):
+            lanes = unsettled[tick < lengths[unsettled]]
+            now = starts[lanes] + tick
+            with np.errstate(all="ignore"):
+                found, ends[lanes] = rules.step(_taken(rows, now), ends[lanes])
+            raised.alarms[now], raised.blame[now] = found
+        better = _next_guesses(guesses, ends, begins_series)
+        is_same = np.isclose(better, guesses, rtol=_ROUNDING, atol=0, equal_nan=True)
+        unsettled = np.flatnonzero(~is_same.all(1))
+        guesses[unsettled] = better[unsettled]
+    return raised, ends[np.roll(begins_series, -1)]
+
+
+def by_array(function: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Apply `function` to the matching arrays of some `Evidence`."""
+    if isinstance(first, tuple):
+        return type(first)(
+            *(by_array(function, *each) for each in zip(first, *others, strict=True))
+        )
+    return None if first is None else function(first, *others)
+
+
+def _taken(rows: Evidence, places: Array) -> Evidence:
+    return by_array(lambda values: values[places], rows)
+
+
+def _next_guesses(guesses: Array, ends: Array, begins_series: Array) -> Array:
+    """Each lane starts where the one before it ended.
+
+    A number that a lane left as it was, as in an outage, would probably have passed through it with
+    any value. So it comes from the last lane that changed it, which saves a round for each between.
+    """
+    begins = begins_series[:, None]
+    handed_on = np.where(begins, guesses, np.roll(ends, 1, 0))
+    is_news = begins | np.roll(ends != guesses, 1, 0)
+    latest = np.maximum.accumulate(is_news * np.arange(len(ends))[:, None])
+    return np.take_along_axis(handed_on, latest, 0)

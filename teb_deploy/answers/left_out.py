@@ -1,0 +1,86 @@
+"""Forecasts with one source left out, from the contexts that steps hand out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.data.recording import Array
+from teb_deploy.schema import ModelInfo
+
+_NUMBERS_AT_ONCE = 1 << 19
+"""Of the contexts and distributions in one call, which bounds its working memory."""
+
+
+class LeftOut(NamedTuple):
+    """The outputs of a file's second function; see docs/formats.md.
+
+    Each is (rows, 1 + sources, ...): first with all the sources, and then without each.
+    """
+
+    prediction: Any
+    scale: Any
+    distribution: Any
+    log_likelihood: Any
+    miss: Any
+
+    @property
+    def gains(self) -> Array:
+        """(rows, sources)."""
+        return self.log_likelihood[:, :1] - self.log_likelihood[:, 1:]
+
+
+LeftOutFunction = Callable[[Array, Array, Array], Sequence[Any]]
+"""From a batch of contexts, of sources to omit, and of outcomes, to the fields of `LeftOut`."""
+
+
+def without_each(
+    function: LeftOutFunction, info: ModelInfo, contexts: Array, outcomes: Array
+) -> LeftOut:
+    """The results for a context of NaN mean nothing."""
+    sources = info.schema.signals["source"].size
+    omitted = np.eye(1 + sources, sources, -1)
+    # A graph cannot ask for the length of its batch, so the rows are repeated by broadcasting.
+    each_row = np.where(contexts[:, None, :1] > 0, 0.0, 0.0)
+    each_variant = np.zeros((len(omitted), 1))
+    arguments = (
+        contexts[:, None] + each_variant,
+        each_row + omitted,
+        outcomes[:, None] + each_variant,
+    )
+    results = function(*(each.reshape(-1, each.shape[2]) for each in arguments))
+    return LeftOut(*(each.reshape(-1, len(omitted), *each.shape[1:]) for each in results))
+
+
+def in_parts(
+    function: LeftOutFunction, info: ModelInfo, contexts: Array, outcomes: Array | None = None
+) -> Iterator[tuple[Array, LeftOut]]:
+    """The rows that have a context, some at a time, each with its results of `without_each`."""
+    schema, variants = info.schema, 1 + info.schema.signals["source"].size
+    parameters = schema.horizon * sum(column.parameters for column in schema.target.columns)
+    at_once = max(_NUMBERS_AT_ONCE // (variants * (contexts.shape[1] + parameters)), 1)
+    if outcomes is None:
+        outcomes = np.zeros((len(contexts), schema.target.size))
+    defined = np.flatnonzero(np.isfinite(contexts[:, 0]))
+    for start in range(0, len(defined), at_once):
+        rows = defined[start : start + at_once]
+        yield rows, without_each(function, info, contexts[rows], outcomes[rows])
+
+
+def expected_gains(function: LeftOutFunction, info: ModelInfo, contexts: Array) -> Array:
+    """(rows, sources): the KL divergence of the next step's forecast from that without each."""
+    found = np.full((len(contexts), info.schema.signals["source"].size), np.nan)
+    for rows, forecasts in in_parts(function, info, contexts):
+        informed, without = np.split(forecasts.distribution[:, :, 0], [1], 1)
+        both = (Distribution.of_table(info, p) for p in np.broadcast_arrays(informed, without))
+        found[rows] = Distribution.divergence(*both).sum(2)
+    return found
+
+
+def gains(function: LeftOutFunction, info: ModelInfo, contexts: Array, outcomes: Array) -> Array:
+    """(rows, sources): how much better each outcome was forecast with that source."""
+    found = np.full((len(contexts), info.schema.signals["source"].size), np.nan)
+    for rows, forecasts in in_parts(function, info, contexts, outcomes):
+        found[rows] = forecasts.gains
+    return found

@@ -1,0 +1,29 @@
+"""An exported file ends in a mark, and then the sha256 of all that precedes the sum itself."""
+
+import hashlib
+from pathlib import Path
+
+from teb_deploy.errors import TebError
+
+CHECKSUM_KEY = "teb_deploy_sha256"
+"""The mark: an ONNX file's last key of metadata, or the start of a TorchScript file's comment."""
+PLACEHOLDER = "0" * 64
+
+_FIRST_FORMAT_WITH_ONE = 3
+_LONGEST_ENDING = 2 * len(PLACEHOLDER)
+
+
+def sealed(content: bytes) -> bytes:
+    """`content` with its checksum in place of the `PLACEHOLDER`, with which it must end."""
+    body = content[: -len(PLACEHOLDER)]
+    return body + hashlib.sha256(body).hexdigest().encode()
+
+
+def check_intact(file: Path, content: bytes, format_version: int) -> None:
+    has_checksum = CHECKSUM_KEY.encode() in content[-_LONGEST_ENDING:]
+    if (has_checksum or format_version >= _FIRST_FORMAT_WITH_ONE) and sealed(content) != content:
+        fault = "does not match" if has_checksum else "is missing"
+        raise TebError(
+            f"{file} is damaged, or was changed after its export: its checksum {fault}.\n"
+            "Copy it again, or export its head again with `teb-deploy export`."
+        )

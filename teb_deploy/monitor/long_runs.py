@@ -1,0 +1,56 @@
+"""The whole step over many rows.
+
+It takes each series' rows in turn, since alarms may remember any of them. That is slow for a long
+series, so there the bare step goes first, in lanes, and then the same alarms follow in their own.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from teb_deploy.answers.alarms.lanes import by_array, follow_rows
+from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.whole import evidence_of
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.runtime.batches import Batches
+from teb_deploy.runtime.model import Model
+from teb_deploy.runtime.results import Step
+from teb_deploy.runtime.series import Grouping
+
+_MOST_ROWS_IN_TURN = 400
+"""The alarms' lanes take about this many calls to settle, so they gain nothing on fewer rows."""
+_VALUES_AT_ONCE = 1 << 11
+"""Rows times columns. It bounds the memory of the forecasts that leave out each source."""
+
+
+def run_with_alarms(
+    model: Model, whole: Batches, rows: Recording, grouping: Grouping, states: Array
+) -> tuple[Step, Array]:
+    """The step of each row with its alarms, and each series' last state from its first."""
+    if grouping.longest <= _MOST_ROWS_IN_TURN:
+        steps, last_states = whole.run(rows, grouping, states)
+        assert last_states is not None
+        return steps, last_states
+
+    bare_states, alarm_states = np.hsplit(states, [model.info.bare.state_size])
+    steps, last_states = model.batches.run(rows, grouping, bare_states)
+    assert last_states is not None
+    evidence = _evidence(whole, rows, grouping, steps)
+    rules = AlarmRules(model.schema, whole.info.thresholds)
+    raised, alarm_states = follow_rows(rules, evidence, grouping.is_first, alarm_states)
+    is_named, blame = map(grouping.ungrouped, raised)
+    return replace(steps, is_named=is_named, blame=blame), np.hstack([last_states, alarm_states])
+
+
+def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Evidence:
+    """Series by series."""
+    at_once, parts = max(_VALUES_AT_ONCE // whole.info.schema.width, 1), []
+    for start in range(0, len(rows), at_once):
+        places = grouping.order[start : start + at_once]
+        inputs, outputs = (
+            {name: values[places] for name, values in named.items()}
+            for named in (rows.values, steps.outputs())
+        )
+        with np.errstate(all="ignore"):
+            parts.append(evidence_of(whole.info, inputs, outputs, whole.left_out))
+    return by_array(lambda *arrays: np.concatenate(arrays), *parts)
