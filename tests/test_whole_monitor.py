@@ -43,7 +43,8 @@ def faulty_rows(model, table, count=500):
     table.loc[200, "rain"] = 500
     table.loc[300:, "rain"] = table["rain"][300:].to_numpy()[::-1]
     return {
-        role: table[[*each.names]][:count].to_numpy(float) for role, each in model.schema.signals.items()
+        role: table[[*each.names]][:count].to_numpy(float)
+        for role, each in model.schema.signals.items()
     }
 
 

@@ -13,6 +13,13 @@ from teb_deploy.data.recording import Array
 _TORCH_TYPES = {np.dtype(name): getattr(torch, name) for name in ("bool", "float32", "float64")}
 _NUMPY_TYPES = {of_torch: of_numpy for of_numpy, of_torch in _TORCH_TYPES.items()}
 
+
+def _gathered(tensor: Tensor, places: Tensor, axis: int) -> Tensor:
+    """Plain indexing would read a lone place back from a GPU, which a captured graph cannot."""
+    taken = tensor.index_select(axis, places.flatten())
+    return taken.unflatten(axis, [*map(int, places.shape)]) if places.ndim else taken.squeeze(axis)
+
+
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "Add": torch.add,
     "Sub": torch.sub,
@@ -41,7 +48,7 @@ _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda tensor, to: tensor.to(_TORCH_TYPES[to]),
     "Transpose": lambda tensor, perm: tensor.permute(perm),
     "Concat": lambda *tensors, axis: torch.cat(tensors, axis),
-    "Gather": lambda tensor, places, axis: tensor[(*[slice(None)] * axis, places)],
+    "Gather": _gathered,
 }
 _WITH_SETTINGS: dict[str, Callable[..., Any]] = {
     "Clip": torch.clamp,
@@ -104,6 +111,9 @@ class InTorch(Operand):
     def _as_tensor(self, operand: "InTorch | Array") -> Tensor:
         if isinstance(operand, InTorch):
             return operand.tensor
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            # A file that named a device could not be loaded onto another.
+            return torch.from_numpy(operand.copy())
         return torch.tensor(operand, device=self.tensor.device)
 
 

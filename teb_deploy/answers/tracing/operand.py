@@ -86,7 +86,7 @@ class Operand(NDArrayOperatorsMixin, ABC):
             elif isinstance(part, slice):
                 result, axis = result._sliced(part, axis), axis + 1
             else:
-                places = np.asarray(part, np.int64)
+                places = np.asarray(np.asarray(part, np.int64) % result.shape[axis])
                 result, axis = self.apply("Gather", result, places, axis=axis), axis + places.ndim
         return result
 
