@@ -51,8 +51,9 @@ def check_parity(
                 for function in (left_out, left_out_function(step.by_source))
             )
             worst = max(worst, _checked("gain", by_source, wanted, info, batch))
-        for name, answer, wanted in answers_beside_formulas(engine, ticks[-1], left_out):
-            worst = max(worst, _checked(name, answer, wanted, info, batch))
+        for each in (engine, engines(batch)):  # The second is fresh, and so not ready.
+            for name, answer, wanted in answers_beside_formulas(each, ticks[-1], left_out):
+                worst = max(worst, _checked(name, answer, wanted, info, batch))
     return worst
 
 

@@ -126,9 +126,13 @@ def check_agreement(
             found, wanted = (stepped(engine, inputs) for engine in pair)
             for name in forecasts:
                 check(name, found[name], wanted[name])
-    for engine, _ in pairs if info.alarm_state_size else ():
-        for compared in answers_beside_formulas(engine, inputs, left_out):
-            check(*compared)
+    if info.alarm_state_size:
+        for engine in (
+            ours(widths[0]),
+            *(engine for engine, _ in pairs),
+        ):  # The first is not ready.
+            for compared in answers_beside_formulas(engine, inputs, left_out):
+                check(*compared)
 
 
 def _of_its_kind(column: Column, values: Array, rng: np.random.Generator) -> Array:
