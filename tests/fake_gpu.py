@@ -182,18 +182,18 @@ class FakeGraph(TorchDispatchMode):
 
 
 def under_torchscript(patch):
-    driver, empty, open_file = FakeDriver(), torch.empty, torchscript._open
+    driver, empty, open_file = FakeDriver(), torch.empty, torchscript.open_module
     stream = SimpleNamespace(synchronize=lambda: driver.note("wait"))
     # The index tells this CPU apart from the one that the reference runs on.
     gpu = torch.device("cpu", 0)
 
-    def open_on(content, device):
+    def open_on(content, device="cpu"):
         if device == gpu:
             driver.note("load weights")
         return open_file(content, torch.device("cpu"))
 
     patch.setattr(torchscript, "_gpu", lambda _: gpu)
-    patch.setattr(torchscript, "_open", open_on)
+    patch.setattr(torchscript, "open_module", open_on)
     patch.setattr(torch, "empty", lambda *a, pin_memory=False, **k: empty(*a, **k).fill_(0x42))
     patch.setattr(torch.cuda, "CUDAGraph", lambda: FakeGraph(driver))
     patch.setattr(torch.cuda, "graph", lambda graph, stream, capture_error_mode: graph)

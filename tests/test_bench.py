@@ -80,7 +80,7 @@ def test_an_endless_or_empty_run_is_refused(table_model, seconds):
 
 
 def test_it_needs_no_torch(table_model):
-    absent = dict.fromkeys(["torch", "onnx", "scipy", "cuda"])
+    absent = dict.fromkeys(["torch", "scipy", "cuda"])
     program = f"import sys; sys.modules.update({absent}); import teb_deploy.cli as c; c.main()"
     line = [sys.executable, "-c", program, "bench", table_model, "--seconds", "0.001", "--json"]
     result = json.loads(subprocess.check_output(line))

@@ -16,8 +16,7 @@ from runtime_rows import assert_same, random_rows, step_through, take
 
 import teb_deploy as teb
 from teb_deploy.registry import cache
-from teb_deploy.runtime import fastest
-from teb_deploy.runtime import model as loading
+from teb_deploy.runtime import fastest, opened
 from teb_deploy.runtime.c import compiler, source
 from teb_deploy.runtime.engine import Engines
 from teb_deploy.runtime.ports import Ports
@@ -29,7 +28,7 @@ STORED = Path(__file__).parent / "fixtures/format-1/table/model.onnx"
 @pytest.fixture
 def only_c(monkeypatch):
     """C runs at every width, whichever engine is faster."""
-    monkeypatch.setattr(loading, "fastest_of", lambda compiled, _: compiled)
+    monkeypatch.setattr(opened, "fastest_of", lambda compiled, _: compiled)
 
 
 @pytest.fixture(params=["stored", "table_model", "mixed_model", "frame_model"])
@@ -139,7 +138,8 @@ def test_each_width_gets_the_faster_engine(monkeypatch):
 
     def costing(name, fixed, each):
         return Engines(
-            lambda n: SimpleNamespace(name=name, advance=lambda: spent.append(fixed + each * n))
+            None,
+            lambda n: SimpleNamespace(name=name, advance=lambda: spent.append(fixed + each * n)),
         )
 
     engines = fastest.fastest_of(costing("c", 0, 2), costing("onnx", 60, 1))

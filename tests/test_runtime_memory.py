@@ -7,8 +7,7 @@ from runtime_rows import assert_same, part, stack, take
 
 import teb_deploy as teb
 from teb_deploy.data.recording import Recording
-from teb_deploy.runtime import model as loading
-from teb_deploy.runtime import offline
+from teb_deploy.runtime import offline, opened
 from teb_deploy.runtime.series import Grouping
 
 ROWS, RESTARTS = 2800, (150, 151, 2600)
@@ -97,7 +96,7 @@ def test_torchscript_equals_onnx(fit, rows, expected, tmp_path):
 
 
 def test_compiled_c_equals_onnx(fit, rows, expected, monkeypatch):
-    monkeypatch.setattr(loading, "fastest_of", lambda compiled, _: compiled)
+    monkeypatch.setattr(opened, "fastest_of", lambda compiled, _: compiled)
     compiled = teb.load(fit.model, compile=True)
     assert_same(stepwise(compiled, rows), expected)
     assert_same(compiled.run(rows), expected)
