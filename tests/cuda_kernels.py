@@ -16,7 +16,7 @@ NUMBERS = """Abs Add Clip CumSum Div Greater GreaterOrEqual Less LessOrEqual Max
 ReduceMax ReduceMin ReduceSum Sign Sub Tile TopK Where"""
 FLOATS = """ArgMax ArgMin Ceil Cos Einsum Erf Exp Floor Gemm IsInf IsNaN Log LogSoftmax MatMul Pad
 Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceProd ReduceSumSquare Relu Round
-Sigmoid Sin Softmax Softplus Sqrt Sum Tanh"""
+Sigmoid Sin Softmax Softplus Softsign Sqrt Sum Tanh"""
 BOOLEANS = "And Not Or Pad Xor"
 
 KERNELS = {

@@ -21,9 +21,9 @@ _OPERATORS = """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Avera
 BatchNormalization Cast Ceil Clip Concat Conv Cos Cosh CumSum Div Elu Equal Erf Exp Expand Flatten
 Floor Gather GatherND Gelu Gemm GlobalAveragePool Greater GreaterOrEqual Identity IsInf IsNaN
 LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LSTM MatMul Max MaxPool Min Mod Mul Neg
-Not Or Pad Pow Reciprocal ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-ReduceSum ReduceSumSquare Relu Reshape Round Sigmoid Sign Sin Sinh Slice Softmax Softplus Split Sqrt
-Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Where Xor"""
+Not Or Pad Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+ReduceProd ReduceSum ReduceSumSquare Relu Reshape Round Sigmoid Sign Sin Sinh Slice Softmax Softplus
+Softsign Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Where Xor"""
 """Those that compute on numbers of fixed shapes, with no control flow."""
 _INDEXING = ("CumSum", "GatherND", "Pad", "Slice", "TopK")
 """Of those, the ones whose later operands are positions or counts, and so must be constant."""
