@@ -1,6 +1,5 @@
 """One tick of a stream as a pure function, for frames and for tables of format 1 or 2."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -101,8 +100,7 @@ class Results(nn.Module):
         scored: Tensor,
     ) -> list[Tensor]:
         """`memory` is the last forecast, which `gain` scores. The two flags are (batch, 1)."""
-        # Adding 0 or NaN is several times quicker than choosing between each value and NaN.
-        unready, unscored = (torch.where(flag, self.zero, math.nan) for flag in (ready, scored))
+        unready, unscored = self.nan_unless(ready), self.nan_unless(scored)
         mean = (report.mean + unready).unflatten(2, self.shape)
         results = [
             mean[0],
@@ -116,6 +114,10 @@ class Results(nn.Module):
             return results
         last_distribution = memory[:, : self.forecast_size] + unscored
         return [*results, report.distribution + unready[..., None, None], last_distribution]
+
+    def nan_unless(self, flag: Tensor) -> Tensor:
+        """0 / 1 or 0 / 0. Adding that is several times quicker than choosing a value or NaN."""
+        return self.zero / flag.to(self.zero.dtype)
 
 
 def with_state(results: list[Tensor], next_state: Tensor) -> tuple[Tensor, ...]:

@@ -1,7 +1,5 @@
 """One tick of a table's stream as a pure function. `step` has the same for all other models."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -87,17 +85,14 @@ class TableStep(nn.Module):
         scored, has_gain = (
             (was_ready * each).amin(1, keepdim=True) > 0 for each in (has_value, is_present)
         )
-        gain = torch.where(has_gain[:, 0], judgement.gain, math.nan)
+        unready, unscored, no_gain = map(self.results.nan_unless, (ready, scored, has_gain))
+        gain = judgement.gain + no_gain[:, 0]
         results = self.results(report, kl, gain, last_forecast, ready, scored)
-        of_stages = torch.where(ready[..., None, None], of_stages, math.nan)
-        last_stage = torch.where(scored, last_stage, math.nan)
-        misses = torch.where(has_gain[..., None], judgement.misses, math.nan)
+        of_stages, last_stage = of_stages + unready[..., None, None], last_stage + unscored
+        misses = judgement.misses + no_gain[..., None]
         results += [of_stages, last_stage, is_rejected, misses]
         if self.by_source:
             numbers = packed(context.for_stages())
             last = recall.window(torch.where(ready, numbers, 0), 2).at(self.last)[:, 0]
-            results += [
-                torch.where(ready, numbers, math.nan),
-                torch.where(has_gain, last, math.nan),
-            ]
+            results += [numbers + unready, last + no_gain]
         return results

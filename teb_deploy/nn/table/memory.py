@@ -223,6 +223,11 @@ class Memory(nn.Module):
                 is_known = values.abs() < UNBOUNDED
                 needs["target"].append(is_known)
             extras[name] = torch.where(is_known, values, 0)
-        is_met = {role: torch.cat(own, 1).double().amin(1) for role, own in needs.items()}
-        has_baseline = is_met["target"] * is_met.get("given", 1)
-        return extras, has_baseline * is_met.get("source", 1) > 0, has_baseline > 0
+        has_baseline = _all([*needs["target"], *needs.get("given", ())])
+        is_ready = has_baseline & _all(needs["source"]) if "source" in needs else has_baseline
+        return extras, is_ready[:, 0], has_baseline[:, 0]
+
+
+def _all(flags: list[Tensor]) -> Tensor:
+    """From several of (batch, any) to (batch, 1)."""
+    return torch.cat(flags, 1).double().amin(1, keepdim=True) > 0

@@ -103,11 +103,11 @@ class Plausibility(nn.Module):
         # At the start of a stream, the training rows count as one more of its latest.
         of_late = of_late * share / (share + scepticism * self.rate * (1 - share) + _NO_SHARE)
         too_far = log_excess - of_late - log_leeway
-        kept = (-too_far).clamp(max=0).exp()
+        times_too_far = too_far.relu().exp()
         is_wild, is_absurd = (counts & (too_far > least) for least in (0, math.log(ABSURD)))
-        doubt = (1 / kept - 1).clamp(max=1).square() * counts.double()
+        doubt = (times_too_far - 1).clamp(max=1).square() * counts.double()
         strangeness = scepticism * log_excess * (counts & ~is_absurd).double()
-        drawn_in = centre + apart * kept
+        drawn_in = centre + apart / times_too_far
         is_second = counts & (scepticism == 0) & (share < _SHARE_OF_TWO_ROWS)
         disowns_first = is_second & (of_late - log_excess > log_leeway)
         return Screened(

@@ -34,6 +34,8 @@ _SIZE_SPANS = (4, 16, 64)
 """In rows: the time constants over which the size of a step is averaged."""
 _LEAST_SIZE = 0.01
 """In usual steps. It keeps a flat window's unit from being 0, and lets a series shrink far."""
+_LEAST_STEP = 0.05
+"""In recent steps. It is added to each size of which a season's features take the logarithm."""
 _USUAL_LOG_ROWS = 3
 """It centres the feature that says how many rows have been seen."""
 _VIEWS = 2 * PERIODS
@@ -181,16 +183,16 @@ class SeriesPrior(nn.Module):
         steps, own_steps = (each[..., :-1] - each[..., 1:] for each in (past, own))
         residuals, moves = own_steps - steps, later - level
 
-        def log_size(values: Tensor) -> Tensor:
-            return (values.abs().mean(2, keepdim=True) + 0.05).log()
+        def total(steps: Tensor) -> Tensor:
+            return steps.abs().sum(2, keepdim=True) + _ALIGNED * _LEAST_STEP
 
         apart = past - own
         usually_apart = apart.mean(2, keepdim=True)
         features = [
             residuals[..., :_RESIDUALS_READ],
-            2 * (log_size(residuals) - log_size(own_steps + steps)),
-            log_size(steps) - log_size(own_steps),
-            log_size(apart - usually_apart),
+            2 * (total(residuals) / total(own_steps + steps)).log(),
+            (total(steps) / total(own_steps)).log(),
+            ((apart - usually_apart).abs().mean(2, keepdim=True) + _LEAST_STEP).log(),
             level,
             usually_apart,
             moves[..., :1],

@@ -228,8 +228,8 @@ class HeadStage(Stage):
         amplitude, kept = at_leads(self.amplitude, leads), at_leads(self.kept, leads)
         signal_to_noise = (kept / (1 - kept)).float() * (1 + opening) * (1 + opening)
         log_noise = -(1 + signal_to_noise).log() / 2
-        of_effect = Gaussian((effect + further) / amplitude, log_noise)
-        of_narrowing = Gaussian(narrowed * kept.float(), log_noise)
+        means = (effect + further) / amplitude, narrowed * kept.float()
+        of_leads = Gaussian(torch.cat(means, -1), torch.cat([log_noise, log_noise], -1))
 
         mean, log_scale = self.posterior(hidden).split(self.latent_size, -1)
         own = Gaussian(mean, (log_scale + _INITIAL_LOG_SCALE).clamp(*LOG_SCALE_RANGE))
@@ -248,7 +248,7 @@ class HeadStage(Stage):
             length=draft.length * rescaling.clamp(-limit, limit).exp().double(),
             raw=draft.raw + self.decoder(latent, leads),
         )
-        return informed, (of_effect.kl() + of_narrowing.kl()).sum(-1), own.kl()
+        return informed, of_leads.kl().sum(-1), own.kl()
 
     def forward(self, blind: Blind, source: Source, below: Draft) -> tuple[Draft, Tensor]:
         """The draft, and `kl`: (members, batch)."""

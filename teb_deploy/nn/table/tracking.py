@@ -99,7 +99,7 @@ class Trackers(nn.Module):
 
         log_prob = self.output.log_prob(due, outcome)
         log_odds = self._log_odds_of_trust(log_prob, due.length[PRIOR], counts, recall)
-        trust = 1 / (1 + (_LOG_ODDS_PER_STRANGENESS * seen.strangeness - log_odds).exp())
+        trust = (log_odds - _LOG_ODDS_PER_STRANGENESS * seen.strangeness).sigmoid()
 
         trust_then = self._due(trust.permute(1, 2, 0, 3).flatten(2), recall)
         trust_then = trust_then.unflatten(2, (2, self.targets)).permute(2, 0, 1, 3)
