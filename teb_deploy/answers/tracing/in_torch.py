@@ -1,6 +1,7 @@
 """Formulas on torch's tensors, with their gradients: for training, and for TorchScript."""
 
 from collections.abc import Callable
+from operator import add, mul, sub, truediv
 from typing import Any
 
 import numpy as np
@@ -66,13 +67,17 @@ _WITH_SETTINGS: dict[str, Callable[..., Any]] = {
     "ReduceMin": lambda tensor, axes, keepdims: tensor.amin(axes, bool(keepdims)),
 }
 """Their later operands are axes, lengths and bounds, which torch takes as Python's own values."""
-_WITH_A_NUMBER: dict[str, Callable[..., Any]] = {
-    "Add": lambda left, right: left + right,
-    "Sub": lambda left, right: left - right,
-    "Mul": lambda left, right: left * right,
-    "Div": lambda left, right: left / right,
+_USUAL: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: add,
+    np.subtract: sub,
+    np.multiply: mul,
+    np.divide: truediv,
+    np.sqrt: torch.sqrt,
+    np.exp: torch.exp,
+    np.log: torch.log,
+    np.sin: torch.sin,
 }
-"""Making a tensor of a single number would take longer than one of these."""
+"""In float64 and with Python's own numbers, torch does these just as NumPy does."""
 _BOUNDS: dict[str, Callable[..., Any]] = {"Max": torch.clamp_min, "Min": torch.clamp_max}
 """With a number for a bound, these have quicker gradients than `maximum` and `minimum`."""
 
@@ -94,14 +99,19 @@ class InTorch(Operand):
     def dtype(self) -> np.dtype[Any]:
         return _NUMPY_TYPES[self.tensor.dtype]
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None) -> Any:
+        """Training makes many small calls, so the usual ones skip the matching of types."""
+        if ufunc in _USUAL and method == "__call__":
+            operands = [each.tensor if isinstance(each, InTorch) else each for each in inputs]
+            if all(map(_needs_no_cast, operands)):
+                return InTorch(_USUAL[ufunc](*operands))
+        return super().__array_ufunc__(ufunc, method, *inputs)
+
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> Any:
         if operator in _WITH_SETTINGS:
             first, *settings = operands
             lists = (setting.tolist() for setting in settings)
             result = _WITH_SETTINGS[operator](first.tensor, *lists, **attributes)
-        elif operator in _WITH_A_NUMBER and any(map(_is_number, operands)):
-            sides = (each.item() if _is_number(each) else each.tensor for each in operands)
-            result = _WITH_A_NUMBER[operator](*sides)
         elif operator in _BOUNDS and _is_number(operands[1]):
             result = _BOUNDS[operator](operands[0].tensor, operands[1].item())
         else:
@@ -119,3 +129,7 @@ class InTorch(Operand):
 
 def _is_number(operand: "InTorch | Array") -> bool:
     return isinstance(operand, np.ndarray) and operand.ndim == 0
+
+
+def _needs_no_cast(operand: Any) -> bool:
+    return type(operand) in (int, float) or getattr(operand, "dtype", None) is torch.float64
