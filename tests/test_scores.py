@@ -204,7 +204,7 @@ def test_surprise_stops_at_691(run, kind):
 
 @pytest.mark.parametrize(
     ("kind", "most"),
-    [("real", (135, 75, 50)), ("positive", (135, 100, 50)), ("count", (160, 125, 110))],
+    [("real", (140, 75, 50)), ("positive", (140, 100, 50)), ("count", (160, 125, 110))],
 )
 def test_the_graphs_stay_small(kind, most):
     """In ONNX Runtime, one stream's time is about proportional to the number of nodes."""
@@ -278,3 +278,19 @@ def test_the_surprise_of_several_targets_keeps_its_precision(run):
     with np.errstate(divide="ignore"):
         exact = -np.log(-np.expm1(3 * np.log1p(-np.exp(-by_target.max(1)))))
     np.testing.assert_allclose(run(scores.overall_surprise, by_target), exact, 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_no_product_takes_a_transposed_operand(kind):
+    """ONNX Runtime 1.22 fuses the two into an operator that it lacks in float64."""
+
+    def checked(formula, *arrays):
+        nodes = graph_of(formula, *arrays).graph.node
+        transposed = {node.output[0] for node in nodes if node.op_type == "Transpose"}
+        assert not any(transposed & {*node.input} for node in nodes if node.op_type == "MatMul")
+        return in_numpy(formula, *arrays)
+
+    parameters = random_parameters(kind, 1)
+    quantiles_of(checked, kind, parameters, BAND)
+    gains_of(checked, kind, parameters, parameters)
+    surprises_of(checked, kind, parameters, np.ones(1))

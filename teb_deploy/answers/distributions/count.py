@@ -84,8 +84,8 @@ class NegativeBinomialMixture(Marginal):
 def log_masses(mean: Array, size: Array, counts: Array) -> Array:
     """Of each component, along the first axis of `mean` and `size`."""
     # One `log_gamma` of all three arguments takes a third of the operations.
-    zeros = 0 * (counts + size)[:1]
-    arguments = np.concatenate([counts + size, zeros + size, zeros + counts + 1])
+    # Adding zeros gives them one shape.
+    arguments = np.concatenate([counts + size, 0 * counts + size, counts + 1 + 0 * size[:1]])
     components = size.shape[0]
     of_sum, of_size, of_count = np.split(log_gamma(arguments), [components, 2 * components])
     at_zero, per_count = _log_chances(mean, size)

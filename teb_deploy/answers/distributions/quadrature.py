@@ -59,7 +59,7 @@ class Pieces(NamedTuple):
         is_below = (through < wanted).astype(float)
         around = ((1 - is_below).cumsum(2) == 1).astype(float)
         left = wanted - (own * is_below).sum(2, keepdims=True)
-        share = _share_of_piece(around @ by_piece.transpose(0, 2, 1), left)
+        share = _share_of_piece((around[:, :, None] * by_piece[:, None]).sum(3), left)
         return (around * (self.starts + self.lengths * share)).sum(2)
 
     def _flat(self, by_piece: Array) -> Array:

@@ -15,7 +15,7 @@ from teb_deploy.answers.distributions.special import directions
 from teb_deploy.answers.distributions.student import REACH, Components, Cuts, base_of, student
 from teb_deploy.data.recording import Array
 
-# KL is an average over the first mixture, so its cuts follow that one's mass, all but 2e-4 of it.
+# KL is an average over the first mixture, so its cuts follow that one's mass.
 # The second only has to be smooth between cuts. A search on hard mixtures placed both sets.
 _FIRST_CUTS = Cuts(heavy_tailed=(1.0, 3.7, 12.0, 80.0), nearly_normal=(0.9, 4.3))
 _SECOND_CUTS = Cuts(heavy_tailed=(1.2, 8.5), nearly_normal=(1.7, 7.0))
@@ -64,8 +64,9 @@ class StudentMixture(Marginal):
 
     def cuts(self, pairs: Array) -> Array:
         """(forecasts, cuts), for the quadrature of KL."""
-        matrix = _cuts_of_pair(self.freedom)
-        return pairs.reshape(len(matrix), -1).transpose(1, 0) @ matrix
+        locations, scales, offsets = _places_in_pair(self.freedom)
+        by_forecast = pairs.reshape(2 * pairs.shape[0], -1).transpose(1, 0)
+        return by_forecast[:, locations] + by_forecast[:, scales] * offsets
 
     def log_masses(self, pairs: Array, cuts: Array) -> Array:
         """(2, forecasts, nodes), between the `cuts`.
@@ -77,7 +78,10 @@ class StudentMixture(Marginal):
         return log_density + pieces.log_weights().astype(np.float32)
 
     def _log_density(self, parameters: Array, points: Array, dtype: Any) -> Array:
-        """Distances are taken in float64, and all that follows in `dtype`."""
+        """Distances are taken in float64, and all that follows in `dtype`.
+
+        Few wide arrays are alive at once, or the allocator would give memory back after each block.
+        """
         _, weight, location, width = Components.of(self.freedom, parameters)
         shapes = student(self.freedom, weight.ndim)
         log_peak = safe_log(weight * shapes.peak / width).astype(dtype)
@@ -86,14 +90,17 @@ class StudentMixture(Marginal):
         distance *= 1 / width
         distance = distance.astype(dtype)
         terms = np.log(base_of(distance.clip(-squarable, squarable)))
-        del distance  # With more alive at once, the allocator gives memory back after each block.
+        del distance
         terms *= shapes.power.astype(dtype)
         terms += log_peak
         return log_sum_exp(terms)
 
 
 @cache
-def _cuts_of_pair(freedom: tuple[float, ...]) -> Array:
-    """As `Cuts.matrix`, for two mixtures' parameters that alternate."""
-    first, second = _FIRST_CUTS.matrix(freedom), _SECOND_CUTS.matrix(freedom)
-    return np.hstack([np.kron(first, [[1], [0]]), np.kron(second, [[0], [1]])])
+def _places_in_pair(freedom: tuple[float, ...]) -> list[Array]:
+    """As `Cuts.places`, for two mixtures whose parameters alternate."""
+    by_side = []
+    for side, cuts in enumerate([_FIRST_CUTS, _SECOND_CUTS]):
+        locations, scales, offsets = cuts.places(freedom)
+        by_side.append((2 * locations + side, 2 * scales + side, offsets))
+    return [np.concatenate(both) for both in zip(*by_side, strict=True)]

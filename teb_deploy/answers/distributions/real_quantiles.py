@@ -17,10 +17,11 @@ from teb_deploy.data.recording import Array
 _CUTS = Cuts(heavy_tailed=(1.0, 3.5, 9.0, 28.0), nearly_normal=(1.1, 3.0, 4.8))
 """With fewer, the steps more often fail to cross the gap between two peaks."""
 _STEPS = 2
+"""They leave 1e-8 of a usual forecast's deviation. Each takes some forty operations."""
 LEAST_ROUGH_TAIL = 0.01
-"""A level beyond this takes the exact function at more cuts, and one more step."""
+"""Further out the rough function strays, so the exact one is read, with one more step after."""
 _WIDENING = 2.0
-"""Each of those cuts is this much further from its component than the last."""
+"""Each of the exact function's cuts is this much further from its component than the last."""
 _MOST_LOG_ODDS = 14.0
 """Of a rough chance. In float32, a larger one is hardly different from 1."""
 _UNTIE = 1e-9
@@ -34,10 +35,10 @@ def estimated_quantiles(freedom: tuple[float, ...], parameters: Array, levels: A
     """(levels, forecasts), from `parameters` of the shape (numbers, forecasts)."""
     direction, wanted = smaller_tail(levels[:, None])
     if wanted.min() >= LEAST_ROUGH_TAIL:
-        cuts = (_cut_matrix(_CUTS, freedom) @ parameters)[:, None]
+        cuts = _points_of(_CUTS, freedom, parameters)
         log_odds, steps = _rough_log_odds(freedom, parameters, cuts), _STEPS
     else:
-        cuts = (_cut_matrix(_cuts_past(wanted.min(), freedom), freedom) @ parameters)[:, None]
+        cuts = _points_of(_cuts_past(wanted.min(), freedom), freedom, parameters)
         log_odds, steps = _exact_log_odds(freedom, parameters, cuts), _STEPS + 1
     points, low, high = _first_guess(cuts, log_odds, levels)
 
@@ -50,8 +51,14 @@ def estimated_quantiles(freedom: tuple[float, ...], parameters: Array, levels: A
     return points
 
 
+def _points_of(cuts: Cuts, freedom: tuple[float, ...], parameters: Array) -> Array:
+    """(cuts, 1, forecasts)."""
+    locations, scales, offsets = (each[:, None] for each in cuts.places(freedom))
+    return parameters[locations] + parameters[scales] * offsets[..., None]
+
+
 def _cuts_past(tail: float, freedom: tuple[float, ...]) -> Cuts:
-    """No component has as much as `tail` beyond the last, as it has under (√ν/t)^ν beyond t."""
+    """That leave less than `tail` of any component beyond them. Beyond t lies under (√ν/t)^ν."""
     farthest = max(math.sqrt(nu) * tail ** (-1 / nu) for nu in freedom)
     cuts = tuple(_WIDENING**power for power in range(math.ceil(math.log(farthest, _WIDENING)) + 1))
     return Cuts(cuts, cuts)
@@ -103,11 +110,6 @@ def _step(components: Components, points: Array, wanted: Array) -> Array:
     quarter_factor = 0.25 + newton * quarter_slopes.sum(0) / density
     mean_root = 0.5 + np.sqrt(quarter_factor.clip(min=0))
     return newton / (mean_root * mean_root)
-
-
-@cache
-def _cut_matrix(cuts: Cuts, freedom: tuple[float, ...]) -> Array:
-    return cuts.matrix(freedom).T.copy()
 
 
 @cache

@@ -118,15 +118,15 @@ class Cuts(NamedTuple):
     heavy_tailed: tuple[float, ...]
     nearly_normal: tuple[float, ...]
 
-    def matrix(self, freedom: tuple[float, ...]) -> Array:
-        """(parameters, cuts): from a mixture's parameters to all its components' cuts."""
-        cuts = [
+    def places(self, freedom: tuple[float, ...]) -> tuple[Array, Array, Array]:
+        """Each cut's location's and scale's places among the parameters, and its offset."""
+        sides = [
             self.nearly_normal if nu >= _NEARLY_NORMAL_FREEDOM else self.heavy_tailed
             for nu in freedom
         ]
-        is_own = np.eye(len(freedom)).repeat([len(own) for own in cuts], 1)
-        offsets = is_own * np.concatenate(cuts)
-        return np.block([[0 * is_own, 0 * is_own], [is_own, is_own], [-offsets, offsets]])
+        component = np.tile(np.repeat(range(len(freedom)), [*map(len, sides)]), 2)
+        offsets = np.outer([-1, 1], np.concatenate(sides)).ravel()
+        return component + len(freedom), component + 2 * len(freedom), offsets
 
 
 def _has_closed_form(nu: float) -> bool:
