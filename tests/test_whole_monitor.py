@@ -217,7 +217,7 @@ def test_alarms_in_lanes_equal_those_in_turn(seed):
     is_first = np.isin(np.arange(1250), [0, 800, 850])
     raised, last_states = follow_rows(MADE_UP_RULES, rows, is_first, first_states)
     np.testing.assert_array_equal(raised.alarms, np.concatenate(alarms)[100:])
-    np.testing.assert_allclose(last_states, [each[-1] for each in states], rtol=1e-9)
+    np.testing.assert_allclose(last_states, [each[-1] for each in states], atol=1e-6)
     assert raised.alarms.any((0, 2)).all()
 
 

@@ -17,8 +17,9 @@ from teb_deploy.schema import GRAVEST_FIRST
 
 _SHORTEST_LANE, _MOST_LANES = 48, 512
 """A round costs a lane's length in calls, and past this width more in arithmetic than in calls."""
-_ROUNDING = 1e-13
-"""Running means that differ by this share are the same."""
+_NEGLIGIBLE = 1e-8
+"""A guess is right if it is off by at most this share, both of the number and of how far its lane
+moves it. A running mean gets so near in about 175 rows."""
 
 
 def follow_rows(
@@ -46,8 +47,10 @@ def follow_rows(
                 found, ends[lanes] = rules.step(_taken(rows, now), ends[lanes])
             raised.alarms[now], raised.blame[now] = found
         better = _next_guesses(guesses, ends, begins_series)
-        is_same = np.isclose(better, guesses, rtol=_ROUNDING, atol=0, equal_nan=True)
-        unsettled = np.flatnonzero(~is_same.all(1))
+        is_wrong = abs(better - guesses) > _NEGLIGIBLE * np.minimum(
+            abs(ends - guesses), abs(better)
+        )
+        unsettled = np.flatnonzero(is_wrong.any(1))
         guesses[unsettled] = better[unsettled]
     return raised, ends[np.roll(begins_series, -1)]
 
