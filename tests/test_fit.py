@@ -68,16 +68,14 @@ def test_the_figures_foretell_what_the_exported_file_does_on_new_rows(table, tab
 
 def test_a_weak_link_is_transfer_and_independent_noise_is_not(trained):
     """The link is 0.011 nats, which is less than `none` rules out."""
-    gains = []
     for seed in range(2):
         source, shocks = noise(2000, seed=seed)
         weak = trained(source, 0.15 * np.roll(source, 1) + shocks, history=None)
         assert weak.verdict == "transfer"
         assert weak.interval[0] < 0.011 < weak.interval[1]
-        gains.append(weak.transfer_entropy)
+        assert weak.transfer_entropy == pytest.approx(0.011, abs=0.01)
         unlinked = trained(source, shocks, history=None)
         assert unlinked.verdict == "none" and unlinked.interval[1] < 0.02
-    assert np.mean(gains) == pytest.approx(0.011, abs=0.01)
 
 
 def test_a_short_record_of_noise_rules_out_no_link(trained):

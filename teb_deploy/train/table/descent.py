@@ -146,9 +146,10 @@ def _batches(objective: Objective, examples: Examples, steps: int) -> list[Batch
     """Enough to go through every member's rows once, if there are steps for that."""
     horizon, targets = examples.future.shape[1:]
     leads = min(horizon, max(TABLES.leads_per_step // targets, 2))
-    size = TABLES.forecasts_per_step // (leads * targets)
-    size = int(np.clip(size, *TABLES.batch_sizes))
     rows = int(examples.trains.sum(0).max())
+    for_rows = np.clip(TABLES.batch_per_root_row * math.sqrt(rows), *TABLES.batch_sizes)
+    affordable = max(TABLES.forecasts_per_step // (leads * targets), TABLES.least_batch_size)
+    size = int(min(for_rows, affordable))
     count = min(steps, int(np.clip(rows / size, *TABLES.batches)))
     return [
         objective.batch(examples.take(chosen), _some_leads(horizon, leads, chosen.device))

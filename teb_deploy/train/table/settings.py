@@ -129,8 +129,12 @@ class TableSettings:
     prior_share: float = 0.5
     """A new prior takes this share of the steps, since its control goes on from it. The control
     takes them all, or the head would be credited with finishing its work."""
-    batch_sizes: tuple[int, int] = (16, 128)
-    """At half the most, forecasts of real series were nearly 1% worse."""
+    batch_per_root_row: float = 1.65
+    batch_sizes: tuple[int, int] = (64, 128)
+    """A batch grows with √rows as the steps do, so each row is seen about equally often. With the
+    most on 2,000 rows, overfitting hid a link of 0.008 nats. With the least on long records, real
+    series were forecast nearly 1% worse."""
+    least_batch_size: int = 16
     leads_per_step: int = 4
     forecasts_per_step: int = 2048
     """Smaller batches are hardly cheaper on a CPU. Many targets shrink one, to keep the last."""
