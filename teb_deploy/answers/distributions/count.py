@@ -33,8 +33,8 @@ class _Rule(NamedTuple):
     order: int
 
 
-_FINE = _Rule(summed=256, cuts=(-5.5, -2.5, -0.3, 1.7, 3.4, 5.5), even_cuts=5, order=8)
-"""A quantile among the summed counts is exact, and few columns of counts go beyond them."""
+_FINE = _Rule(summed=48, cuts=(-5.5, -2.5, -0.3, 1.7, 3.4, 5.5), even_cuts=5, order=8)
+"""This places a quantile within about 0.0003 of a deviation."""
 _COARSE = _Rule(summed=48, cuts=(-5.0, -2.0, 0.0, 2.0, 5.0), even_cuts=6, order=4)
 """This is enough for KL, and for the start of a search."""
 _LARGEST = 2.0**52
@@ -61,10 +61,13 @@ class NegativeBinomialMixture(Marginal):
         return two_sided(tails + mass * _UPPER_ONLY)
 
     def quantiles(self, parameters: Array, levels: Array) -> Array:
-        return _quantiles(parameters, levels, _FINE)
+        """The estimate leaves two counts, and the exact tails at the lower one choose."""
+        lower = floor(_estimates(parameters, levels, _FINE))
+        tails, _ = _tails_and_mass(np.concatenate([parameters] * len(levels), 1), lower.reshape(-1))
+        return lower + (excess_over(levels[:, None], tails.reshape(2, len(levels), -1)) < 0)
 
     def exact_quantiles(self, parameters: Array, levels: Array) -> Array:
-        start = _quantiles(parameters, levels, _COARSE)
+        start = np.rint(_estimates(parameters, levels, _COARSE))
         parameters, levels = each_pair(parameters, levels)
 
         def is_reached(entries: Array, counts: Array) -> Array:
@@ -112,7 +115,8 @@ def _tails_and_mass(parameters: Array, counts: Array) -> tuple[Array, Array]:
     return (weight * tails).sum(1)[..., 0], (weight * masses).sum(0)[..., 0]
 
 
-def _quantiles(parameters: Array, levels: Array, rule: _Rule) -> Array:
+def _estimates(parameters: Array, levels: Array, rule: _Rule) -> Array:
+    """Of the quantiles. One beyond the summed counts is not whole yet."""
     log_masses, pieces = _log_masses_by_rule(parameters[..., None], rule)
     small, large = np.split(share_of(log_masses).sum(0)[:, None], [rule.summed], 2)
     at_most = small.cumsum(2)
@@ -120,7 +124,7 @@ def _quantiles(parameters: Array, levels: Array, rule: _Rule) -> Array:
     # Scaling a level by the total cancels most of the quadrature's error.
     all_small = at_most[..., -1:]
     wanted = levels[:, None] * (all_small + large.sum(2, keepdims=True)) - all_small
-    reached = np.rint(np.exp(pieces.reach(large, wanted))).clip(min=rule.summed)
+    reached = np.exp(pieces.reach(large, wanted)).clip(rule.summed, _LARGEST)
     return np.where(passed < rule.summed, passed, reached).transpose(1, 0)
 
 
