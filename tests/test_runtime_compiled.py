@@ -220,9 +220,9 @@ def test_too_many_weights_are_refused(tmp_path, monkeypatch):
 def test_a_lookup_stays_within_its_table(tmp_path, only_c):
     file = tiny_model(
         tmp_path,
+        helper.make_node("Div", ["target", "scale_down"], ["zeroed"]),
         helper.make_node("Cast", ["zeroed"], ["index"], to=onnx.TensorProto.INT64),
         helper.make_node("Gather", ["table", "index"], ["result"]),
-        helper.make_node("Div", ["target", "scale_down"], ["zeroed"]),
         table=np.array([5.0, 6.0, 7.0]),
         scale_down=np.array(100.0),
     )

@@ -62,9 +62,9 @@ def _recover_flag(node: ir.Node) -> bool:
 
 
 def _multiply_elementwise(node: ir.Node) -> bool:
-    """A product of a column and a row sums nothing."""
+    """A product of columns and rows sums nothing. With one row for all, it is quick as it is."""
     left, right = operands(node)
-    if left.shape is None or right.shape is None or min(len(left.shape), len(right.shape)) < 2:
+    if left.shape is None or right.shape is None or len(left.shape) < 2 or len(right.shape) < 3:
         return False
     return left.shape[-1] == 1 and rewrite(node.outputs[0], "Mul", left, right)
 
