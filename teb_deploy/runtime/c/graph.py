@@ -13,8 +13,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from teb_deploy.answers.tracing.in_onnx import declared
 from teb_deploy.data.recording import Array
 from teb_deploy.runtime.backends.onnx import save_for_one_stream
+from teb_deploy.runtime.backends.onnx_file import needed_nodes
 from teb_deploy.runtime.ports import Port, Ports
 
 _OPERATORS = """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool
@@ -52,12 +54,6 @@ def for_one_stream(content: bytes, ports: Ports) -> onnx.ModelProto:
     return _with_shapes(model)
 
 
-def declared(name: str, shape: tuple[int, ...], dtype: str) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
-    )
-
-
 def tensors(graph: onnx.GraphProto) -> dict[str, Port]:
     """The shape and type of every named value."""
     found = {tensor.name: (tensor.dims, tensor.data_type) for tensor in graph.initializer}
@@ -88,7 +84,7 @@ def _rebuilt(original: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
             [names[name] for name in node.output],
             **_attributes(node, opset),
         )
-        for node in _needed(original.graph, {*ports.graph_outputs})
+        for node in needed_nodes(original.graph, ports.graph_inputs, ports.graph_outputs)
     ]
     constants = [
         numpy_helper.from_array(_numbers(tensor), names[tensor.name])
@@ -97,16 +93,6 @@ def _rebuilt(original: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
     ]
     graph = helper.make_graph(nodes, "step", inputs, outputs, constants)
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-
-
-def _needed(graph: onnx.GraphProto, wanted: set[str]) -> list[onnx.NodeProto]:
-    """The nodes that the values in `wanted` depend on, in the graph's order."""
-    nodes = []
-    for node in reversed(graph.node):
-        if wanted.intersection(node.output):
-            wanted.update(filter(None, node.input))
-            nodes.append(node)
-    return nodes[::-1]
 
 
 def _operator(node: onnx.NodeProto) -> str:
