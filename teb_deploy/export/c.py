@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.values import SMOOTHING
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
@@ -17,7 +18,7 @@ from teb_deploy.runtime.c import compiler
 from teb_deploy.runtime.c.library import entry_points
 from teb_deploy.runtime.engine import Engines, cpu_engines
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.schema import ModelInfo, UsualRange
+from teb_deploy.schema import GRAVEST_FIRST, ModelInfo, UsualRange
 
 with needs("compile"):
     from teb_deploy.runtime.c.graph import Untranslatable
@@ -26,8 +27,8 @@ with needs("compile"):
 _HEADER = """\
 /* One stream's step of a teb-deploy model. It needs libm, and no heap.
  * {memory} */
-#ifndef {guard}
-#define {guard}
+#ifndef {macros}_H
+#define {macros}_H
 
 #include <math.h>
 #include <stdbool.h>
@@ -41,6 +42,13 @@ extern "C" {{
 typedef {real} {prefix}_real;
 
 {declarations}
+/* Start afresh after a long pause, but keep the alarms that are in force. */
+static inline void {prefix}_forget_history({prefix}_state *state) {{
+    for (int i = 0; i < {macros}_STATE_SIZE - {macros}_ALARM_STATE_SIZE; i++) {{
+        state->values[i] = 0;
+    }}
+}}
+
 #ifdef __cplusplus
 }}
 #endif
@@ -55,14 +63,20 @@ _DISTRIBUTION = """
  *   count     3 weights, 3 means m and 3 sizes r of negative binomials, of variance m + m * m / r
  *   class     each class's chance
  *   angle     3 weights, 3 directions and 3 concentrations of von Mises; TURN spans 2 pi
- * Where a target has a FLOOR or a CEILING, all chance beyond that is a mass at it.
- * A quantile is where the weighted sum of the distribution functions reaches its level. */"""
+ * Where a target has a FLOOR or a CEILING, all chance beyond that is a mass at it. */"""
 _PAUSES = """
 /* A pause of more than MAX_GAP steps of STEP_SECONDS leaves rows out. Step a row of NaN for each,
-   or reset the stream if they are more than LONGEST_BLANK. */"""
+   or forget the stream's history if they are more than LONGEST_BLANK. */"""
 _ON_THE_STACK = """\
 A step's working memory is on the stack, so each thread can step its own state. For a small
  * stack, build the source with -DTEB_STATIC_MEMORY, and run one step at a time."""
+_ALARMS = """
+/* `alarms` and `blame` go by alarm, gravest first, then by watched column: sources, targets, given.
+   alarms[ALARM_SURGE * WATCHED_COUNT + column] is true while a surge names that column. Of the
+   columns that an alarm names, the one with the highest `blame` is the most to blame. */"""
+_THRESHOLDS = """
+/* The alarms' thresholds, for a host to show. The step applies them itself, so a change here has no
+   effect. INFINITY is an alarm that this model never raises. */"""
 _ALARM_ARRAYS = """\
 /* SURPRISE and its allowance go by target, and the ROWS by column: source, target, given.
    USUAL_RANGES goes by `series`, from 0, then by source and target: low, high, below, above. */"""
@@ -86,7 +100,7 @@ def to_c(onnx_file: bytes, info: ModelInfo, stem: str) -> CFiles:
         raise TebError(f"This model cannot be written as C: {reason}. Use ONNX.") from reason
     header = _HEADER.format(
         memory=_ON_THE_STACK if step.is_reentrant else _STATIC,
-        guard=f"{prefix.upper()}_H",
+        macros=prefix.upper(),
         constants="\n".join(_constants(info, step, prefix.upper())),
         real=C_TYPES[info.schema.dtype],
         prefix=prefix,
@@ -134,6 +148,18 @@ def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:
     for name, port in (ports.graph_inputs | ports.outputs).items():
         if port.shape:
             yield define(f"{name}_size", port.size)
+    yield "/* So many values at the end of the state belong to the alarms. */"
+    yield define("alarm_state_size", info.alarm_state_size)
+
+    if info.alarm_state_size:
+        yield "\n/* The scores that the output has beyond `kl` and `gain`. */"
+        yield from (define(f"has_{score}", 1) for score in info.derived_scores)
+        yield _ALARMS
+        yield from (define(name, value) for name, value in _alarm_axes(info))
+    if info.quantile_levels:
+        yield "\n/* `quantiles` holds a forecast for each of these levels. */"
+        yield define("quantile_count", len(info.quantile_levels))
+        yield define("quantile_levels", _initialiser(map(_number, info.quantile_levels)))
 
     yield "\n/* Initialisers for arrays of UTF-8 strings. Columns are numbered from 0. */"
     for role, signal in schema.signals.items():
@@ -154,13 +180,23 @@ def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:
         yield _DISTRIBUTION
         yield from (define(name, value) for name, value in _distribution_constants(info))
 
-    yield "\n/* The alarm thresholds. INFINITY is an alarm that this model never raises. */"
+    yield _THRESHOLDS
     if info.thresholds.blank_rows:
         yield _ALARM_ARRAYS
-    yield from (define(name, value) for name, value in _alarm_constants(info))
+    yield from (define(name, value) for name, value in _thresholds(info))
 
 
-def _alarm_constants(info: ModelInfo) -> Iterator[tuple[str, str]]:
+def _alarm_axes(info: ModelInfo) -> Iterator[tuple[str, object]]:
+    yield "alarm_count", len(GRAVEST_FIRST)
+    yield "alarm_names", _strings(GRAVEST_FIRST)
+    for position, alarm in enumerate(GRAVEST_FIRST):
+        yield f"alarm_{alarm}", position
+    columns = watched_names(info.schema)
+    yield "watched_count", len(columns)
+    yield "watched_columns", _strings(columns)
+
+
+def _thresholds(info: ModelInfo) -> Iterator[tuple[str, str]]:
     """docs/alarms.md gives the rules that use them."""
     thresholds, schema = info.thresholds, info.schema
     for name in ("link_lost", "gain_clip", "gain_allowance", "surge", "surge_release"):
