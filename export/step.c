@@ -8,6 +8,7 @@
  * series that the model takes.
  */
 #include <stdio.h>
+#include <string.h>
 
 #include "model.h"
 
@@ -55,6 +56,64 @@ static void print_field(const char *name, const teb_model_real *values, int coun
     printf("], ");
 }
 
+#ifdef TEB_MODEL_QUANTILES_SIZE
+static void print_band(const teb_model_output *step) {
+    static const teb_model_real levels[] = TEB_MODEL_QUANTILE_LEVELS;
+    print_field("quantiles", step->quantiles, TEB_MODEL_QUANTILES_SIZE);
+    print_field("quantile_levels", levels, TEB_MODEL_QUANTILE_COUNT);
+}
+#endif
+
+#ifdef TEB_MODEL_ALARMS_SIZE
+static void print_string(const char *text) {
+    putchar('"');
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\' || (unsigned char)*text < ' ') printf("\\u%04x", *text);
+        else putchar(*text);
+    }
+    putchar('"');
+}
+
+/* The column that is most to blame among those that are named, or -1 if there is none. */
+static int most_to_blame(const bool *is_named, const teb_model_real *blame) {
+    int worst = -1;
+    for (int i = 0; i < TEB_MODEL_WATCHED_COUNT; i++) {
+        if (is_named[i] && (worst < 0 || blame[i] > blame[worst])) worst = i;
+    }
+    return worst;
+}
+
+/* The most to blame comes first. A column in two roles is printed once. */
+static void print_columns(const bool *is_named, const teb_model_real *blame) {
+    static const char *const columns[] = TEB_MODEL_WATCHED_COLUMNS;
+    bool is_left[TEB_MODEL_WATCHED_COUNT];
+    int worst, printed = 0;
+    memcpy(is_left, is_named, sizeof is_left);
+    while ((worst = most_to_blame(is_left, blame)) >= 0) {
+        if (printed++) printf(", ");
+        print_string(columns[worst]);
+        for (int i = 0; i < TEB_MODEL_WATCHED_COUNT; i++) {
+            if (strcmp(columns[i], columns[worst]) == 0) is_left[i] = false;
+        }
+    }
+}
+
+static void print_alarms(const teb_model_output *step) {
+    static const char *const names[] = TEB_MODEL_ALARM_NAMES;
+    int printed = 0;
+    printf("\"alarms_by_name\": {");
+    for (int alarm = 0; alarm < TEB_MODEL_ALARM_COUNT; alarm++) {
+        const bool *is_named = &step->alarms[alarm * TEB_MODEL_WATCHED_COUNT];
+        const teb_model_real *blame = &step->blame[alarm * TEB_MODEL_WATCHED_COUNT];
+        if (most_to_blame(is_named, blame) < 0) continue;
+        printf("%s\"%s\": [", printed++ ? ", " : "", names[alarm]);
+        print_columns(is_named, blame);
+        printf("]");
+    }
+    printf("}, ");
+}
+#endif
+
 int main(void) {
     static teb_model_state state;
     static teb_model_input tick;
@@ -77,6 +136,21 @@ int main(void) {
 #ifdef TEB_MODEL_DISTRIBUTION_SIZE
         print_field("distribution", step.distribution, TEB_MODEL_DISTRIBUTION_SIZE);
         print_field("last_distribution", step.last_distribution, TEB_MODEL_LAST_DISTRIBUTION_SIZE);
+#endif
+#ifdef TEB_MODEL_HAS_EXPECTED_GAIN
+        print_field("expected_gain", &step.expected_gain, 1);
+#endif
+#ifdef TEB_MODEL_HAS_SURPRISE
+        print_field("surprise", &step.surprise, 1);
+#endif
+#ifdef TEB_MODEL_GAIN_BY_SOURCE_SIZE
+        print_field("gain_by_source", step.gain_by_source, TEB_MODEL_GAIN_BY_SOURCE_SIZE);
+#endif
+#ifdef TEB_MODEL_QUANTILES_SIZE
+        print_band(&step);
+#endif
+#ifdef TEB_MODEL_ALARMS_SIZE
+        print_alarms(&step);
 #endif
         printf("\"ready\": [%s]}\n", step.ready ? "true" : "false");
         fflush(stdout);

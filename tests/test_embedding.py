@@ -1,5 +1,6 @@
-"""The programs in export/ give the runtime's numbers. `make test-node` runs the Node.js one."""
+"""The programs in export/ give a monitor's answers. `make test-node` runs the Node.js one."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,40 +9,63 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime_rows import EXAMPLES, as_numbers, assert_embeds, assert_same
+from runtime_rows import EXAMPLES, FORMAT_1, FORMAT_2, as_numbers, assert_embeds, assert_same
 
 import teb_deploy as teb
 from teb_deploy.export.c import to_c
 from teb_deploy.schema import Column, Signal, UsualRange
 
 STORED = Path(__file__).parent / "fixtures/format-1/table"
-STRICT = ["-std=c99", "-pedantic-errors", "-O1"]
+STRICT = ["-std=c99", "-pedantic-errors"]
+PYTHON = [sys.executable, EXAMPLES / "step.py"]
+AWKWARD_NAMES = ['*/ "; int x; /* \\', "??/\n#error é\t%s7"]
 
 needs_cc = pytest.mark.skipif(not shutil.which("c++"), reason="needs C and C++ compilers")
 
 
-@pytest.mark.parametrize("fixture", ["table_model", "sites_model", "frame_model"])
+@pytest.mark.parametrize("fixture", ["sites_model", "frame_model"])
 def test_python_with_onnx_runtime_alone(request, fixture):
-    assert_embeds([sys.executable, EXAMPLES / "step.py"], request.getfixturevalue(fixture))
+    assert_embeds(PYTHON, request.getfixturevalue(fixture))
+
+
+@pytest.mark.parametrize("file", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+def test_python_steps_earlier_formats(file):
+    assert_embeds(PYTHON, file)
+
+
+def write_c(file, folder, stem="model", info=None):
+    """The C files of an exported graph, without the time that tracing and checking it take."""
+    files = to_c(file.read_bytes(), info or teb.load(file).info, stem)
+    (folder / f"{stem}.h").write_text(files.header)
+    (folder / f"{stem}.c").write_text(files.source)
+
+
+def linked(folder, host, *parts):
+    line = ["cc", *STRICT, "-I.", host, *parts, "-lm", "-o", "host"]
+    subprocess.run(line, cwd=folder, check=True)
+    return folder / "host"
 
 
 @pytest.fixture(scope="module")
-def source(mixed_fit, tmp_path_factory):
-    return teb.export_model(mixed_fit.folder / "head", tmp_path_factory.mktemp("c") / "model.c")
+def source(table_fit, tmp_path_factory):
+    """A model that is small enough for the stack. Beside it lie stack.o and static.o."""
+    path = teb.export_model(table_fit.folder / "head", tmp_path_factory.mktemp("c") / "model.c")
+    for memory, options in (("stack", []), ("static", ["-DTEB_STATIC_MEMORY"])):
+        line = ["cc", *STRICT, "-fstack-usage", *options, "-c", "model.c", "-o", f"{memory}.o"]
+        subprocess.run(line, cwd=path.parent, check=True)
+    return path
 
 
 @needs_cc
-@pytest.mark.parametrize("memory", [[], ["-DTEB_STATIC_MEMORY"]], ids=["stack", "static"])
-def test_c_with_libm_alone(source, mixed_model, memory):
-    line = ["cc", *STRICT, *memory, "-I.", EXAMPLES / "step.c", "model.c", "-lm", "-o", "step"]
-    subprocess.run(line, cwd=source.parent, check=True)
-    assert_embeds([source.parent / "step"], mixed_model, as_numbers)
+@pytest.mark.parametrize("memory", ["stack", "static"])
+def test_c_with_libm_alone(source, table_model, memory):
+    program = linked(source.parent, EXAMPLES / "step.c", f"{memory}.o")
+    assert_embeds([program], table_model, as_numbers)
 
 
 @needs_cc
 def test_c_uses_no_heap_and_exports_only_its_own_names(source):
-    subprocess.run(["cc", "-c", "model.c"], cwd=source.parent, check=True)
-    listing = subprocess.check_output(["nm", "-gP", "model.o"], cwd=source.parent, text=True)
+    listing = subprocess.check_output(["nm", "-gP", "stack.o"], cwd=source.parent, text=True)
     kinds = dict(line.lstrip("_").split()[:2] for line in listing.splitlines())
     assert {name for name in kinds if kinds[name] != "U"} == {"teb_model_reset", "teb_model_step"}
     assert not {"malloc", "calloc", "free", "fopen"} & {*kinds}
@@ -49,13 +73,51 @@ def test_c_uses_no_heap_and_exports_only_its_own_names(source):
 
 @needs_cc
 def test_static_memory_leaves_a_small_stack(source):
-    def largest_frame(*options):
-        line = ["cc", "-fstack-usage", *options, "-c", "model.c"]
-        subprocess.run(line, cwd=source.parent, check=True)
-        frames = source.with_suffix(".su").read_text().splitlines()
+    def largest_frame(memory):
+        frames = source.with_name(f"{memory}.su").read_text().splitlines()
         return max(int(frame.split("\t")[1]) for frame in frames)
 
-    assert largest_frame("-DTEB_STATIC_MEMORY") < 4096 < 40_000 < largest_frame()
+    assert largest_frame("static") < 4096 < 40_000 < largest_frame("stack")
+
+
+@needs_cc
+def test_forgetting_the_history_keeps_the_alarms(source):
+    """The flow goes blank, and is still blank after a long pause."""
+    source.with_name("pause.c").write_text("""
+        #include <stdio.h>
+        #include "model.h"
+        static teb_model_state state;
+        static void take(int rows, double flow) {
+            teb_model_output step;
+            for (int row = 0; row < rows; row++) {
+                teb_model_input tick = {{3 + row % 2}, {flow + row % 3}};
+                teb_model_step(&state, &tick, &step);
+            }
+            bool has_no_flow = step.alarms[TEB_MODEL_ALARM_NO_DATA * TEB_MODEL_WATCHED_COUNT + 1];
+            printf("%d%d ", step.ready, has_no_flow);
+        }
+        int main(void) {
+            take(8, 10);
+            take(8, NAN);
+            teb_model_forget_history(&state);
+            take(1, NAN);
+            teb_model_reset(&state);
+            take(1, NAN);
+            return 0;
+        }""")
+    printed = subprocess.check_output([linked(source.parent, "pause.c", "stack.o")], text=True)
+    assert printed.split() == ["10", "11", "01", "00"]
+
+
+@needs_cc
+@pytest.mark.parametrize("names", [AWKWARD_NAMES, ["flow", "flow"]], ids=["awkward", "twice"])
+def test_the_c_program_prints_any_names_as_json_and_each_once(source, tmp_path, names):
+    header = source.with_suffix(".h").read_text()
+    literals = json.dumps(names).strip("[]").replace("?", r"\?")
+    (tmp_path / "model.h").write_text(header.replace('"rain", "flow"', literals))
+    program = linked(tmp_path, EXAMPLES / "step.c", source.with_name("stack.o"))
+    last = subprocess.check_output([program], input=b"nan nan\n" * 8).splitlines()[-1]
+    assert json.loads(last)["alarms_by_name"] == {"no_data": [*dict.fromkeys(names)]}
 
 
 @needs_cc
@@ -66,12 +128,9 @@ def test_fast_math_is_refused(source):
 
 @needs_cc
 def test_a_cpp_host_reads_any_names_back_as_text(tmp_path):
-    names = ['*/ "; int x; /* \\', "??/\n#error é\t%s7"]
-    info = teb.load(STORED).info
+    names, info = AWKWARD_NAMES, teb.load(STORED).info
     schema = replace(info.schema, source=Signal.of(Column(names[0]), Column("valve", (*names,))))
-    files = to_c((STORED / "model.onnx").read_bytes(), replace(info, schema=schema), "my river")
-    (tmp_path / "my river.h").write_text(files.header)
-    (tmp_path / "model.c").write_text(files.source)
+    write_c(FORMAT_1, tmp_path, "my river", replace(info, schema=schema))
     (tmp_path / "host.cpp").write_text("""
         #include <cstdio>
         #include "my river.h"
@@ -83,8 +142,8 @@ def test_a_cpp_host_reads_any_names_back_as_text(tmp_path):
             std::printf("%s|%s|%d|%.17g", columns[0], classes[1], TEB_MY_RIVER_HISTORY,
                         TEB_MY_RIVER_SURGE);
         }""")
-    subprocess.run(["cc", *STRICT, "-c", "model.c"], cwd=tmp_path, check=True)
-    subprocess.run(["c++", "-trigraphs", "host.cpp", "model.o"], cwd=tmp_path, check=True)
+    subprocess.run(["cc", *STRICT, "-c", "my river.c"], cwd=tmp_path, check=True)
+    subprocess.run(["c++", "-trigraphs", "host.cpp", "my river.o"], cwd=tmp_path, check=True)
     *texts, history, surge = subprocess.check_output([tmp_path / "a.out"]).decode().split("|")
     assert (texts, int(history), float(surge)) == (names, 2, info.thresholds.surge)
 
@@ -126,11 +185,9 @@ def test_a_file_name_that_c_cannot_include_is_refused(tmp_path):
 @pytest.fixture(scope="module")
 def two_models(tmp_path_factory):
     """A folder with the stored model as model.c and as other.c, and `step` built from both."""
-    folder, file = tmp_path_factory.mktemp("two"), STORED / "model.onnx"
+    folder = tmp_path_factory.mktemp("two")
     for stem in ("model", "other"):
-        files = to_c(file.read_bytes(), teb.load(file).info, stem)
-        (folder / f"{stem}.h").write_text(files.header)
-        (folder / f"{stem}.c").write_text(files.source)
+        write_c(FORMAT_1, folder, stem)
     sources = [EXAMPLES / "step.c", "model.c", "other.c"]
     subprocess.run(["c++", "-x", "c++", "-I.", *sources, "-o", "step"], cwd=folder, check=True)
     return folder
@@ -157,11 +214,9 @@ def test_every_kind_and_extra_in_torchscript(sites_fit, sites, tmp_path):
 
 
 @needs_cc
-def test_every_kind_and_extra_in_c(sites_fit, tmp_path):
-    teb.export_model(sites_fit.folder / "head", tmp_path / "model.c")
-    line = ["cc", *STRICT, "-I.", EXAMPLES / "step.c", "model.c", "-lm", "-o", "step"]
-    subprocess.run(line, cwd=tmp_path, check=True)
-    assert_embeds([tmp_path / "step"], sites_fit.model, as_numbers)
+def test_every_kind_and_extra_in_c(sites_model, tmp_path):
+    write_c(sites_model, tmp_path)
+    assert_embeds([linked(tmp_path, EXAMPLES / "step.c", "model.c")], sites_model, as_numbers)
     header = (tmp_path / "model.h").read_text()
     assert '_TARGET_KINDS {"real", "positive", "count", "class", "angle"}' in header
     assert "_TARGET_OFFSETS {0, 12, 24, 33, 36}" in header
