@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-node test-floors test-system gpu-wheels setup-gpu test-gpu lint
+.PHONY: setup setup-node demo test test-node test-floors test-system gpu-wheels setup-gpu test-gpu lint
 
 setup: .venv/installed
 
@@ -22,8 +22,10 @@ lint: setup
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-node: setup
+setup-node:
 	cd export && npm install --no-audit --no-fund
+
+test-node: setup setup-node
 	$(BIN)/pytest tests/node_embedding.py
 
 # The extras that need no torch, with each requirement at the oldest release that it allows.
@@ -39,8 +41,8 @@ $(FLOORS_VENV)/installed: pyproject.toml .ci/floors.py
 test-floors: $(FLOORS_VENV)/installed
 	$(FLOORS_VENV)/bin/pytest tests/floors.py tests/test_registry_hub*.py
 
-# Needs Java 17 or later, and chromium.
-test-system: setup
+# Needs Java 17 or later, Node.js and chromium.
+test-system: setup setup-node
 	$(BIN)/pip install --quiet --editable ".[system]"
 	$(BIN)/pytest tests/system
 
