@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant, map_tensors, tensors_in
+from teb_deploy.nn.table.members import at_leads
 from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed, averaged
 from teb_deploy.nn.table.recall import RecordingRecall
@@ -32,28 +33,34 @@ class BySource(nn.Module):
 
     def forward(self, context: Tensor, omitted: Tensor, target: Tensor) -> tuple[Tensor, ...]:
         """docs/formats.md describes the results. `target` is the outcome at the first lead."""
-        model, output = self.model, self.model.control.output
+        output, unpacked = self.model.control.output, self._unpacked(context)
+        placed, unit = self._forecast(unpacked, omitted, None)
+        mean, deviation, distribution = output.report(placed)
+        prediction, scale = (
+            each[0].unflatten(1, (output.horizon, -1)) for each in (mean, deviation)
+        )
+        if output.horizon > 1:
+            # The alarms read only the scores, and their graph is then spared the later leads.
+            placed, unit = self._forecast(unpacked, omitted, self.first_lead)
+        log_likelihood = output.log_prob(placed, target[:, None])[0, :, 0].sum(1)
+        miss = output.misses(placed, target[:, None], unit)[0, :, 0]
+        return prediction, scale, distribution[:, 0], log_likelihood, miss
+
+    def _forecast(
+        self, context: Context, omitted: Tensor, leads: Tensor | None
+    ) -> tuple[Placed, Tensor]:
+        """At these `leads`, or at all; and the length of the control's, in the data's units."""
+        model, output, (features, for_blanks) = self.model, self.model.control.output, context
         assert model.left_out is not None
-        features, for_blanks = self._unpacked(context)
-        unmended, baseline = model.unmended(features, omitted, None)
+        unmended, baseline = model.unmended(features, omitted, leads)
         draft, share = averaged(model.left_out.finish(unmended, output)), unmended.share
 
         # Blanks widen this forecast as they do the two trained stages, by its share of each.
-        with_source, without = for_blanks.transpose(0, 1).split(1)
+        with_source, without = at_leads(for_blanks.transpose(0, 1), leads).split(1)
         for_blanks = torch.lerp(with_source, without, share.mean(0, keepdim=True))
         draft = draft._replace(raw=output.spread_out(draft.raw, for_blanks))
-
         anchor = features.blind.anchor
-        placed = Placed.of(draft, anchor)
-        mean, deviation, distribution = output.report(placed)
-        first, outcome = placed.at_leads(self.first_lead), target[:, None]
-        unit = baseline.length.mean(0, keepdim=True)[:, :, :1] * anchor.spread
-        prediction, scale = (
-            each[0].unflatten(1, model.left_out.shape) for each in (mean, deviation)
-        )
-        log_likelihood = output.log_prob(first, outcome)[0, :, 0].sum(1)
-        miss = output.misses(first, outcome, unit)[0, :, 0]
-        return prediction, scale, distribution[:, 0], log_likelihood, miss
+        return Placed.of(draft, anchor), baseline.length.mean(0, keepdim=True) * anchor.spread
 
     def _unpacked(self, context: Tensor) -> Context:
         parts = iter(context.split(self.sizes, 1))

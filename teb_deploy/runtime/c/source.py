@@ -9,11 +9,11 @@ from emx_onnx_cgen.compiler import Compiler, CompilerOptions
 from emx_onnx_cgen.errors import CompilerError
 from onnx import numpy_helper
 
+from teb_deploy.answers.tracing.in_onnx import declared
 from teb_deploy.data.recording import Array
 from teb_deploy.runtime.c.graph import (
     SIDE_BY_SIDE,
     Untranslatable,
-    declared,
     for_one_stream,
     tensors,
 )
