@@ -11,7 +11,7 @@ from conftest import coupled_table
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
-from teb_deploy.data.table import sources
+from teb_deploy.data.table.open import sources
 from teb_deploy.workflow.arguments import Selection
 from teb_deploy.workflow.fitting import Fitter
 from teb_deploy.workflow.held_table import HeldTable

@@ -8,15 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.outliers import without_wild_values
-from teb_deploy.data.table import (
-    TableOptions,
-    column_names,
-    opening,
-    read_as,
-    read_recording,
-    stream_as,
-)
+from teb_deploy.data.cleaning.outliers import without_wild_values
+from teb_deploy.data.table import TableOptions, column_names, read_as, read_recording, stream_as
+from teb_deploy.data.table.open import formats as opening
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 

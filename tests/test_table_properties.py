@@ -19,7 +19,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import TableOptions, opening, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
+from teb_deploy.data.table.open import formats as opening
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 

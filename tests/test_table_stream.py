@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import opening, read_as, read_recording, stream_as, typed
+from teb_deploy.data.table import read_as, read_recording, stream_as
+from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.split import typed
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 

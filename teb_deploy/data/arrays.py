@@ -14,8 +14,8 @@ import numpy as np
 
 from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.table.open.sources import ARRAY_SUFFIX, names_files, paths_in, series_names
 from teb_deploy.data.table.raw import MAX_FILES, natural_order
-from teb_deploy.data.table.sources import ARRAY_SUFFIX, names_files, paths_in, series_names
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import MAX_CLASSES, Column, Layout, Signal
 

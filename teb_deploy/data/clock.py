@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
-from teb_deploy.data.pauses import DAY, HOUR, YEAR, seconds
+from teb_deploy.data.cleaning.pauses import DAY, HOUR, YEAR, seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Clock

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teb_deploy.data.pauses import DAY, WEEK
+from teb_deploy.data.cleaning.pauses import DAY, WEEK
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import is_in_last_fifth
 from teb_deploy.schema import MAX_JUMPS, Cycle, Jump

@@ -68,7 +68,7 @@ def decode_time(time: object) -> tuple[int | None, float]:
 
 
 def _number_in(column: Column, text: str) -> float:
-    from teb_deploy.data.table.cells import MINUS_SIGNS, NO_NUMBER
+    from teb_deploy.data.table.decode.cells import MINUS_SIGNS, NO_NUMBER
     from teb_deploy.data.table.raw import quote
 
     spelling = text.strip().lower()
@@ -85,7 +85,7 @@ def _class_index(column: Column, spelling: str) -> float:
     """The class that the table reader finds in a column of this one cell."""
     import pyarrow as pa
 
-    from teb_deploy.data.table.cells import Classes
+    from teb_deploy.data.table.decode.cells import Classes
     from teb_deploy.data.table.raw import listing, quote
 
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from teb_deploy.answers.whole import listed_levels
 from teb_deploy.console import note
-from teb_deploy.data.pauses import PAUSES_TO_JUDGE_RATE, other_rate
+from teb_deploy.data.cleaning.pauses import PAUSES_TO_JUDGE_RATE, other_rate
 from teb_deploy.data.values import decode_cell, decode_time
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath

@@ -14,7 +14,7 @@ import numpy as np
 from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.names import Active, active_alarms, active_by_row
 from teb_deploy.answers.alarms.state import AlarmState, state_size
-from teb_deploy.data.absent import with_absent_rows
+from teb_deploy.data.cleaning.absent import with_absent_rows
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.long_runs import run_with_alarms

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teb_deploy.data.pauses import duration
+from teb_deploy.data.cleaning.pauses import duration
 from teb_deploy.runtime.results import Reading
 
 _MOST_COLUMNS = 5

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
-from teb_deploy.data.table.series import BY_FILE
+from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.schema import Schema
 
 

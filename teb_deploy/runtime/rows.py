@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from teb_deploy.data.absent import with_ahead
+from teb_deploy.data.cleaning.absent import with_ahead
 from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from teb_deploy.data.absent import with_absent_rows
+from teb_deploy.data.cleaning.absent import with_absent_rows
 from teb_deploy.data.recording import Array, Recording
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from teb_deploy.console import note
 from teb_deploy.data.clock import NO_OFFSET, in_words
-from teb_deploy.data.table.columns import names_in
 from teb_deploy.data.table.raw import fold, listing, quote
+from teb_deploy.data.table.settle.columns import names_in
 from teb_deploy.errors import TebError, option
 from teb_deploy.extras import needs
 from teb_deploy.files import StrPath

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as rebuilt
 
-from teb_deploy.data.outliers import is_wild
+from teb_deploy.data.cleaning.outliers import is_wild
 from teb_deploy.data.task import RecordedTask, Task
 from teb_deploy.errors import TebError
 from teb_deploy.nn import parts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from teb_deploy.console import note
-from teb_deploy.data.kinds import with_kinds
+from teb_deploy.data.cleaning.kinds import with_kinds
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.raw import listing
 from teb_deploy.errors import TebError, option

@@ -8,13 +8,13 @@ from typing import cast
 
 import numpy as np
 
-from teb_deploy.data.interpolation import without_interpolation
+from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import column_names
-from teb_deploy.data.table.columns import columns_of
+from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, quote
-from teb_deploy.data.table.sources import Source
+from teb_deploy.data.table.settle.columns import columns_of
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Signal
 from teb_deploy.workflow.arguments import Columns, Selection

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from teb_deploy.data.arrays import is_array_file, read_as_arrays
-from teb_deploy.data.interpolation import without_interpolation
-from teb_deploy.data.outliers import without_wild_values
+from teb_deploy.data.cleaning.interpolation import without_interpolation
+from teb_deploy.data.cleaning.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords, TableOptions, read_as
 from teb_deploy.errors import TebError, option

@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 
 from teb_deploy.data.arrays import is_array_file
+from teb_deploy.data.cleaning.interpolation import without_interpolation
+from teb_deploy.data.cleaning.pauses import seconds
 from teb_deploy.data.clock import NO_OFFSET, Moments
-from teb_deploy.data.interpolation import without_interpolation
-from teb_deploy.data.pauses import seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
+from teb_deploy.data.table.open.sources import sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.reading import decoded_rows
-from teb_deploy.data.table.sources import sources_of
-from teb_deploy.data.table.typed import as_frame, side_by_side
+from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.schema import Column, Schema
 from teb_deploy.workflow.arguments import Selection, require_source
 from teb_deploy.workflow.inheriting import with_options_of

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from teb_deploy.data.codes import without_codes
+from teb_deploy.data.cleaning.codes import without_codes
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, fold

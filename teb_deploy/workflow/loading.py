@@ -12,18 +12,18 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.arrays import as_frames, is_array_file, read_clips
-from teb_deploy.data.bounds import with_bounds
 from teb_deploy.data.calendar import cycles_of
+from teb_deploy.data.cleaning.bounds import with_bounds
+from teb_deploy.data.cleaning.interpolation import without_interpolation
+from teb_deploy.data.cleaning.kinds import with_kinds
+from teb_deploy.data.cleaning.outliers import without_wild_values
 from teb_deploy.data.clips import Clips
-from teb_deploy.data.interpolation import without_interpolation
-from teb_deploy.data.kinds import with_kinds
-from teb_deploy.data.outliers import without_wild_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import from_arrays, read_recording
-from teb_deploy.data.table.opening import open_table
+from teb_deploy.data.table.open.formats import open_table
+from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, listing
-from teb_deploy.data.table.sources import Source, sources_of
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task

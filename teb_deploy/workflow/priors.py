@@ -11,7 +11,7 @@ from torch import nn
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table.timeline import Clocks, check_rate
+from teb_deploy.data.table.order.direction import Clocks, check_rate
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
 from teb_deploy.nn import chronos

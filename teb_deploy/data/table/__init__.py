@@ -1,8 +1,8 @@
 """Tables as users save them, read into recordings."""
 
+from teb_deploy.data.table.open.sources import names_files
 from teb_deploy.data.table.options import TableKeywords, TableOptions
 from teb_deploy.data.table.reading import column_names, from_arrays, read_as, read_recording
-from teb_deploy.data.table.sources import names_files
 from teb_deploy.data.table.streaming import stream_as
 
 __all__ = [

@@ -12,14 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.console import note
-from teb_deploy.data.absent import with_absent_rows
+from teb_deploy.data.cleaning.absent import with_absent_rows
+from teb_deploy.data.cleaning.codes import with_codes_found
+from teb_deploy.data.cleaning.pauses import usual_step, with_routine
+from teb_deploy.data.cleaning.slow_columns import Holder, check_one_rate, rows_to_hold
 from teb_deploy.data.clock import Moments, clock_of
-from teb_deploy.data.codes import with_codes_found
-from teb_deploy.data.pauses import usual_step, with_routine
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.slow_columns import Holder, check_one_rate, rows_to_hold
-from teb_deploy.data.table.cells import NO_VALUE, as_text, classes_of, holds_classes, is_text
-from teb_deploy.data.table.columns import (
+from teb_deploy.data.table.decode.cells import NO_VALUE, as_text, classes_of, holds_classes, is_text
+from teb_deploy.data.table.decode.decoder import UNTIL_THE_NEXT
+from teb_deploy.data.table.open.formats import open_table
+from teb_deploy.data.table.open.sources import Source, sources_of
+from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
+from teb_deploy.data.table.order.direction import Clocks, check_rate
+from teb_deploy.data.table.order.gathering import Gathered, decoders_for, gather, hidden_by, joined
+from teb_deploy.data.table.order.series import BY_FILE
+from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
+from teb_deploy.data.table.settle.columns import (
     Refs,
     check_roles,
     columns_of,
@@ -27,15 +35,7 @@ from teb_deploy.data.table.columns import (
     names_in,
     refs_of,
 )
-from teb_deploy.data.table.decoder import UNTIL_THE_NEXT
-from teb_deploy.data.table.gathering import Gathered, decoders_for, gather, hidden_by, joined
-from teb_deploy.data.table.opening import open_table
-from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
-from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
-from teb_deploy.data.table.series import BY_FILE
-from teb_deploy.data.table.sources import Source, sources_of
-from teb_deploy.data.table.timeline import Clocks, check_rate
-from teb_deploy.data.table.typed import as_frame, side_by_side
+from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Column, Layout, Signal
 

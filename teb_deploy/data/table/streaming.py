@@ -9,14 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from teb_deploy.console import note
-from teb_deploy.data.absent import with_absent_rows
-from teb_deploy.data.pauses import PAUSES_TO_JUDGE_RATE
+from teb_deploy.data.cleaning.absent import with_absent_rows
+from teb_deploy.data.cleaning.pauses import PAUSES_TO_JUDGE_RATE
+from teb_deploy.data.cleaning.slow_columns import Holder
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.slow_columns import Holder
-from teb_deploy.data.table.columns import names_in, refs_of
-from teb_deploy.data.table.decoder import Decoder, share_date_order
-from teb_deploy.data.table.feed import Feed
-from teb_deploy.data.table.gathering import (
+from teb_deploy.data.table.decode.decoder import Decoder, share_date_order
+from teb_deploy.data.table.decode.feed import Feed
+from teb_deploy.data.table.decode.summary import without_summary
+from teb_deploy.data.table.open.formats import open_table
+from teb_deploy.data.table.open.sources import Source, blaming, sources_of
+from teb_deploy.data.table.options import DEFAULTS, TableOptions
+from teb_deploy.data.table.order.direction import (
+    Clocks,
+    Direction,
+    advice_to_name_series,
+    check_rate,
+    note_turning,
+)
+from teb_deploy.data.table.order.gathering import (
     check_times_alike,
     named,
     note_by,
@@ -25,20 +35,10 @@ from teb_deploy.data.table.gathering import (
     shared_layout,
     suspects_in,
 )
-from teb_deploy.data.table.mixed import Suspects
-from teb_deploy.data.table.opening import open_table
-from teb_deploy.data.table.options import DEFAULTS, TableOptions
+from teb_deploy.data.table.order.series import file_order, series_of_files
 from teb_deploy.data.table.raw import NoRows, RawTable, quote
-from teb_deploy.data.table.series import file_order, series_of_files
-from teb_deploy.data.table.sources import Source, blaming, sources_of
-from teb_deploy.data.table.summary import without_summary
-from teb_deploy.data.table.timeline import (
-    Clocks,
-    Direction,
-    advice_to_name_series,
-    check_rate,
-    note_turning,
-)
+from teb_deploy.data.table.settle.columns import names_in, refs_of
+from teb_deploy.data.table.settle.hidden_series import Suspects
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Layout
 

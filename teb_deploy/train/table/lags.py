@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
+from teb_deploy.data.cleaning.pauses import DAY, WEEK, YEAR
 from teb_deploy.data.dynamics import autocovariance
 from teb_deploy.data.least_squares import held_out_errors
-from teb_deploy.data.pauses import DAY, WEEK, YEAR
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import typical_length
 from teb_deploy.data.windows import later_values

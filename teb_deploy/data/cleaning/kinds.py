@@ -1,0 +1,141 @@
+"""What kind of value each column holds: real, positive, count, class or angle."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from teb_deploy.data.cleaning.angles import is_angle, turn_of
+from teb_deploy.data.names import any_word, words_of
+from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.splits import short_series
+from teb_deploy.errors import TebError, option
+from teb_deploy.schema import MAX_CLASSES, Column, Kind
+
+_LARGEST_USUAL_COUNT = 100
+"""Whole numbers with a larger median are as good as continuous."""
+_LEAST_DISPERSION = 0.5
+"""Of a count's steps, against Poisson's. Steadier whole numbers are a rounded measurement."""
+_FAR_FROM_ZERO, _NEARLY_POISSON = 10, 0.8
+"""From this mean on a real number serves as well, so a count must show this much dispersion."""
+_SKEWED = 0.5
+"""The usual line between symmetric and skewed. A symmetric column that merely has not gone below
+zero yet, such as a summer's temperatures, must stay free to do so."""
+_FREQUENT_ZERO = 0.01
+_TEMPERATURE_NAME = any_word("(air)?temp|temperatur[ae]?|t(min|max|avg|mean)|(°|deg) ?[cf]")
+_PERCENTAGE_NAME = any_word("pct|percent|percentage|humidity|rh")
+"""Rounded to whole numbers, either can scatter just as a count does. Only its name tells."""
+
+
+def with_kinds(recording: Recording, chosen: Mapping[str, Kind]) -> Recording:
+    """Give each column its kind: the one `chosen` for its name, or else the one that it shows."""
+    follows_on = ~recording.breaks[1:]
+    group = _groups(recording)
+    layout, values = recording.layout, dict(recording.values)
+    for role, signal in recording.layout.signals.items():
+        for at, column in enumerate(signal.columns):
+            series = recording.values[role][:, at]
+            present = series[np.isfinite(series)]
+            is_step = follows_on & np.isfinite(np.diff(series))
+            pairs = np.stack([series[:-1][is_step], series[1:][is_step]])
+            found = _kind_of(column, present, pairs, group[np.isfinite(series)])
+            column = _as_kind(column, chosen.get(column.name, found), present)
+            if column.classes != signal.columns[at].classes:
+                values[role] = values[role].copy()
+                values[role][np.isfinite(series), at] = np.unique(present, return_inverse=True)[1]
+            layout = layout.with_column(column)
+    return replace(recording, layout=layout, values=values)
+
+
+def _kind_of(column: Column, values: Array, pairs: Array, group: Array) -> Kind:
+    """`pairs` has two rows: the value before each step, and the value after it."""
+    if column.classes or _are_bits(values):
+        return "class"
+    before, after = pairs
+    name = words_of(column.name)
+    if len(after) < 2 or not np.ptp(values) or _TEMPERATURE_NAME.search(name):
+        return "real"
+    if (turn := turn_of(values)) and is_angle(name, turn, before, after):
+        return "angle"
+    if values.min() < 0:
+        return "real"
+    is_percentage = "%" in name or _PERCENTAGE_NAME.search(name) or _stops_at_100(values)
+    if _is_count(values, after - before) and not is_percentage:
+        return "count"
+    is_skewed = _skewness(values, group) > _SKEWED
+    return "positive" if is_skewed or np.mean(values == 0) > _FREQUENT_ZERO else "real"
+
+
+def _groups(recording: Recording) -> Array:
+    """For each row, a number that its series has alone, or shares with all the short ones."""
+    group = np.ones(len(recording), int) if recording.series is None else recording.series + 1
+    for rows in short_series(recording):
+        group[rows] = 0
+    return group
+
+
+def _skewness(values: Array, group: Array) -> float:
+    """Within the groups, since one large site among small ones would skew any column."""
+
+    def group_mean(terms: Array) -> Array:
+        return np.bincount(group, terms)[group] / np.bincount(group)[group]
+
+    apart = values - group_mean(values)
+    deviation = np.sqrt(group_mean(apart**2))
+    return float(np.mean((apart / np.where(deviation > 0, deviation, np.inf)) ** 3))
+
+
+def _are_bits(values: Array) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _is_count(values: Array, steps: Array) -> bool:
+    """Whether whole numbers scatter as counts do, and not as a rounded measurement does."""
+    if not _are_whole(values) or np.median(values) > _LARGEST_USUAL_COUNT:
+        return False
+    dispersion = steps.var() / 2 / values.mean()
+    least = _LEAST_DISPERSION if values.mean() < _FAR_FROM_ZERO else _NEARLY_POISSON
+    return bool(dispersion >= least)
+
+
+def _stops_at_100(values: Array) -> bool:
+    return bool(values.max() == 100 and np.sum(values == 100) > 1)
+
+
+_RANGES: dict[Kind, tuple[Callable[[Array], bool], str]] = {
+    "real": (lambda values: True, ""),
+    "positive": (lambda values: bool(values.min() >= 0), "it holds a negative value"),
+    "count": (
+        lambda values: bool(values.min() >= 0) and _are_whole(values),
+        "it holds a value that is no whole number from 0",
+    ),
+    "class": (
+        lambda values: len(np.unique(values)) <= MAX_CLASSES,
+        f"it holds more than {MAX_CLASSES} different values",
+    ),
+    "angle": (
+        lambda values: turn_of(values) is not None,
+        "it does not lie within 0 to 360 or −180 to 180 degrees, or the same in radians",
+    ),
+}
+
+
+def _as_kind(column: Column, kind: Kind, values: Array) -> Column:
+    fits, objection = _RANGES[kind]
+    if column.classes and kind != "class":
+        fits, objection = (lambda _: False), "it holds classes"
+    if not fits(values):
+        raise TebError(
+            f"Column {column.name!r} cannot be of the kind {kind!r}: {objection}. "
+            f"Choose another {option('kind')}, or leave it out."
+        )
+    if kind == "class" and not column.classes and not _are_bits(values):
+        names = (np.format_float_positional(value, trim="-") for value in np.unique(values))
+        column = replace(column, classes=tuple(names))
+    if kind not in ("real", "positive"):
+        column = replace(column, floor=None, ceiling=None)
+    return replace(column, kind=kind, turn=turn_of(values) if kind == "angle" else None)

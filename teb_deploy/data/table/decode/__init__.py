@@ -1,0 +1,1 @@
+"""Fourth step: from cells to numbers, classes and times."""

@@ -1,0 +1,367 @@
+"""Cells to times: dates as dateutil reads them, and numbers that stand for times."""
+
+import re
+from datetime import date, datetime
+from functools import lru_cache
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+
+from teb_deploy.data.clock import NO_OFFSET, Moments
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.decode.cells import (
+    BadCells,
+    Numbers,
+    as_text,
+    first_cells,
+    is_number,
+    refuse,
+)
+from teb_deploy.data.table.raw import HEAD_ROWS
+from teb_deploy.errors import TebError, option
+
+TIME = "datetime64[us]"
+CLOCK = (
+    r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?)?)?"
+    r"(?: ?(?P<half>[AaPp])[Mm])?"
+)
+PLAIN_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.I)
+_CLOCK_IN_DATE = rf"[ T_]{CLOCK}"
+_OPEN_ORDER = re.compile(r"(?<![-/.:\d])(\d\d?)([-/. ])\d\d?\2\d\d(?!:)")
+_SHORT_YEAR = re.compile(r"\d\d?([-/. ])\w+\1\d\d(?![\d:])")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_YEAR, _MONTH, _DAY = r"(?:1[6-9]|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
+_PERIODS = [
+    re.compile(pattern, re.I)
+    for pattern in (
+        r"(?P<year>\d{4})[-_ :/]?(?P<kind>[QMHSW])(?P<number>\d\d?)(-?(?P<weekday>[1-7]))?",
+        r"(?P<kind>[QHW])(?P<number>\d\d?)[-_ /](?P<year>\d{4}|\d\d)",
+        r"(?P<number>[1-4])(?P<kind>Q)[- ]?(?P<year>\d{4}|\d\d)",
+        rf"(?P<year>{_YEAR})(?P<kind>-)(?P<number>[0-3]\d\d)",
+        rf"(?P<month>{'|'.join(MONTHS)})[a-z]{{0,6}}[-' ]'?(?P<year>\d\d)",
+        rf"(?P<year>\d\d)-(?P<month>{'|'.join(MONTHS)})",
+    )
+]
+"""Dates that dateutil does not know: 2019Q4, 2023M04, 2023-W05-3, Q4 2019, 2023-045, Apr-23."""
+MONTHS_IN = {"M": 1, "Q": 3, "H": 6, "S": 6}
+DIGIT_DATES = {
+    "compact": (rf"({_YEAR}{_MONTH}{_DAY}(?:\d{{4}}|\d{{6}})?)", r"\1"),
+    "hour": (rf"((?:19|20)\d\d{_MONTH}{_DAY})([01]\d|2[0-4])", r"\1 \2:00"),
+    "week": (rf"({_YEAR})(0[1-9]|[1-4]\d|5[0-3])", r"\1W\2"),
+    "month": (rf"({_YEAR})\.?({_MONTH})", r"\1M\2"),
+    "month first": (rf"({_MONTH})\.({_YEAR})", r"\2M\1"),
+    "ordinal": (rf"({_YEAR})(00[1-9]|0[1-9]\d|[12]\d\d|3[0-5]\d|36[0-6])", r"\1-\2"),
+    "open order": (rf"(\d\d)({_DAY})({_YEAR}|\d\d)", r"\1/\2/\3"),
+}
+"""Dates written as plain numbers, each with how to respell it as text."""
+_RESPELLINGS = (
+    (r"^(.*\d:\d\d) - .*", r"\1"),  # An interval stands for its start.
+    (r"^(.*[-+]\d{4}) (UTC|\(.*\))$", r"\1"),  # An offset needs no name of its zone.
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
+    (r"^(\d{8})[ T_:]?(\d\d):?(\d\d):?(\d\d)", r"\1 \2:\3:\4"),
+    (r"^(\d{8})[ T_:]?(\d\d):?(\d\d)", r"\1 \2:\3"),
+    (r"^([^: ]{8,11})[-:](\d\d:\d\d:\d\d)", r"\1 \2"),  # 31Jan2024:18:00:00
+    (r"^(.*) @ ", r"\1 "),
+    (r"^(.{5,}\d)[ T_](\d\d?)[-.](\d\d)[-.](\d\d)(\.\d+)?( [AP]M)?$", r"\1 \2:\3:\4\5\6"),
+    (r"^(.*\d:\d\d:\d\d):(\d{3})$", r"\1.\2"),  # milliseconds after a colon
+    (r"^(.{6,}[ T]\d\d?)[.h](\d\d)$", r"\1:\2"),
+)
+"""What brings a date to a form that dateutil knows, and its time of day to that of `CLOCK`."""
+_CLOCK_RESPELLINGS = (
+    (r"^(\d\d?)\.(\d\d)\.", r"\1:\2:"),
+    (r"^(\d\d?:\d\d) ?- ?\d\d?:\d\d$", r"\1"),  # An interval stands for its start.
+    (r"^(\d\d?)( ?[AaPp][Mm])$", r"\1:00\2"),
+)
+"""The same for a time of day in a column of its own: 18.00.00, 18:00-19:00 and 6 PM."""
+_NAME_NEEDED = {"week": "week|ww", "open order": "^(date|datum)$"}
+"""202405 is a month, and 240131 a time of day or a count, unless the name says otherwise."""
+_CELLS_TO_TELL_SPELLING = 16
+"""More than one, since the first may be a bad one."""
+_WHOLE_DATE, _PADDED_DATE = re.compile(r"\w+\W+\w+\W+\w"), re.compile(r"\d{4}-(0\d-|\d\d-0\d)")
+_CUT_DATE, _CUT_PADDED_DATE = r"^\w{1,4}(\W\w{0,3}\W?)?$", r"^\d{4}-\d\d-\d(\d[T ]\d)?$"
+"""dateutil reads 1999-01 and 1999-01-1, but among such dates as 1999-01-09 they are cut short."""
+_ROWS_TO_SHOW_A_RATE = 12
+_NAME_OF_DAYS = re.compile("dat|^ds$", re.I)
+_SECOND = np.timedelta64(1, "s")
+_MICROSECONDS = {"days": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
+
+
+Years = TypeVar("Years", int, Array)
+
+
+def full_year(year: Years) -> Years:
+    """69 is 1969 and 68 is 2068, as in POSIX. dateutil's own pivot moves with the calendar."""
+    return 1969 + (year - 69) % 100
+
+
+class _FixedCentury(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if year > 99 or century_specified else full_year(year)
+
+
+_PARSER = parser.parser(_FixedCentury())
+
+
+def _start_of_period(cell: str) -> datetime | None:
+    """Raises a ValueError for a period that does not exist."""
+    day, _, clock = cell.partition(" 00:00")
+    found = next(filter(None, (pattern.fullmatch(day) for pattern in _PERIODS)), None)
+    if found is None:
+        return None
+    fields = found.groupdict()
+    year = int(found["year"]) if len(found["year"]) == 4 else full_year(int(found["year"]))
+    if "month" in fields:
+        start = date(year, MONTHS.index(found["month"].lower()) + 1, 1)
+    elif (kind := found["kind"].upper()) == "W":
+        start = date.fromisocalendar(year, int(found["number"]), int(fields.get("weekday") or 1))
+    elif kind == "-":
+        start = datetime.strptime(f"{year} {found['number']}", "%Y %j").date()
+    else:
+        start = date(year, (int(found["number"]) - 1) * MONTHS_IN[kind] + 1, 1)
+    return datetime.fromisoformat(f"{start} 00:00{clock}")
+
+
+@lru_cache(2**15)
+def _date(cell: str, order: str) -> datetime | None:
+    """With any offset that is given. None unless the cell has a year and a month, in `order`."""
+    open_order = _OPEN_ORDER.search(cell)
+
+    def parse(default: datetime) -> datetime:
+        return _PARSER.parse(
+            re.sub("(GMT|UTC)(?=[-+])", "", cell),  # dateutil takes GMT+2 for two hours west
+            default,
+            dayfirst=bool(open_order) and order == "dmy",
+            yearfirst=order == "ymd",
+            tzinfos=lambda _name, offset: offset,
+        )
+
+    try:
+        if start := _start_of_period(cell):
+            return start
+        time = parse(datetime(4, 1, 1))
+        if time.year < 1000 or (time.month == 1 and parse(datetime(4, 3, 1)).month != 1):
+            return None
+        # dateutil would swap the fields of just those rows that do not fit the order.
+        first = {"dmy": time.day, "mdy": time.month, "ymd": time.year % 100}[order]
+        if open_order and int(open_order[1]) != first:
+            return None
+        time.utcoffset()  # This refuses an offset of a day or more.
+        return time
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def is_date(cell: str) -> bool:
+    """dateutil finds a date even in 10-50, so a short year counts only after two other fields."""
+    if len(cell) >= 80 or is_number(cell):
+        return False
+    if not re.search(r"\d{4}|\w\W+\w+\W+\d\d", cell) and not any(
+        p.fullmatch(cell) for p in _PERIODS
+    ):
+        return False
+    for pattern, replacement in _RESPELLINGS:
+        cell = re.sub(pattern, replacement, cell)
+    day = re.sub(_CLOCK_IN_DATE, " 00:00", cell, count=1)
+    return bool(_date(day, "dmy") or _date(day, "mdy"))
+
+
+def are_days_of_months(samples: list[str]) -> bool:
+    """Whether Apr-29 is a day, as it is if Apr-30 and May-01 follow, and not April 2029."""
+    found = (pattern.fullmatch(cell) for cell in dict.fromkeys(samples) for pattern in _PERIODS)
+    months = [match["month"] for match in found if match and "month" in match.groupdict()]
+    return len(set(months)) > 1 and any(month == later for month, later in pairwise(months))
+
+
+def unit_of(name: str, numbers: list[str]) -> str | None:
+    """How numbers stand for dates: in digits as 20240131, a spreadsheet's days, or Unix time."""
+    spellings = [_plain_digits(number) for number in numbers]
+    for unit, (pattern, _) in DIGIT_DATES.items():
+        fitting = sum(bool(re.fullmatch(pattern, spelling)) for spelling in spellings)
+        # A slip in a long date leaves no doubt of the rest. Short numbers fit by chance.
+        is_plain = fitting > len(numbers) / 2 if unit == "compact" else fitting == len(numbers)
+        if is_plain and re.search(_NAME_NEEDED.get(unit, ""), name, re.I):
+            return unit
+    size = float(numbers[0].replace(",", "."))
+    if 1e4 < size < 1e5 and _NAME_OF_DAYS.search(name):
+        return "days"
+    least = {"ns": 1e17, "us": 1e14, "ms": 1e11, "s": 1e8}
+    return next((unit for unit in least if size >= least[unit]), None)
+
+
+def _plain_digits(number: str) -> str:
+    """As a number, October 1990 loses the last digit of 1990.10, and 199010 may gain a .0."""
+    return re.sub(r"^(\d{4})\.1$", r"\1.10", number.removesuffix(".0"))
+
+
+def _times(text: pa.Array, order: str) -> Array:
+    return _moments(text, order).time
+
+
+def _moments(text: pa.Array, order: str) -> Moments:
+    """NaT where a cell is unreadable. dateutil is slow, so it sees each day only once."""
+    try:
+        return _as_written(text.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        first = text.drop_null()[:_CELLS_TO_TELL_SPELLING].to_pylist()
+    # A column has one spelling, so a pass over it is spared unless its first cells call for one.
+    for pattern, replacement in _RESPELLINGS:
+        if any(re.match(pattern, cell) for cell in first):
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    days = pc.replace_substring_regex(text, _CLOCK_IN_DATE, " 00:00", max_replacements=1)
+    days = days.dictionary_encode()
+    midnights = [_date(day[:64], order) for day in days.dictionary.to_pylist()]
+    written = pa.array([day and day.replace(tzinfo=None) for day in midnights], pa.timestamp("us"))
+    offsets = pa.array([day and day.utcoffset() for day in midnights], pa.duration("us"))
+    times, east = (each.take(days.indices).to_numpy(False) for each in (written, offsets))
+    has_offset = ~np.isnat(east)
+    times = np.where(has_offset, times - east, times) + _time_in_date(text)
+    return Moments(times, np.where(has_offset, east / _SECOND, NO_OFFSET))
+
+
+def _as_written(times: Array) -> Moments:
+    return Moments(times, np.full(len(times), NO_OFFSET))
+
+
+def _of_timestamps(cells: pa.Array) -> Moments:
+    times = cells.to_numpy(zero_copy_only=False).astype(TIME)
+    if cells.type.tz is None:
+        return _as_written(times)
+    local = cells.to_pandas().dt.tz_localize(None).to_numpy().astype(TIME)
+    return Moments(times, np.where(np.isnat(times), NO_OFFSET, (local - times) / _SECOND))
+
+
+def is_clock(cell: str) -> bool:
+    for pattern, replacement in _CLOCK_RESPELLINGS:
+        cell = re.sub(pattern, replacement, cell)
+    return bool(re.fullmatch(CLOCK, cell))
+
+
+def time_of_day(text: pa.Array) -> Array:
+    """A column of clock times, such as 18:00 or 18.00.00; NaT where a cell is none."""
+    coded = text.dictionary_encode()
+    clocks = coded.dictionary
+    for pattern, replacement in _CLOCK_RESPELLINGS:
+        clocks = pc.replace_substring_regex(clocks, pattern, replacement)
+    fits = np.asarray(pc.match_substring_regex(clocks, f"^{CLOCK}$"))
+    spans = pa.array(_time_in_date(pc.binary_join_element_wise("", clocks, " ")), mask=~fits)
+    return spans.take(coded.indices).to_numpy(zero_copy_only=False)
+
+
+def _time_in_date(text: pa.Array) -> Array:
+    *fields, half = (f.fill_null("") for f in pc.extract_regex(text, _CLOCK_IN_DATE).flatten())
+    hour, minute, second = (
+        pc.utf8_lpad(pc.replace_substring(field, ",", "."), 1, "0").cast(pa.float64()).to_numpy()
+        for field in fields
+    )
+    am, pm = (np.asarray(pc.equal(pc.utf8_lower(half), letter)) for letter in "ap")
+    hour = hour - 12 * (am & (hour == 12)) + 12 * (pm & (hour < 12))
+    return np.round((hour * 3600 + minute * 60 + second) * 1e6).astype("timedelta64[us]")
+
+
+class Dates:
+    """Reads the time column, and keeps every order of day and month that fits it so far."""
+
+    def __init__(self, name: str, head: pa.Array, order: str | None):
+        samples = first_cells(head, HEAD_ROWS)
+        self._name, self._sample = name, next(iter(samples), "")
+        numbers = list(filter(PLAIN_NUMBER.fullmatch, samples))
+        unit = unit_of(name, numbers) if PLAIN_NUMBER.fullmatch(self._sample) else "text"
+        self._unit, self.is_counter = unit or "s", unit is None
+        spelled = self._spelled(pa.array([self._sample]))[0].as_py()
+        self._short_year = not order and bool(_SHORT_YEAR.match(spelled))
+        # No custom writes the month first with dots.
+        either = _OPEN_ORDER.search(spelled) and not re.match(r"\d\d?\.", spelled)
+        self.orders = [order] if order else ["dmy", "mdy"] if either else ["dmy"]
+        if not order and unit == "open order" and self._short_year:
+            self.orders.append("ymd")
+        self.was_open = len(self.orders) > 1
+        cut = {_CUT_DATE: _WHOLE_DATE, _CUT_PADDED_DATE: _PADDED_DATE}
+        typical = sorted(samples, key=len)[len(samples) // 2] if samples else ""
+        self._cut = "|".join(short for short, whole in cut.items() if whole.match(typical))
+
+    def learn(self, cells: pa.Array) -> None:
+        """An order must read the cells. Of two that do, only one may let the time run evenly."""
+        if len(self.orders) == 1:
+            return
+        times = {order: _times(self._spelled(as_text(cells)), order) for order in self.orders}
+        unread = {order: np.isnat(times[order]).sum() for order in times}
+        self.orders = [order for order in times if unread[order] == min(unread.values())]
+        if len(cells) >= _ROWS_TO_SHOW_A_RATE:
+            turns = {order: _steps_against(times[order]) for order in self.orders}
+            straightest = [order for order in turns if turns[order] == min(turns.values())]
+            self.orders = [one for one in straightest if not _leaps(times[one])] or self.orders
+
+    def _spelled(self, text: pa.Array) -> pa.Array:
+        return _respelled(text, self._unit) if self._unit in DIGIT_DATES else text
+
+    def __call__(self, cells: pa.Array, rows: Array) -> Array:
+        return self.moments(cells, rows).time
+
+    def moments(self, cells: pa.Array, rows: Array) -> Moments:
+        if pa.types.is_timestamp(cells.type):
+            return _of_timestamps(cells)
+        if self._unit in _MICROSECONDS:
+            times = self._from_numbers(cells, rows)
+            is_unix_time = self._unit != "days" and not self.is_counter
+            return Moments(times, np.zeros(len(times))) if is_unix_time else _as_written(times)
+        text = as_text(cells)
+        times, offsets = _moments(self._spelled(text), self.orders[0])
+        others = [_times(self._spelled(text), order) for order in self.orders[1:]]
+        reason = f"is not a date. Correct that row, or pass {option('time', 0)} to ignore times"
+        refuse(np.isnat(times) & np.asarray(text.is_valid()), self._name, text, rows, reason)
+        if self._cut:
+            is_cut = pc.match_substring_regex(text, self._cut)
+            refuse(is_cut, self._name, text, rows, "is only the start of a date. Correct that row")
+        for other in others:
+            reason = f"may be day or month first. Pass dmy or mdy as {option('date_order')}"
+            self._doubt((other != times) & ~np.isnat(times), text, rows, reason)
+        if self._short_year and len(times) > 2:
+            steps = np.abs(np.diff(times))
+            yearly = steps > np.timedelta64(360, "D")
+            if 2 * yearly.sum() > len(steps):  # days that were taken for years
+                reason = f"may be year first. Pass ymd, dmy or mdy as {option('date_order')}"
+                self._doubt(yearly, text, rows, reason)
+        return Moments(times, offsets)
+
+    def _doubt(self, unsure: Array, text: pa.Array, rows: Array, reason: str) -> None:
+        """This is no fault of one row, so not even a live feed can go on."""
+        try:
+            refuse(unsure, self._name, text, rows, reason)
+        except BadCells as error:
+            raise TebError(str(error)) from None
+
+    def _from_numbers(self, cells: pa.Array, rows: Array) -> Array:
+        numbers = Numbers(self._name, "," if "," in self._sample else ".")(cells, rows)
+        if self._unit == "days":  # to the millisecond; day 25569 is 1970-01-01
+            numbers = np.round((numbers - 25569) * 86_400e3) / 86_400e3
+        micros = np.round(numbers * _MICROSECONDS[self._unit])
+        reason = f"is too large for a time. See {option('time')}"
+        refuse(np.abs(micros) > 2.5e17, self._name, cells, rows, reason)
+        return micros.astype(TIME)
+
+
+def _steps_against(times: Array) -> int:
+    """How many steps go against the direction of most."""
+    steps = np.diff(times[~np.isnat(times)]).view(np.int64)
+    return int(min((steps > 0).sum(), (steps < 0).sum()))
+
+
+def _leaps(times: Array) -> bool:
+    """Whether some step is far longer than the usual one.
+
+    Read in the wrong order, hours leap a month at midnight, and months a year after December.
+    """
+    steps = np.diff(np.unique(times[~np.isnat(times)]))
+    return len(steps) > 0 and bool(steps.max() > 20 * np.median(steps))
+
+
+def _respelled(digits: pa.Array, unit: str) -> pa.Array:
+    coded = digits.dictionary_encode()
+    pattern, replacement = DIGIT_DATES[unit]
+    numbers = map(_plain_digits, coded.dictionary.to_pylist())
+    dates = [re.sub(f"^{pattern}$", replacement, number) for number in numbers]
+    return pa.array(dates, pa.string()).take(coded.indices)

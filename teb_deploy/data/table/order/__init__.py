@@ -1,0 +1,1 @@
+"""Last step: each row in its series, oldest first."""

@@ -1,0 +1,1 @@
+"""Third step: which columns to read, and how they are spelled."""

@@ -1,0 +1,1 @@
+"""Second step: from a file of any format to a raw table, whose cells are not interpreted yet."""
