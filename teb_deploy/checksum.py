@@ -24,6 +24,6 @@ def check_intact(file: Path, content: bytes, format_version: int) -> None:
     if (has_checksum or format_version >= _FIRST_FORMAT_WITH_ONE) and sealed(content) != content:
         fault = "does not match" if has_checksum else "is missing"
         raise TebError(
-            f"{file} is damaged, or was changed after its export: its checksum {fault}.\n"
-            "Copy it again, or export its head again with `teb-deploy export`."
+            f"{file} is damaged, or was changed after its export: its checksum {fault}.",
+            "Copy it again, or export its head again with `teb-deploy export`.",
         )

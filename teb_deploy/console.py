@@ -1,10 +1,15 @@
-"""Notes and progress bars. Both go to standard error, which leaves standard output to results."""
+"""Notes and progress bars. Both go to standard error, which leaves standard output to results.
+
+Notes are records of the logger "teb_deploy", at the level INFO. A higher level silences both.
+"""
 
 import codecs
 import io
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _SYMBOLS = {"β": "beta", "γ": "gamma", "→": "->", "−": "-", "×": "x", "±": "+/-", "…": "..."}
 # The live view draws with these and with Braille dots. Each must stay one cell wide.
@@ -26,9 +31,37 @@ def _spell_out(error: UnicodeError) -> tuple[str, int]:
     return spelled.encode("ascii", "backslashreplace").decode(), error.end
 
 
+class _ToStandardError(logging.Handler):
+    """Shows notes, unless the program's own logging already prints them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        streams = (getattr(handler, "stream", None) for handler in logging.root.handlers)
+        if not (_LOG.propagate and {sys.stdout, sys.stderr}.intersection(streams)):
+            print(self.format(record), file=sys.stderr, flush=True)
+
+
+_LOG = logging.getLogger("teb_deploy")
+_LOG.setLevel(_LOG.level or logging.INFO)
+_LOG.addHandler(_ToStandardError())
+_held_notes: ContextVar[list[str] | None] = ContextVar("held_notes", default=None)
+
+
 def note(text: str) -> None:
     """Tell the user something on the way to a result."""
-    print(text, file=sys.stderr, flush=True)
+    if (held := _held_notes.get()) is None:
+        _LOG.info(text)
+    else:
+        held.append(text)
+
+
+@contextmanager
+def holding_notes() -> Iterator[list[str]]:
+    """This thread's notes go into the list instead, and it shows no progress."""
+    token = _held_notes.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _held_notes.reset(token)
 
 
 @contextmanager
@@ -38,6 +71,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
+    is_wanted = _LOG.isEnabledFor(logging.INFO) and _held_notes.get() is None
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -45,7 +79,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
         TextColumn("{task.fields[status]}", markup=False),
         console=console,
         transient=True,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not (is_wanted and (console.is_terminal or console.is_jupyter)),
     ) as bar:
         task = bar.add_task(label, total=total, status="")
         yield lambda done, status: bar.update(task, completed=done, status=status)

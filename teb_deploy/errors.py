@@ -8,7 +8,14 @@ _on_command_line = False
 
 
 class TebError(Exception):
-    """A mistake that the user can mend; the message names the cause and the remedy."""
+    """A mistake that the user can mend; its text is the cause, and then any remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        self.cause, self.remedy = cause, remedy
+        super().__init__(str(self))
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}" if self.remedy else self.cause
 
 
 def option(name: str, value: str | float | None = None) -> str:

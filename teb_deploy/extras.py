@@ -15,6 +15,6 @@ def needs(extra: str) -> Iterator[None]:
         if str(error.name).startswith("teb_deploy"):
             raise
         raise TebError(
-            f"This needs {error.name}, from the '{extra}' extra. "
-            f'In the teb-deploy checkout, run: pip install ".[{extra}]"'
+            f"This needs {error.name}, from the '{extra}' extra.",
+            f'In the teb-deploy checkout, run: pip install ".[{extra}]"',
         ) from error

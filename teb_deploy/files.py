@@ -33,8 +33,8 @@ def writing(what: object) -> Iterator[None]:
         for code in _NO_ROOM:
             if error.errno == code or f"[Errno {code}]" in messages:
                 full = DiskFull(
-                    f"Cannot write {what}: {os.strerror(code).lower()}. "
-                    "Make room there, and try again."
+                    f"Cannot write {what}: {os.strerror(code).lower()}.",
+                    "Make room there, and try again.",
                 )
                 full.errno = code
                 raise full from error
@@ -48,7 +48,7 @@ def claim(path: Path, *, force: bool = False) -> None:
     """
     if path.exists() and not force:
         raise TebError(
-            f"{path} already exists. Choose another place, or pass {option('force', True)}."
+            f"{path} already exists.", f"Choose another place, or pass {option('force', True)}."
         )
     parent = next(folder for folder in path.absolute().parents if folder.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
@@ -68,7 +68,7 @@ def staged(path: Path, *, force: bool = False) -> Iterator[Path]:
             claim(path, force=force)
             if path.is_dir():
                 if not draft.is_dir():
-                    raise TebError(f"{path} is a folder. Give a file name.")
+                    raise TebError(f"{path} is a folder.", "Give a file name.")
                 path.rename(old)  # a rename cannot replace a folder that holds files
             draft.replace(path)
         finally:

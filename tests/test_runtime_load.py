@@ -41,13 +41,13 @@ def test_wrong_metadata(table_model, tmp_path, change, message):
 
 @pytest.mark.parametrize("fixture", ["table_model", "table_torchscript"])
 @pytest.mark.parametrize("size", [0, 2000])
-def test_a_cut_file_is_refused_in_two_lines(request, tmp_path, capfd, fixture, size):
+def test_a_cut_file_is_refused_in_one_line(request, tmp_path, capfd, fixture, size):
     whole = request.getfixturevalue(fixture)
     (tmp_path / whole.name).write_bytes(whole.read_bytes()[:size])
     capfd.readouterr()
     with pytest.raises(TebError, match="Cannot load") as refusal:
         load(tmp_path / whole.name)
-    assert str(refusal.value).count("\n") == 1
+    assert "\n" not in str(refusal.value) and refusal.value.remedy.startswith("Pass a file")
     assert capfd.readouterr() == ("", "")
 
 

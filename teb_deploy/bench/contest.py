@@ -141,8 +141,8 @@ def _torch_rivals(head: Artifact | None, device: str, settings: ExitStack) -> di
     settings.enter_context(one_thread())
     if head is None:
         raise TebError(
-            "This file's head is not in ./head, beside the file or in the cache. "
-            f"Name it with {option('head')}."
+            "This file's head is not in ./head, beside the file or in the cache.",
+            f"Name it with {option('head')}.",
         )
     weights = Weights(head, device)
     return {EAGER: weights.eager, TORCHSCRIPT: weights.torchscript}
@@ -156,7 +156,7 @@ def _find_head(info: ModelInfo, file: Path, named: StrPath | None) -> Artifact |
     head = resolve(named, "head")
     if head.digest != digest:
         raise TebError(
-            f"The model was exported from the head {digest[:19]!r}, not from {head.digest[:19]!r}. "
-            f"Name that one, or leave out {option('head')}."
+            f"The model was exported from the head {digest[:19]!r}, not from {head.digest[:19]!r}.",
+            f"Name that one, or leave out {option('head')}.",
         )
     return head

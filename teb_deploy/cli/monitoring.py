@@ -85,7 +85,7 @@ def monitor(
 
     if data is not None and steps is not None:
         raise TebError(
-            f"{option('steps')} is for replaying a built-in task. Leave out either it or DATA."
+            f"{option('steps')} is for replaying a built-in task.", "Leave out either it or DATA."
         )
     loaded = load(model, device, compile=compile)
     schema, asked = loaded.schema, Questions.checked(loaded.info, quantiles, above)
@@ -133,8 +133,8 @@ def task_rows(task: str, steps: int) -> "Recording":
 def check_takes_tables(schema: "Schema") -> None:
     if not all(signal.columns for signal in schema.signals.values()):
         raise TebError(
-            "This model's inputs are not columns of a table. "
-            "Pass a .npz file with the arrays 'source' and 'target'."
+            "This model's inputs are not columns of a table.",
+            "Pass a .npz file with the arrays 'source' and 'target'.",
         )
 
 

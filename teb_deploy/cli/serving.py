@@ -122,11 +122,11 @@ def serve(
     reading = TableOptions(**table)
     if reading.max_gap is not None:
         raise TebError(
-            f"A served stream keeps its model's max gap. Pass {option('max_gap')} to `fit`."
+            "A served stream keeps its model's max gap.", f"Pass {option('max_gap')} to `fit`."
         )
     if reading != TableOptions() and not replay:
         raise TebError(
-            f"The table options are for {option('replay', 'DATA')}. Add it, or leave them out."
+            f"The table options are for {option('replay', 'DATA')}.", "Add it, or leave them out."
         )
     token = token_file.read().strip() if token_file else os.environ.get("TEB_TOKEN")
     settings = running.ServerSettings(
@@ -157,7 +157,7 @@ def _named(references: tuple[str, ...]) -> dict[str, str]:
         else:
             name = path.stem if stems[path.stem] == 1 else path.absolute().parent.name
         if name in named:
-            raise TebError(f"Two models would be called {name!r}. Name them, as in NAME=MODEL.")
+            raise TebError(f"Two models would be called {name!r}.", "Name them, as in NAME=MODEL.")
         named[name] = reference
     return named
 
@@ -174,7 +174,7 @@ def _recording(schema: "Schema", data: str, reading: "TableOptions") -> "Recordi
         return read_as(data, schema, reading)
     if schema.task is None:
         raise TebError(
-            f"This model is not of a built-in task. Pass its data: {option('replay', 'DATA')}."
+            "This model is not of a built-in task.", f"Pass its data: {option('replay', 'DATA')}."
         )
     return task_rows(schema.task, REPLAY_STEPS)
 

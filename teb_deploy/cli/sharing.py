@@ -26,7 +26,7 @@ def pull(references: Sequence[str], update: bool, as_json: bool) -> None:
 
     references = references or list(read_pins())
     if not references:
-        raise TebError("Nothing is pinned in ./teb.lock. Name one of `teb-deploy list` to pull.")
+        raise TebError("Nothing is pinned in ./teb.lock.", "Name one of `teb-deploy list` to pull.")
     pulled = {reference: api.pull(reference, update=update) for reference in references}
     rows = [
         {"reference": name, "kind": each.kind, "digest": each.digest, "path": str(each.path)}

@@ -67,10 +67,10 @@ def read_arrays(path: Any, **names: str | Path | None) -> dict[str, Array]:
     if Path(path).suffix.lower() == ".npy":
         if "source" in names and not isinstance(names["source"], Path):
             raise TebError(
-                f"{path} holds only the target. Give the source's .npy as {option('source')}."
+                f"{path} holds only the target.", f"Give the source's .npy as {option('source')}."
             )
         if names.get("target"):
-            raise TebError(f"{path} is the target. Leave out {option('target')}.")
+            raise TebError(f"{path} is the target.", f"Leave out {option('target')}.")
         names = {**names, "target": Path(path)}
     return {
         role: _load(name, role) if isinstance(name, Path) else _load(path, name or role)
@@ -85,7 +85,7 @@ def _array_files(data: Any) -> dict[str, Path]:
     if len(others) == len(paths):
         return {}
     if others:
-        raise TebError(f"{others[0]} is no NumPy file, as others are. Give files of one kind.")
+        raise TebError(f"{others[0]} is no NumPy file, as others are.", "Give files of one kind.")
     if len(paths) > MAX_FILES:
         raise TebError(f"{len(paths):,} files are past the limit of {MAX_FILES:,}.")
     named = zip(series_names(paths, ARRAY_SUFFIX), paths, strict=True)
@@ -153,7 +153,8 @@ def _signal(role: str, values: Array) -> Signal:
     if signal.size > MAX_STEP_VALUES:
         raise TebError(
             f"A step of the {role} has {signal.size:,} values, over the limit of "
-            f"{MAX_STEP_VALUES:,}. Scale the frames down."
+            f"{MAX_STEP_VALUES:,}.",
+            "Scale the frames down.",
         )
     return signal
 
@@ -164,7 +165,7 @@ def _load(path: Any, key: str) -> Array:
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(stored, np.memmap):
             if Path(path).stat().st_size > stored.offset + stored.nbytes:
-                raise TebError(f"{path} goes on after its first array. Save the steps as one.")
+                raise TebError(f"{path} goes on after its first array.", "Save the steps as one.")
             return _numbers(str(path), np.array(stored))
         with stored:
             if key not in stored.files:
@@ -177,7 +178,7 @@ def _explaining(path: Any) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TebError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise TebError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except _DAMAGE as error:
         raise TebError(
             f"{path} is not a sound NumPy file of plain numbers. It may be cut short, "

@@ -26,13 +26,13 @@ weather of that one year or week, and misleads on the next."""
 def cycles_of(recording: Recording) -> tuple[Cycle, ...]:
     if recording.time is None or recording.layout.step_seconds is None:
         raise TebError(
-            f"{option('calendar')} needs a column of dates. Name it with {option('time')}."
+            f"{option('calendar')} needs a column of dates.", f"Name it with {option('time')}."
         )
     cycles = smooth_cycles_of(recording)
     if not cycles:
         raise TebError(
-            f"These rows are too few or too far apart to show a day, a week or a year. "
-            f"Leave out {option('calendar')}."
+            "These rows are too few or too far apart to show a day, a week or a year.",
+            f"Leave out {option('calendar')}.",
         )
     if scheduled := schedule_of(recording, "target"):
         cycles = [scheduled if cycle.name == scheduled.name else cycle for cycle in cycles]

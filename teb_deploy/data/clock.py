@@ -127,7 +127,8 @@ def _zone(name: str) -> tzinfo:
     except (KeyError, ValueError, OSError) as error:
         raise TebError(
             f"The model's calendar follows the time zone {name!r}, which this machine does not "
-            "know. Install the package tzdata, or give each time with its local offset."
+            "know.",
+            "Install the package tzdata, or give each time with its local offset.",
         ) from error
 
 

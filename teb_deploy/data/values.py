@@ -64,7 +64,7 @@ def decode_time(time: object) -> tuple[int | None, float]:
         pass
     from teb_deploy.data.table.raw import quote
 
-    raise TebError(f"{quote(time)} is not a time. Write it as 2024-05-17T09:30:00, or omit it.")
+    raise TebError(f"{quote(time)} is not a time.", "Write it as 2024-05-17T09:30:00, or omit it.")
 
 
 def _number_in(column: Column, text: str) -> float:

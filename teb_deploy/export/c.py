@@ -97,7 +97,7 @@ def to_c(onnx_file: bytes, info: ModelInfo, stem: str) -> CFiles:
     try:
         step = translate(onnx_file, ports, prefix)
     except Untranslatable as reason:
-        raise TebError(f"This model cannot be written as C: {reason}. Use ONNX.") from reason
+        raise TebError(f"This model cannot be written as C: {reason}.", "Use ONNX.") from reason
     header = _HEADER.format(
         memory=_ON_THE_STACK if step.is_reentrant else _STATIC,
         macros=prefix.upper(),

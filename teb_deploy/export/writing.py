@@ -28,7 +28,7 @@ SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt", "c": ".c"}
 def model_path(output: Path | None, format: str | None) -> Path:
     """Where the file goes. Its suffix says what it is, so the two must agree."""
     if format not in (None, *SUFFIXES):
-        raise TebError(f"There is no format {format!r}. Use {' or '.join(SUFFIXES)}.")
+        raise TebError(f"There is no format {format!r}.", f"Use {' or '.join(SUFFIXES)}.")
     path = output or Path(f"model{SUFFIXES[format or 'onnx']}")
     allowed = [SUFFIXES[format]] if format else list(SUFFIXES.values())
     if path.suffix not in allowed:
@@ -109,6 +109,6 @@ def _traced(
     except RuntimeError as error:  # in practice, a user's own prior that torch cannot trace
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise TebError(
-            f"torch cannot export this model: {cause}\n"
-            "A prior of your own must not branch on its input's values."
+            f"torch cannot export this model: {cause}",
+            "A prior of your own must not branch on its input's values.",
         ) from error

@@ -46,7 +46,7 @@ class RowKeys:
             if name is None or name in cells:
                 continue
             if name in loose:
-                raise TebError(f"The row has {quote(name)} in two spellings. Send it once.")
+                raise TebError(f"The row has {quote(name)} in two spellings.", "Send it once.")
             loose[name] = cells[key]
         return {**cells, **loose}
 

@@ -133,7 +133,8 @@ class Monitor:
         if name is None and self._streams and None not in self._streams:
             if len(self._streams) > 1:
                 raise TebError(
-                    f"This monitor follows several series. Name this one with {option('series')}."
+                    "This monitor follows several series.",
+                    f"Name this one with {option('series')}.",
                 )
             [name] = self._streams
         return self._streams.get(name) or MonitoredStream.fresh(self.model, name)
@@ -142,7 +143,9 @@ class Monitor:
         self, row: Any, given: object, ahead: object, time: Any, series: object
     ) -> Reading:
         if not hasattr(row, "keys") or given is not None:
-            raise TebError("The target is missing. Pass source and target, or one dict by column.")
+            raise TebError(
+                "The target is missing.", "Pass source and target, or one dict by column."
+            )
         keys, cells = self._keys, self._keys.respelled(dict(row))
         try:
             values = [

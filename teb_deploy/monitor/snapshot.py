@@ -98,25 +98,29 @@ def seal(body: object, digest: str) -> bytes:
 def unseal(snapshot: bytes, kind: type[Body], digest: str) -> Body:
     """The body of `snapshot`, unless it is damaged, newer or another model's."""
     if not isinstance(snapshot, bytes | bytearray | memoryview) or snapshot[: len(_MARK)] != _MARK:
-        raise TebError("This is not a teb-deploy snapshot. Pass the bytes that one was saved as.")
+        raise TebError(
+            "This is not a teb-deploy snapshot.", "Pass the bytes that one was saved as."
+        )
     content = memoryview(snapshot)[_ENVELOPE.size :]
     if len(content) < _ORIGIN.size or _ENVELOPE.unpack_from(snapshot)[1] != zlib.crc32(content):
-        raise TebError("This snapshot is damaged or cut short. Use an earlier one, or start anew.")
+        raise TebError(
+            "This snapshot is damaged or cut short.", "Use an earlier one, or start anew."
+        )
     version, owner = _ORIGIN.unpack_from(content)
     if version > SNAPSHOT_VERSION:
         raise TebError(
-            f"This snapshot has format {version}, and this release reads up to "
-            f"{SNAPSHOT_VERSION}. Upgrade teb-deploy."
+            f"This snapshot has format {version}, and this release reads up to {SNAPSHOT_VERSION}.",
+            "Upgrade teb-deploy.",
         )
     if owner.hex() != digest:
         raise TebError(
-            f"This snapshot is of the model {owner.hex()[:12]}, not of {digest[:12]}. "
-            "Load the file that it was taken with, or start anew."
+            f"This snapshot is of the model {owner.hex()[:12]}, not of {digest[:12]}.",
+            "Load the file that it was taken with, or start anew.",
         )
     try:
         return msgspec.msgpack.decode(content[_ORIGIN.size :], type=kind)
     except msgspec.DecodeError as error:
         raise TebError(
-            "This is another kind of snapshot. Restore a monitor's in a monitor, "
-            "and a server's in a server."
+            "This is another kind of snapshot.",
+            "Restore a monitor's in a monitor, and a server's in a server.",
         ) from error

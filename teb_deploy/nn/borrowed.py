@@ -38,8 +38,9 @@ class Borrowed(Adviser):
         super().__init__()
         if (history := declared_history(module)) not in (None, schema.history):
             raise TebError(
-                f"The prior does not fit this data: its history is {history}, "
-                f"and here it is {schema.history}. Leave out {option('history')}."
+                f"The prior does not fit this data: its history is {history}, and here it is "
+                f"{schema.history}.",
+                f"Leave out {option('history')}.",
             )
         with _blaming("The prior cannot be copied"):
             self.module, self.schema = freeze(_copy(module).cpu()), schema
@@ -106,8 +107,8 @@ class Remembering(Borrowed):
                 advice = super()._numbers(window[list(new.values())]).cpu().numpy()
             if not np.isfinite(advice).all():
                 raise TebError(
-                    "The prior gave NaN or infinity for a window of this data. "
-                    "Check how it treats flat windows, zeros and large values."
+                    "The prior gave NaN or infinity for a window of this data.",
+                    "Check how it treats flat windows, zeros and large values.",
                 )
             self.answers.update(zip(new, map(np.ndarray.tobytes, advice), strict=True))
         rows = [self.answers[key] for key in keys]
@@ -162,8 +163,8 @@ def _is_forecast(answer: tuple[Tensor, ...], horizon: int, targets: int) -> bool
             return form[0] is forecast
     raise TebError(
         f"A prior returns a forecast (batch, {horizon}, {targets}), features (batch, at most "
-        f"{MAX_FEATURES}), or both. For a batch of {_PROBES}, this one gave "
-        f"{' and '.join(map(str, found)) or 'nothing'}."
+        f"{MAX_FEATURES}), or both.",
+        f"For a batch of {_PROBES}, this one gave {' and '.join(map(str, found)) or 'nothing'}.",
     )
 
 
@@ -183,4 +184,4 @@ def _blaming(cause: str, remedy: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         detail = str(error).partition("\n")[0] or type(error).__name__
-        raise TebError(f"{cause}: {detail}\n{remedy}".rstrip()) from error
+        raise TebError(f"{cause}: {detail}", remedy) from error

@@ -35,8 +35,9 @@ class ChronosBolt(nn.Module):
         ):
             if asked > most:
                 raise TebError(
-                    f"The prior does not fit this data: its {name} is at most {most}, "
-                    f"and here it is {asked}. Use a shorter {option(name)}."
+                    f"The prior does not fit this data: its {name} is at most {most}, and here it "
+                    f"is {asked}.",
+                    f"Use a shorter {option(name)}.",
                 )
 
     def forward(self, window: Tensor) -> tuple[Tensor, Tensor]:

@@ -102,13 +102,13 @@ def push(
     registry = parse_registry(os.fspath(destination))
     if public and not isinstance(registry, Repository):
         raise TebError(
-            f"{option('public', True)} is only for the Hub. Leave it out: who can read "
-            f"{registry.path} depends on its file permissions."
+            f"{option('public', True)} is only for the Hub.",
+            f"Leave it out: who can read {registry.path} depends on its file permissions.",
         )
     with opened(path) as artifact:
         if isinstance(artifact, Foreign):
             raise TebError(
-                f"{os.fspath(path)} is {artifact.title}. Push a head or model made with it."
+                f"{os.fspath(path)} is {artifact.title}.", "Push a head or model made with it."
             )
         registry.check_push()
         moves = plan_moves(registry, artifact, force=force)
@@ -162,7 +162,7 @@ def opened(reference: StrPath) -> Iterator[Artifact | Foreign]:
     path = as_path(reference)
     if _is_fit_folder(path) and reference not in builtins():
         choices = [path_reference(part) for part in (path / GRAPH, *_artifacts_inside(path))]
-        raise TebError(f"{path} holds the results of a fit. Give {' or '.join(choices)}.")
+        raise TebError(f"{path} holds the results of a fit.", f"Give {' or '.join(choices)}.")
     if not path.is_file():
         yield _resolve_any(reference, None)
         return
@@ -186,7 +186,7 @@ def find_prior(head: Artifact) -> Artifact | Foreign:
     """The prior that `head` was trained on, wherever a copy with its digest is to be had."""
     link = head.config.prior
     if link is None:
-        raise TebError(f"{head.path} names no prior. Give a head.")
+        raise TebError(f"{head.path} names no prior.", "Give a head.")
     trouble = ""
     for attempt in (_prior_on_this_machine, _prior_in_lock, _prior_in_registry):
         try:
@@ -197,8 +197,8 @@ def find_prior(head: Artifact) -> Artifact | Foreign:
         except TebError as error:
             trouble = f"\n{error}"
     raise _PriorNotFound(
-        f"Cannot find the prior that this head was trained on ({short_digest(link.digest)!r}). "
-        f"Pass it with {option('prior')}. A module of your own is passed from Python.{trouble}"
+        f"Cannot find the prior that this head was trained on ({short_digest(link.digest)!r}).",
+        f"Pass it with {option('prior')}. A module of your own is passed from Python.{trouble}",
     )
 
 
@@ -240,8 +240,8 @@ def _from_pin(place: Place, pin: Pin) -> Artifact:
         # Whoever names a folder means what is in it, so older bytes must not stand in silently.
         if (artifact := _read_folder(place)).digest != pin.digest:
             raise TebError(
-                f"{place} has changed since it was pinned. "
-                f"To accept that, pull it again with {option('update', True)}."
+                f"{place} has changed since it was pinned.",
+                f"To accept that, pull it again with {option('update', True)}.",
             )
         return artifact
     if kept := cache.get(pin.digest) or earlier_builtin(pin.digest):
@@ -256,16 +256,18 @@ def _read_folder(place: Folder) -> Artifact:
     """The artifact in a folder, or an error that suggests what the user may have meant."""
     path = place.path
     if path.is_file():
-        raise TebError(f"{path} is a file. Give the folder of a prior or head, or a reference.")
+        raise TebError(f"{path} is a file.", "Give the folder of a prior or head, or a reference.")
     if not path.exists():
         beside = path.parent.glob("[!.]*")
         nearby = (entry for entry in beside if entry.is_dir() or entry.suffix in (".onnx", ".pt"))
         known = [*builtins(), *read_pins(), *map(str, nearby)]
         remedy = suggestion(str(path), known, "`teb-deploy list` shows what there is.")
-        raise TebError(f"There is no file, folder or built-in prior {str(path)!r}. {remedy}")
+        raise TebError(f"There is no file, folder or built-in prior {str(path)!r}.", remedy)
     inside = [path_reference(folder) for folder in _artifacts_inside(path)]
     if inside and not (path / CONFIG).exists():
-        raise NotAnArtifact(f"{path} is not itself an artifact. Give {' or '.join(inside[:2])}.")
+        raise NotAnArtifact(
+            f"{path} is not itself an artifact.", f"Give {' or '.join(inside[:2])}."
+        )
     return replace(read_artifact(path), reference=str(place) if place.builtin else None)
 
 

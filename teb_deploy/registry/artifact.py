@@ -27,6 +27,9 @@ _FILE_NAME = re.compile(r"\w[\w.-]{0,99}\.(safetensors|onnx|json|md)", re.ASCII)
 class NotAnArtifact(TebError):
     """The folder or Hub repository is there, but teb-deploy did not write it."""
 
+    def __init__(self, cause: str = "This is not an artifact.", remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+
 
 class Flaw(Exception):
     """What is wrong with an artifact; `refusing` adds its name and the remedy."""
@@ -90,7 +93,7 @@ def claim_artifact(path: Path, *, force: bool = False) -> None:
     """As `claim`, but not even `force` replaces anything other than an artifact."""
     if path.exists() and not _holds_only_an_artifact(path):
         raise TebError(
-            f"{path} exists and is not a prior or head. Choose another {option('output')}."
+            f"{path} exists and is not a prior or head.", f"Choose another {option('output')}."
         )
     claim(path, force=force)
 
@@ -134,7 +137,7 @@ def refusing(name: object, remedy: str = "Get a sound copy, or make it again.") 
     try:
         yield
     except Flaw as flaw:
-        raise TebError(f"{name} is refused: {flaw}. {flaw.remedy or remedy}") from flaw
+        raise TebError(f"{name} is refused: {flaw}.", f"{flaw.remedy or remedy}") from flaw
     except NotAnArtifact as error:
         raise NotAnArtifact(
             f"{name} is not a teb-deploy prior, head or model: it has no {CONFIG} of ours. "

@@ -53,7 +53,7 @@ def list_registry(reference: str) -> list[Listed]:
     if isinstance(place, Repository):
         return [_listed_revision(revision) for revision in place.revisions()]
     if not place.path.is_dir():
-        raise TebError(f"There is no folder {place.path}. Give a registry, or hf://org/name.")
+        raise TebError(f"There is no folder {place.path}.", "Give a registry, or hf://org/name.")
     if isinstance(place, Entry):
         return _list_entry(place)
     configs = [*place.path.glob(CONFIG), *sorted(place.path.glob(f"*/{CONFIG}"))]

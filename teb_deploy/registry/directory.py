@@ -59,7 +59,7 @@ class Entry:
         if not is_entry(self.path):
             names = (str(entry.path) for entry in entries(self.path.parent))
             remedy = suggestion(str(self.path), names, "Check the path, and that it is mounted.")
-            raise Unreachable(f"There is nothing at {self.path}. {remedy}")
+            raise Unreachable(f"There is nothing at {self.path}.", remedy)
         digest = self._digest()
         return FolderVersion(self._folder(digest), str(Entry(self.path, digest)), digest)
 
@@ -89,23 +89,23 @@ class Entry:
         check_tag(self.revision)
         if not self.path.parent.is_dir():
             raise TebError(
-                f"There is no folder {self.path.parent}. Make it to start a directory registry, "
-                "or write hf://org/name for the Hub."
+                f"There is no folder {self.path.parent}.",
+                "Make it to start a directory registry, or write hf://org/name for the Hub.",
             )
         if self.path.is_file() or (any(self.path.glob("*")) and not is_entry(self.path)):
-            raise TebError(f"{self.path} holds other files. Push to REGISTRY/NAME, a new name.")
+            raise TebError(f"{self.path} holds other files.", "Push to REGISTRY/NAME, a new name.")
 
     def _digest(self) -> str:
         tags, revision = self.tags(), self.revision
         if revision in tags:
             if not DIGEST.fullmatch(tags[revision]):
-                raise TebError(f"The tag {revision!r} of {self.path} is damaged. Push it again.")
+                raise TebError(f"The tag {revision!r} of {self.path} is damaged.", "Push it again.")
             return tags[revision]
         matches = [digest for digest in self.versions() if digest.startswith(revision)]
         if len(matches) == 1 and revision.startswith("sha256:"):
             return matches[0]
         remedy = suggestion(revision, tags, "`teb-deploy list` on it shows its versions.")
-        raise TebError(f"{self.path} has no tag or single version {revision!r}. {remedy}")
+        raise TebError(f"{self.path} has no tag or single version {revision!r}.", remedy)
 
     def _folder(self, digest: str) -> Path:
         return self.path / "versions" / digest.removeprefix("sha256:")
@@ -127,7 +127,7 @@ def _copy_artifact(artifact: Artifact, folder: Path) -> None:
         for name in artifact.names:
             shutil.copyfile(artifact.path / name, draft / name)
         if not matching(draft, artifact.digest):
-            raise TebError(f"{artifact.path} changed while it was copied. Push it again.")
+            raise TebError(f"{artifact.path} changed while it was copied.", "Push it again.")
         try:
             draft.rename(folder)
         except OSError:

@@ -28,7 +28,8 @@ def write_model_artifact(file: Path, folder: Path) -> Artifact:
     if file.suffix.lower() != ".onnx":
         raise TebError(
             f"{file} is not an .onnx file, and TorchScript is never shared, since loading it can "
-            "run code. Give a prior or head folder, or the file from `teb-deploy export`."
+            "run code.",
+            "Give a prior or head folder, or the file from `teb-deploy export`.",
         )
     with refusing(file):
         graph = plain_file(file).read_bytes()
@@ -58,9 +59,9 @@ def _read_info(file: Path, graph: bytes) -> ModelInfo:
         info = msgspec.json.decode(metadata[METADATA_KEY], type=ModelInfo)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise TebError(
-            f"{file} is damaged, or not a model that this teb-deploy exports. Export it again."
+            f"{file} is damaged, or not a model that this teb-deploy exports.", "Export it again."
         ) from error
     if info.format_version > FORMAT_VERSION:
-        raise TebError(f"{file} has format version {info.format_version}. Upgrade teb-deploy.")
+        raise TebError(f"{file} has format version {info.format_version}.", "Upgrade teb-deploy.")
     check_intact(file, graph, info.format_version)
     return info

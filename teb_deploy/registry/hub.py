@@ -60,7 +60,7 @@ class Repository:
     @classmethod
     def parse(cls, text: str) -> "Repository":
         if not (match := _REFERENCE.fullmatch(text)) or ".." in text:
-            raise TebError(f"{text!r} is not a Hub reference. Write hf://org/name[@revision].")
+            raise TebError(f"{text!r} is not a Hub reference.", "Write hf://org/name[@revision].")
         return cls(match[1], match[2] or MAIN)
 
     def __str__(self) -> str:
@@ -125,7 +125,7 @@ class Repository:
         with suppress(Absent):  # The push will make the repository.
             branches = call(self, lambda api: api.list_repo_refs(self.name)).branches
             if any(branch.name == self.revision for branch in branches):
-                raise TebError(f"{self} is a branch. Push to a tag of another name.")
+                raise TebError(f"{self} is a branch.", "Push to a tag of another name.")
 
     def push(self, artifact: Artifact, prior: Artifact | None, *, public: bool) -> str:
         """Commit to `main`, then point the tag at that commit. Returns its exact reference."""
@@ -148,8 +148,9 @@ class Repository:
         if public and is_private:
             raise TebError(
                 f"{SCHEME}{self.name} is private, and {option('public', True)} is only for a new "
-                "repository. Nothing was pushed. Leave it out, or make the repository public, "
-                f"with all its versions, at {host()}/{self.name}/settings."
+                "repository. Nothing was pushed.",
+                "Leave it out, or make the repository public, with all its versions, at "
+                f"{host()}/{self.name}/settings.",
             )
         if not public and is_private is False:
             note(f"{SCHEME}{self.name} is public, so anyone can pull this version.")
@@ -172,7 +173,7 @@ class Repository:
                 commit = Repository(self.name, call(self, commit_files))
                 if (stored := stored_config(commit)) and stored.digest == artifact.digest:
                     return commit
-        raise TebError(f"Other pushes to {self} kept getting in between. Try again.")
+        raise TebError(f"Other pushes to {self} kept getting in between.", "Try again.")
 
     def _move_tag(self, commit: "Repository") -> None:
         for _ in range(ATTEMPTS):
@@ -185,7 +186,7 @@ class Repository:
                 else:
                     self._create_tag(commit)
                 return
-        raise TebError(f"Other pushes to {self} kept getting in between. Try again.")
+        raise TebError(f"Other pushes to {self} kept getting in between.", "Try again.")
 
     def _replace_tag(self, former: "Repository", commit: "Repository") -> None:
         """The Hub has no call that moves a tag, so the tag is missing for a moment."""
@@ -202,8 +203,8 @@ class Repository:
             if self._put_back(former):
                 raise TebError(f"{error} The tag {self.revision} is still there.") from None
             raise TebError(
-                f"{error} The tag {self.revision} may be MISSING. "
-                f"Push again, or restore it with {restore}."
+                f"{error} The tag {self.revision} may be MISSING.",
+                f"Push again, or restore it with {restore}.",
             ) from None
         except (KeyboardInterrupt, SystemExit):
             self._put_back(former)

@@ -102,7 +102,9 @@ def call(subject: object, action: Callable[["HfApi"], Answer], *, retry: bool = 
             state = f"{host()} is busy (HTTP {busy.status})"
             if not retry or count > RETRIES or waited + wait > LONGEST_WAIT_SECONDS:
                 when = f"in {busy.seconds:,.0f} s" if busy.seconds else "later"
-                raise Unreachable(f"{state}, and failed for {subject}. Try again {when}.") from None
+                raise Unreachable(
+                    f"{state}, and failed for {subject}.", f"Try again {when}."
+                ) from None
             note(f"{state}. Trying again in {wait:.0f} s.")
             time.sleep(wait)
             waited += wait
@@ -137,8 +139,8 @@ def _explain(subject: object, error: Exception, token: str | None) -> Exception:
         return answer
     if not isinstance(answer, errors.HfHubHTTPError):
         return Unreachable(
-            f"{host()} failed for {subject}: {quoted(str(error) or type(error).__name__)}. "
-            "Check the connection and HF_ENDPOINT, then try again."
+            f"{host()} failed for {subject}: {quoted(str(error) or type(error).__name__)}.",
+            "Check the connection and HF_ENDPOINT, then try again.",
         )
 
     status = answer.response.status_code
@@ -150,15 +152,15 @@ def _explain(subject: object, error: Exception, token: str | None) -> Exception:
         return NoRevision(refusal)
     if status in (401, 404):
         return Absent(
-            f"{subject} is not on {host()}, or you lack access to it ({reason}). "
-            f"Check the name. {how_to_log_in()}"
+            f"{subject} is not on {host()}, or you lack access to it ({reason}).",
+            f"Check the name. {how_to_log_in()}",
         )
     if status == 403:
         return TebError(f"{refusal} Check what your token may do. {how_to_log_in()}")
     if status in (409, 412):
         return Conflict(refusal)
     if status >= 500 or status in (408, 429):
-        return Unreachable(f"{host()} failed for {subject} ({reason}). Try again later.")
+        return Unreachable(f"{host()} failed for {subject} ({reason}).", "Try again later.")
     return TebError(refusal)
 
 

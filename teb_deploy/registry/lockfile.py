@@ -37,8 +37,8 @@ def read_pins(lock: StrPath = LOCK) -> dict[str, Pin]:
         return {}
     except (msgspec.DecodeError, UnicodeError) as error:
         raise TebError(
-            f"{lock} is damaged, or from a newer teb-deploy ({error}). "
-            "Restore it, or delete it and pull again."
+            f"{lock} is damaged, or from a newer teb-deploy ({error}).",
+            "Restore it, or delete it and pull again.",
         ) from error
 
 

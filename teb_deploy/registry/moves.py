@@ -36,7 +36,7 @@ def plan_moves(destination: Entry | Repository, artifact: Artifact, *, force: bo
             stored = stored_config(version) if version else None
         except NotAnArtifact:
             raise TebError(
-                f"{destination} holds another kind of model. Push to a new name."
+                f"{destination} holds another kind of model.", "Push to a new name."
             ) from None
         if version is None or artifact.digest == (stored.digest if stored else version.digest):
             continue
@@ -50,8 +50,8 @@ def plan_moves(destination: Entry | Repository, artifact: Artifact, *, force: bo
             why = "" if move.tag == destination.revision else ", which follows every push,"
             raise TebError(
                 f"Pushing to {destination} would move the tag {move.tag}{why} to a version that "
-                f"its users may not be able to run as they do now: {'; '.join(move.changes)}. "
-                f"Push to a new name, or pass {option('force', True)}."
+                f"its users may not be able to run as they do now: {'; '.join(move.changes)}.",
+                f"Push to a new name, or pass {option('force', True)}.",
             )
     return moves
 

@@ -67,10 +67,11 @@ def parse_registry(text: str) -> Entry | Repository:
     if "://" in text or text.startswith("hf:"):
         raise TebError(
             "A reference is a built-in name, a folder, REGISTRY/NAME[@tag] or "
-            "hf://org/name[@revision], not a web address. Name another Hub in HF_ENDPOINT."
+            "hf://org/name[@revision], not a web address.",
+            "Name another Hub in HF_ENDPOINT.",
         )
     path = as_path(text)
     name, _, revision = path.name.partition("@")
     if not name:
-        raise TebError(f"{text!r} has no name. Write REGISTRY/NAME[@tag].")
+        raise TebError(f"{text!r} has no name.", "Write REGISTRY/NAME[@tag].")
     return Entry(path.with_name(name), revision or MAIN)

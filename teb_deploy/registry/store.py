@@ -78,8 +78,8 @@ def check_tag(tag: str) -> None:
     """Tags are file names, and must not pass for a version."""
     if not re.fullmatch(r"(?![0-9a-f]{40}$)\w[\w.-]{0,63}", tag, re.ASCII):
         raise TebError(
-            f"{tag!r} cannot be a tag, and versions never change. "
-            "Name a tag with letters, digits, '.', '_' and '-', such as @v1."
+            f"{tag!r} cannot be a tag, and versions never change.",
+            "Name a tag with letters, digits, '.', '_' and '-', such as @v1.",
         )
 
 

@@ -59,7 +59,7 @@ class ExtraInputs:
         """(*lead, horizon, columns). A lone column or a lone lead needs no axis of its own."""
         signal = self.signals.get("ahead")
         if signal is None:
-            raise TebError(f"This model knows no column ahead. Leave out {option('ahead')}.")
+            raise TebError("This model knows no column ahead.", f"Leave out {option('ahead')}.")
         if values is None:
             raise TebError(
                 f"This model also needs {option('ahead')}: the next {signal.shape[0]} values of "

@@ -54,7 +54,7 @@ def as_state(info: ModelInfo, state: Any, lead: Lead) -> Array:
     signal = Signal((info.state_size,))
     array = _as_array("state", signal, state)
     if array.dtype == object:
-        raise TebError("A state is an array of numbers. For a fresh stream, pass zeros.")
+        raise TebError("A state is an array of numbers.", "For a fresh stream, pass zeros.")
     return _shaped("state", signal, array, lead)
 
 
@@ -64,9 +64,11 @@ def _table_as_recording(schema: Schema, table: Any) -> Recording:
 
         return read_as(table, schema)
     if not isinstance(table, Recording):
-        raise TebError("The target is missing. Pass source and target arrays, or one DataFrame.")
+        raise TebError("The target is missing.", "Pass source and target arrays, or one DataFrame.")
     if table.layout.signals != schema.signals:
-        raise TebError("This recording has other columns than the model. Read it with its schema.")
+        raise TebError(
+            "This recording has other columns than the model.", "Read it with its schema."
+        )
     for role, signal in schema.signals.items():
         as_numbers(role, signal, table.values[role], (len(table),))
     return table
@@ -74,7 +76,7 @@ def _table_as_recording(schema: Schema, table: Any) -> Recording:
 
 def _refuse_given(value: Any) -> None:
     if value is not None:
-        raise TebError("This model was trained without `given`. Pass only source and target.")
+        raise TebError("This model was trained without `given`.", "Pass only source and target.")
 
 
 def _writer(role: str, signal: Signal, buffer: Array) -> Writer:
@@ -157,7 +159,7 @@ def _as_array(role: str, signal: Signal, value: Any) -> Array:
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.kind not in "OUT":
-        raise TebError(f"The {role} holds {array.dtype} values. Pass real numbers.")
+        raise TebError(f"The {role} holds {array.dtype} values.", "Pass real numbers.")
     return np.asarray(value, object)  # afresh: beside text, numbers have just become text too
 
 
@@ -185,7 +187,9 @@ def _parse(role: str, signal: Signal, cells: Array) -> Array:
     try:
         return np.fromiter(numbers, float, cells.size).reshape(cells.shape)
     except OverflowError as error:
-        raise TebError(f"The {role} holds a number too large for a float. Rescale it.") from error
+        raise TebError(
+            f"The {role} holds a number too large for a float.", "Rescale it."
+        ) from error
 
 
 def _number(column: Column, cell: Any) -> Any:
@@ -194,8 +198,8 @@ def _number(column: Column, cell: Any) -> Any:
         return cell
     if cell is not None and not column.classes:
         raise TebError(
-            f"{column.name!r} takes a number, not {reprlib.repr(cell)}. "
-            "For a missing value, pass None or NaN."
+            f"{column.name!r} takes a number, not {reprlib.repr(cell)}.",
+            "For a missing value, pass None or NaN.",
         )
     try:
         return decode_cell(column, cell)
@@ -211,6 +215,7 @@ def _check_classes(column: Column, indices: Array) -> None:
 
 def _unknown_class(column: Column, value: Any) -> TebError:
     return TebError(
-        f"{column.name!r} has no class {reprlib.repr(value)}. Pass an index from 0 to "
-        f"{len(column.classes) - 1}, or a name: {', '.join(map(repr, column.classes))}."
+        f"{column.name!r} has no class {reprlib.repr(value)}.",
+        f"Pass an index from 0 to {len(column.classes) - 1}, or a name: "
+        f"{', '.join(map(repr, column.classes))}.",
     )

@@ -121,7 +121,7 @@ def load(
     model runs as C wherever that is faster; use it only for a file that you trust.
     """
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
-        raise TebError(f"There is no device {device!r}. Use 'cpu', 'cuda' or 'cuda:N'.")
+        raise TebError(f"There is no device {device!r}.", "Use 'cpu', 'cuda' or 'cuda:N'.")
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise TebError(f"{option('threads')} must be a whole number from 1, not {threads!r}.")
     if compile:
@@ -150,11 +150,11 @@ def locate(path: StrPath) -> Path:
         file = resolve_model(os.fspath(path))
     if file.suffix in (".c", ".h"):
         raise TebError(
-            f"{file} is C source, for a host program in C. To run the model as C from here, "
-            f"give its model.onnx with {option('compile', True)}."
+            f"{file} is C source, for a host program in C.",
+            f"To run the model as C from here, give its model.onnx with {option('compile', True)}.",
         )
     if file.stat().st_size > MAX_FILE_BYTES:
-        raise TebError(f"{file} is over 2 GiB, more than any exported model. {REMEDY}")
+        raise TebError(f"{file} is over 2 GiB, more than any exported model.", REMEDY)
     return file
 
 
@@ -174,10 +174,10 @@ def _check_compilable(path: StrPath, device: str) -> None:
             try:
                 locate(path)
             except TebError as cause:  # a mistyped name, or the folder of a prior or head
-                raise TebError(f"{refusal} needs one.\n{cause}") from None
+                raise TebError(f"{refusal} needs one. {cause.cause}", cause.remedy) from None
         raise TebError(
-            f"{refusal} runs code that the file decides, so it takes no registry reference. "
-            "If you trust the model, pull it and name the model.onnx in its folder."
+            f"{refusal} runs code that the file decides, so it takes no registry reference.",
+            "If you trust the model, pull it and name the model.onnx in its folder.",
         )
     if is_torchscript(path):
         raise TebError(f"{asked} needs an ONNX file, and {os.fspath(path)} is TorchScript.")

@@ -134,13 +134,13 @@ def _format_of(opening: Opening) -> _Format:
 
 def _read_info(opening: Opening, metadata: str) -> ModelInfo:
     if not metadata:
-        raise TebError(f"Cannot load {opening.file}: it is not a teb-deploy model.\n{REMEDY}")
+        raise TebError(f"Cannot load {opening.file}: it is not a teb-deploy model.", REMEDY)
     # The version comes first: a newer file may differ in anything else.
     version = msgspec.json.decode(metadata)["format_version"]
     if version > FORMAT_VERSION:
         raise TebError(
-            f"{opening.file} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade teb-deploy."
+            f"{opening.file} has format {version}, and this release reads up to {FORMAT_VERSION}.",
+            "Upgrade teb-deploy.",
         )
     check_intact(opening.file, opening.content, version)
     return msgspec.json.decode(metadata, type=ModelInfo)
@@ -154,4 +154,4 @@ def _explaining(failure: str, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:  # the two libraries' errors have no narrower base
         cause = str(error).strip().partition("\n")[0][:200]
-        raise TebError(f"{failure}: {cause}\n{remedy}") from error
+        raise TebError(f"{failure}: {cause}", remedy) from error

@@ -166,7 +166,7 @@ class Step:
         columns = self.info.schema.target.columns
         names = [column.name for column in columns if column.kind == "class" or column.classes]
         if not names:
-            raise TebError("No target of this model is a class. Use chance_above for a number.")
+            raise TebError("No target of this model is a class.", "Use chance_above for a number.")
         if target not in names and (target is not None or len(names) > 1):
             raise TebError(f"Name one of the targets that are classes: {', '.join(names)}.")
         position = self.info.schema.target.names.index(target or names[0])
@@ -185,7 +185,9 @@ class Step:
         if self.info.schema.is_table:
             outputs = {"distribution": self._table_parameters()}
         elif self.prediction is None:
-            raise TebError(f"This needs the forecasts. Step without {option('scores_only', True)}.")
+            raise TebError(
+                "This needs the forecasts.", f"Step without {option('scores_only', True)}."
+            )
         else:
             outputs = {name: getattr(self, name) for name in ("prediction", "scale", "baseline")}
         if np.ndim(self.kl):
@@ -214,7 +216,8 @@ class Step:
         if not self.info.schema.is_table:
             raise TebError(
                 "A model of frames has no `surprise`, since its file keeps no previous forecast "
-                "and its spread is not fitted. Compare the target with the last `prediction`."
+                "and its spread is not fitted.",
+                "Compare the target with the last `prediction`.",
             )
         self._table_parameters()
         return surprise_of(self.info, self.last_parameters, self.target)
@@ -244,8 +247,9 @@ class Step:
         sources = len(self.info.schema.signals["source"].columns)
         if sources > 1 and self.left_out is None:
             raise TebError(
-                f"This model scores its {sources} sources only together. For a score of each, "
-                f"`teb-deploy fit` a new one, on at most {MAX_SOURCES_TOLD_APART} of them."
+                f"This model scores its {sources} sources only together.",
+                "For a score of each, `teb-deploy fit` a new one, on at most "
+                f"{MAX_SOURCES_TOLD_APART} of them.",
             )
         return sources < 2
 
@@ -261,7 +265,9 @@ class Step:
             parameters = self._table_parameters()[..., 0 if with_source else 1, :, :]
             return Distribution.of_table(self.info, parameters)
         if self.prediction is None:
-            raise TebError(f"This needs the forecasts. Step without {option('scores_only', True)}.")
+            raise TebError(
+                "This needs the forecasts.", f"Step without {option('scores_only', True)}."
+            )
         baseline = None if with_source else self.baseline
         return Distribution.of_frames(self.info.schema, self.prediction, self.scale, baseline)
 

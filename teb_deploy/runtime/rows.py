@@ -30,7 +30,7 @@ def as_rows(
     count = len(source) if is_table else len(rows)
 
     if time is not None and rows.time is not None:
-        raise TebError(f"These rows have times of their own. Leave out {option('time')}.")
+        raise TebError("These rows have times of their own.", f"Leave out {option('time')}.")
 
     def in_order_of_rows(values: Array) -> Array:
         return values[rows.place] if is_table else values

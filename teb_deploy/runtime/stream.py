@@ -105,8 +105,8 @@ class Stream:
         grouping = Grouping(rows)
         if len({self.series, *grouping.names} - {None}) > 1:
             raise TebError(
-                "A stream follows one series, and these rows hold another. "
-                "Score a long table with `Model.run`, or in chunks with `Monitor.run`."
+                "A stream follows one series, and these rows hold another.",
+                "Score a long table with `Model.run`, or in chunks with `Monitor.run`.",
             )
         rows = self._extras.added_to(rows, self.series)
         steps, states = self._batches.run(rows, grouping, self.engine.read_state(slice(1)))

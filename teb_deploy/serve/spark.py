@@ -100,7 +100,7 @@ def score(
 
 def _read(model: StrPath) -> bytes:
     if isinstance(model, Model) or is_torchscript(model):
-        raise TebError("Spark sends an ONNX file to its executors. Pass the path of model.onnx.")
+        raise TebError("Spark sends an ONNX file to its executors.", "Pass the path of model.onnx.")
     load(model)  # so that a refusal names the user's file
     return locate(model).read_bytes()
 
@@ -109,7 +109,7 @@ def _find(names: Sequence[str], name: str) -> int:
     found = [index for index, other in enumerate(names) if other == name]
     found = found or [index for index, other in enumerate(names) if fold(other) == fold(str(name))]
     if len(found) > 1:
-        raise TebError(f"Two columns are named {quote(name)}. Rename one.")
+        raise TebError(f"Two columns are named {quote(name)}.", "Rename one.")
     if not found:
         raise TebError(f"There is no column {quote(name)}. The columns are {listing(names)}.")
     return found[0]
@@ -121,7 +121,7 @@ def _find_ahead(rows: DataFrame, schema: Schema, ahead: Mapping[str, str] | None
     if ahead is None and not (names and rows.isStreaming):
         return []
     if not names:
-        raise TebError(f"This model knows no column ahead. Leave out {option('ahead')}.")
+        raise TebError("This model knows no column ahead.", f"Leave out {option('ahead')}.")
     if not isinstance(ahead, Mapping) or set(ahead) != set(names):
         raise TebError(
             f"{option('ahead')} must map each of {listing(names)} to a column of arrays with its "
@@ -131,7 +131,7 @@ def _find_ahead(rows: DataFrame, schema: Schema, ahead: Mapping[str, str] | None
     for field in (rows.schema[position] for position in positions):
         if not isinstance(getattr(field.dataType, "elementType", None), _CELLS):
             kind = field.dataType.simpleString()
-            raise TebError(f"Column {quote(field.name)} holds {kind}. Cast it to array<double>.")
+            raise TebError(f"Column {quote(field.name)} holds {kind}.", "Cast it to array<double>.")
     return positions
 
 
@@ -149,9 +149,9 @@ def _check_types(
     ):
         if not isinstance(field.dataType, allowed):
             kind = field.dataType.simpleString()
-            raise TebError(f"Column {quote(field.name)} holds {kind}. Cast it to {wanted}.")
+            raise TebError(f"Column {quote(field.name)} holds {kind}.", f"Cast it to {wanted}.")
     if fold(key.name) in ("time", *results):
-        raise TebError(f"The results have a column {quote(key.name)} already. Rename the key.")
+        raise TebError(f"The results have a column {quote(key.name)} already.", "Rename the key.")
 
 
 def _select(

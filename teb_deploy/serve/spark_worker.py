@@ -148,8 +148,8 @@ class KeyScorer:
             saved = unseal(snapshot, SavedKey, model.digest)
         except TebError as error:
             raise TebError(
-                f"Cannot carry on from this checkpoint. {error}\n"
-                "Another model needs a new checkpoint folder."
+                f"Cannot carry on from this checkpoint. {error}",
+                "Another model needs a new checkpoint folder.",
             ) from None
         # Spark times a key out only in a micro-batch that has no row for it, and there may be none.
         if saved.seen_ms is not None and self._left_ms(state, saved.seen_ms) < 0:

@@ -54,7 +54,7 @@ def train(objective: Objective, feed: Feed, budget: Budget, label: str) -> None:
     if start and not (kept and beats(-kept["losses"].numpy(), -start["losses"].numpy())):
         kept = start
     if not kept:
-        raise TebError(f"Training the {label} gave no finite loss. Check the data for extremes.")
+        raise TebError(f"Training the {label} gave no finite loss.", "Check the data for extremes.")
     objective.eval()
     for tensor, value in zip(run.changing, kept["weights"], strict=True):
         tensor.data.copy_(value)

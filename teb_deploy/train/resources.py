@@ -53,5 +53,5 @@ def pick_device(name: str) -> torch.device:
         present += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     if name not in present:
         choices = " or ".join(option("device", each) for each in present)
-        raise TebError(f"torch finds no device {name!r}. Use {choices}.")
+        raise TebError(f"torch finds no device {name!r}.", f"Use {choices}.")
     return torch.device(name)

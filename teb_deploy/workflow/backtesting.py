@@ -1,15 +1,13 @@
 """`backtest`: fit on the rows so far, run the exported model on the next ones, and repeat."""
 
-import io
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 from typing import Unpack
 
-from teb_deploy.console import note
+from teb_deploy.console import holding_notes, note
 from teb_deploy.errors import TebError
 from teb_deploy.evidence.evaluation import training_caution
 from teb_deploy.evidence.periods import Backtest, Performance, Period, summarise_periods
@@ -136,7 +134,7 @@ def _runs(fitter: Fitter, held: HeldTable, spans: Sequence[range]) -> Iterator[_
         except DiskFull:
             raise
         except TebError as error:
-            period = replace(period, error=f"The fit failed. {_in_one_line(error)}")
+            period = replace(period, error=f"The fit failed. {error}")
         if deployed is None:
             yield _Run(period)
             continue
@@ -144,7 +142,7 @@ def _runs(fitter: Fitter, held: HeldTable, spans: Sequence[range]) -> Iterator[_
         try:
             tested = _test(deployed.model, held, span)
         except TebError as error:
-            yield _Run(replace(period, error=f"The run failed. {_in_one_line(error)}"))
+            yield _Run(replace(period, error=f"The run failed. {error}"))
             continue
         units = units or deployed.model.info
         performance = Performance.of(tested, units)
@@ -154,7 +152,7 @@ def _runs(fitter: Fitter, held: HeldTable, spans: Sequence[range]) -> Iterator[_
 def _deploy(fitter: Fitter, selection: Selection) -> _Deployed:
     """Only the exported file has the running sums and trackers of a monitor."""
     # Each fit would repeat the notes of the one before.
-    with redirect_stderr(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
+    with holding_notes(), tempfile.TemporaryDirectory() as scratch:
         prepared = fitter.prepare(selection)
         learned = fitter.learn(prepared)
         write_networks(learned, Path(scratch), export=True)
@@ -164,7 +162,7 @@ def _deploy(fitter: Fitter, selection: Selection) -> _Deployed:
 
 def _test(model: Model, held: HeldTable, span: range) -> TestedRows:
     """The stream starts at the table's first row, and the last forecasts reach past the period."""
-    with redirect_stderr(io.StringIO()):
+    with holding_notes():
         recording, places = held.read_as(model.schema, span.stop)
     wanted = held.is_within(span)[places] & recording.is_own()
     return TestedRows.of(scorer_of(model), model.info, recording, places, wanted)
@@ -192,7 +190,3 @@ def _with_progress(runs: Iterator[_Run], count: int) -> Iterator[_Run]:
             words.append(f"About {(monotonic() - began) / done * (count - done):,.0f} s left.")
         note(f"Period {done} of {count}, {period.start} to {period.end}: {' '.join(words)}")
         yield run
-
-
-def _in_one_line(error: TebError) -> str:
-    return " ".join(str(error).splitlines())

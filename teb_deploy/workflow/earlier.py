@@ -67,8 +67,8 @@ class Earlier:
         for name in ("history", "horizon"):
             if getattr(settings, name) not in (None, getattr(schema, name)):
                 raise TebError(
-                    f"The earlier model has a {name} of {getattr(schema, name)}.\n"
-                    f"Leave out {option(name)}."
+                    f"The earlier model has a {name} of {getattr(schema, name)}.",
+                    f"Leave out {option(name)}.",
                 )
         recording = _with_calendar(recording, schema)
         roles = ("source", "target", "given")
@@ -122,7 +122,7 @@ def with_built_in_head(
             try:
                 recording, settings = earlier.match(recording, settings, selection)
             except TebError as error:
-                note(f"Not starting from the built-in {name}. {str(error).splitlines()[0]}")
+                note(f"Not starting from the built-in {name}. {error.cause}")
                 break
             note(f"Starting from the built-in {name}, which was trained with this prior.")
             return earlier, recording, settings
@@ -136,8 +136,8 @@ def _head_of(reference: StrPath) -> Artifact:
     if head := matching(path.parent / "head", load(path).info.head_digest):
         return head
     raise TebError(
-        f"An exported file cannot be trained on, and the head of {path} does not lie beside it. "
-        f"Give {option('start_from')} that head, or its `fit` folder."
+        f"An exported file cannot be trained on, and the head of {path} does not lie beside it.",
+        f"Give {option('start_from')} that head, or its `fit` folder.",
     )
 
 
@@ -156,11 +156,11 @@ def _note_comparison(result: Comparison) -> None:
 
 def _with_calendar(recording: Recording, schema: Schema) -> Recording:
     if recording.layout.calendar and not schema.calendar:
-        raise TebError(f"The earlier model has no calendar.\nLeave out {option('calendar')}.")
+        raise TebError("The earlier model has no calendar.", f"Leave out {option('calendar')}.")
     if schema.calendar and recording.time is None:
         raise TebError(
-            "The earlier model has a calendar, which needs a column of dates.\n"
-            f"Name it with {option('time')}."
+            "The earlier model has a calendar, which needs a column of dates.",
+            f"Name it with {option('time')}.",
         )
     return replace(recording, layout=replace(recording.layout, calendar=schema.calendar))
 
@@ -170,8 +170,8 @@ def _pairs(role: str, layout: Layout, schema: Schema) -> list[tuple[Column, Colu
     new, old = (each.signals.get(role, Signal((0,))) for each in (layout, schema))
     if len(new.columns) != len(old.columns):
         raise TebError(
-            f"The earlier model's {option(role)} is {_listed(old)}, and here it is {_listed(new)}."
-            f"\nFor another number of columns, pass only its prior, as {option('prior')}."
+            f"The earlier model's {option(role)} is {_listed(old)}, and here it is {_listed(new)}.",
+            f"For another number of columns, pass only its prior, as {option('prior')}.",
         )
     if set(new.names) == set(old.names) and new.names != old.names:
         raise TebError(f"Give {option(role)} in the earlier model's order: {_listed(old)}.")
@@ -182,17 +182,18 @@ def _check_column(new: Column, old: Column, selection: Selection) -> None:
     if new.turn and old.turn and new.turn != old.turn:
         raise TebError(
             f"{new.name!r} runs from {new.turn[0]:.4g} to {new.turn[1]:.4g}, and in the earlier "
-            f"model from {old.turn[0]:.4g} to {old.turn[1]:.4g}.\nConvert the column."
+            f"model from {old.turn[0]:.4g} to {old.turn[1]:.4g}.",
+            "Convert the column.",
         )
     if new.ahead and not old.ahead:
         raise TebError(
-            f"The earlier model does not take {new.name!r} ahead.\nLeave out {option('ahead')}."
+            f"The earlier model does not take {new.name!r} ahead.", f"Leave out {option('ahead')}."
         )
     # A kind that was merely found in the data gives way to the earlier model's.
     if new.kind != old.kind and new.kind in selection.kinds.values():
         raise TebError(
-            f"The earlier model takes {new.name!r} as of the kind {old.kind!r}.\n"
-            f"Leave out {option('kind')}."
+            f"The earlier model takes {new.name!r} as of the kind {old.kind!r}.",
+            f"Leave out {option('kind')}.",
         )
 
 
@@ -201,11 +202,10 @@ def _with_old_kinds(recording: Recording, pairs: list[tuple[Column, Column]]) ->
     try:
         return with_kinds(recording, kinds)
     except TebError as error:
-        # Its last sentence is a remedy for a kind that the user chose.
-        cause = str(error).rpartition(". ")[0]
+        # Its own remedy is for a kind that the user chose.
         raise TebError(
-            f"{cause}, and the earlier model needs that kind.\n"
-            f"Pass only its prior, as {option('prior')}."
+            f"{error.cause} The earlier model needs that kind.",
+            f"Pass only its prior, as {option('prior')}.",
         ) from error
 
 
@@ -214,8 +214,8 @@ def _with_column_as(old: Column, recording: Recording, role: str, at: int) -> Re
     new, values = recording.layout.signals[role].columns[at], recording.values[role]
     if bool(new.classes) != bool(old.classes) or not set(new.classes) <= set(old.classes):
         raise TebError(
-            f"{new.name!r} holds {_contents(new)}, where the earlier model has {_contents(old)}.\n"
-            "Convert the column, or train a new model."
+            f"{new.name!r} holds {_contents(new)}, where the earlier model has {_contents(old)}.",
+            "Convert the column, or train a new model.",
         )
     if new.classes != old.classes:
         old_numbers = np.array([old.classes.index(name) for name in new.classes])

@@ -113,14 +113,15 @@ def _memories(recording: Recording, source: int | None, target: int | None) -> t
     if (numbers := history * recording.layout.width) > _MOST_NUMBERS:
         raise TebError(
             f"A window would hold {numbers:,} numbers, over the limit of {_MOST_NUMBERS} for an "
-            "estimate. Use a shorter history or fewer columns, or use `fit`."
+            "estimate.",
+            "Use a shorter history or fewer columns, or use `fit`.",
         )
     windows = Windows.of(recording, history)
     if len(windows) < (needed := max(_WINDOWS_A_STEP * (history + 1), _FEWEST_WINDOWS)):
         raise TebError(
             f"Too few rows to estimate: these {recording.own_count():,} rows hold "
-            f"{len(windows):,} complete windows of {history + 1} steps, and it takes {needed:,}. "
-            f"Give more rows{', or a shorter history' * (history > 1)}."
+            f"{len(windows):,} complete windows of {history + 1} steps, and it takes {needed:,}.",
+            f"Give more rows{', or a shorter history' * (history > 1)}.",
         )
     return int(source), int(target)
 
@@ -132,8 +133,8 @@ def _measure(
     folds = Folds.of(variables.ends, variables.span, variables.position)
     if min(map(len, folds.test)) < GROUP:
         raise TebError(
-            f"These series are too short to hold out windows of {variables.span} steps from each. "
-            f"Give longer series or more of them, or a shorter {option('history')}."
+            f"These series are too short to hold out windows of {variables.span} steps from each.",
+            f"Give longer series or more of them, or a shorter {option('history')}.",
         )
     with seeded(seed, torch.device("cpu")), one_thread(), torch.enable_grad():
         transfer = tene([variables] * REPEATS, folds, "transfer entropy")

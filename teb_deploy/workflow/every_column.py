@@ -1,13 +1,12 @@
 """A whole table for the graph of its links: every column that can be read, but for the given."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stderr
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
+from teb_deploy.console import holding_notes
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import column_names
@@ -19,7 +18,7 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Signal
 from teb_deploy.workflow.arguments import Columns, Selection
 from teb_deploy.workflow.loading import header_of, read_table
-from teb_deploy.workflow.possible_sources import cause_of, check_blanks, check_count, read_once
+from teb_deploy.workflow.possible_sources import check_blanks, check_count, read_once
 
 
 def read_every_column(selection: Selection) -> tuple[Recording, dict[str, str]]:
@@ -40,7 +39,7 @@ def read_every_column(selection: Selection) -> tuple[Recording, dict[str, str]]:
         skipped = {name: faults[name] for name in names if name in faults}
         _check_enough(usable, held, skipped)
         recording = _read_together(replace(selection, given=given or None), usable, held)
-    return recording, {name: cause_of(error) for name, error in skipped.items()}
+    return recording, {name: error.cause for name, error in skipped.items()}
 
 
 def _names_of(columns: Columns, header: RawTable) -> list[str]:
@@ -54,7 +53,7 @@ def _try_each(names: list[str], selection: Selection) -> tuple[str | None, dict[
     by, faults = None, {}
     for name in names:
         try:
-            with redirect_stderr(io.StringIO()):  # Reading them together repeats these notes.
+            with holding_notes():  # Reading them together repeats these notes.
                 alone = read_table(replace(plain, target=[name]))
             check_blanks(alone.values["target"][alone.is_own()])
             by = by or alone.layout.by

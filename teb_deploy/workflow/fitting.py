@@ -65,8 +65,8 @@ class Fit(Evaluation):
     def model(self) -> Path:
         if not self.is_exported:
             raise TebError(
-                f"There is no exported model, since the fit had {option('export', False)}. "
-                f"Write one with export_model({str(self.folder / HEAD)!r})."
+                f"There is no exported model, since the fit had {option('export', False)}.",
+                f"Write one with export_model({str(self.folder / HEAD)!r}).",
             )
         return self.folder / MODEL
 
@@ -266,8 +266,8 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
         recording = read_as(data, schema, options)
     else:
         raise TebError(
-            "This model's inputs are not columns of a table. "
-            "Pass .npz files or a dict, with the arrays 'source' and 'target'."
+            "This model's inputs are not columns of a table.",
+            "Pass .npz files or a dict, with the arrays 'source' and 'target'.",
         )
     recording = without_wild_values(recording) if schema.is_table else recording
     # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
@@ -298,7 +298,7 @@ def _deliver(draft: Path, folder: Path, force: bool) -> None:
                 copy(result, stack.enter_context(staged(folder / result.name, force=force)))
     except DiskFull as error:
         kept = draft.rename(draft.with_name(f"teb-fit-{draft.name}"))
-        error.args = (f"{error} The new results are kept in {kept}.",)
+        error.remedy += f" The new results are kept in {kept}."
         raise
     if not exported:  # An earlier fit's file must not pass for the new head's.
         (folder / MODEL).unlink(missing_ok=True)

@@ -32,8 +32,8 @@ def graph_of(selection: Selection, history: int | None) -> Graph:
     recording, skipped = read_every_column(selection)
     if (rows := int((recording.is_own() & ~recording.breaks)[1:].sum())) < FEWEST_ROWS:
         raise TebError(
-            f"Too few rows for a graph: {rows} follow on from another, and it takes {FEWEST_ROWS}. "
-            "Give more rows."
+            f"Too few rows for a graph: {rows} follow on from another, and it takes {FEWEST_ROWS}.",
+            "Give more rows.",
         )
     recording, copies = without_copies(recording)
     skipped |= {copy: f"It only repeats {quote(first)}." for copy, first in copies.items()}

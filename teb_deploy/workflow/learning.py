@@ -154,5 +154,6 @@ def _check_frame_units(prior: FrozenPrior, task: RecordedTask) -> None:
     if outside > _MOST_OUTSIDE or np.ptp(values) < _NARROWEST * span:
         raise TebError(
             f"The prior forecasts values from {low:g} to {low + span:g}, and this target spans "
-            f"{values.min():g} to {values.max():g}. Rescale it, or train a new prior."
+            f"{values.min():g} to {values.max():g}.",
+            "Rescale it, or train a new prior.",
         )

@@ -1,8 +1,6 @@
 """From a selection to what can be trained on: a built-in task, frames, or a table."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stderr
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from teb_deploy.console import note
+from teb_deploy.console import holding_notes, note
 from teb_deploy.data.arrays import as_frames, is_array_file, read_clips
 from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.cleaning.bounds import with_bounds
@@ -118,7 +116,7 @@ def header_of(source: Source, selection: Selection, model: Schema | None) -> Raw
     default = model.target.names if model else ()
     # A name that must be there helps to tell the header from a title.
     wanted = listed(_plain(selection.target)) or default
-    with redirect_stderr(io.StringIO()), open_table(source, selection.table, wanted) as table:
+    with holding_notes(), open_table(source, selection.table, wanted) as table:
         return table
 
 

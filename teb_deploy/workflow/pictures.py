@@ -16,7 +16,7 @@ def claim_picture(path: Path, force: bool) -> None:
         )
     if path.exists() and not force:
         raise TebError(
-            f"{path} already exists. Give {option('plot')} another name, "
-            f"or pass {option('force', True)}."
+            f"{path} already exists.",
+            f"Give {option('plot')} another name, or pass {option('force', True)}.",
         )
     claim(path, force=force)

@@ -113,8 +113,8 @@ def _frame_task(recording: Recording, settings: Settings, prior: OpenPrior | Non
         if (size := (history + horizon) * signal.size) > _MOST_FRAME_VALUES:
             raise TebError(
                 f"{history + horizon} steps of the {role} have {size:,} values, over the limit of "
-                f"{_MOST_FRAME_VALUES:,}. Shorten {option('history')} or {option('horizon')}, "
-                "or shrink the frames."
+                f"{_MOST_FRAME_VALUES:,}.",
+                f"Shorten {option('history')} or {option('horizon')}, or shrink the frames.",
             )
     classes = tuple(len(column.classes) for column in recording.layout.target.columns)
     schema = Schema(
@@ -124,9 +124,11 @@ def _frame_task(recording: Recording, settings: Settings, prior: OpenPrior | Non
     task = RecordedTask(recording, schema)
     if min(map(len, task.windows.values())) < _FEWEST_FRAME_WINDOWS:
         raise TebError(
-            f"Too few steps to train: these {len(recording):,} leave under {_FEWEST_FRAME_WINDOWS} "
-            f"complete windows of {history + horizon} to validate or test on.\nGive more or a "
-            f"shorter {option('history')}, and fill masked pixels: any NaN voids a step."
+            f"Too few steps to train: these {len(recording):,} leave under "
+            f"{_FEWEST_FRAME_WINDOWS} complete windows of {history + horizon} to validate or test "
+            "on.",
+            f"Give more or a shorter {option('history')}, and fill masked pixels: any NaN voids a "
+            "step.",
         )
     return task
 
@@ -139,8 +141,8 @@ def _check_clip_lengths(recording: Recording, window: int) -> None:
     if len(short) == len(lengths):
         raise TebError(
             f"No clip is long enough to train on: the longest has {max(lengths.values())} steps, "
-            f"and {option('history')} and {option('horizon')} together take {window}. Shorten "
-            "those, or give longer clips."
+            f"and {option('history')} and {option('horizon')} together take {window}.",
+            "Shorten those, or give longer clips.",
         )
     if short:
         note(

@@ -1,14 +1,13 @@
 """A table's columns as possible sources, each read by itself so that its faults are its own."""
 
-import io
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
-from teb_deploy.console import note
+from teb_deploy.console import holding_notes, note
 from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import column_names
@@ -36,7 +35,7 @@ class PossibleSources:
 
     def skip(self, name: str, error: TebError) -> None:
         self.sources.pop(name, None)
-        self.skipped[name] = cause_of(error)
+        self.skipped[name] = error.cause  # Its remedy is for a column that the user chose.
 
     def together(self) -> Recording:
         """The target and the given columns, with all the sources."""
@@ -89,16 +88,12 @@ def read_once(selection: Selection) -> Iterator[Selection]:
         yield replace(selection, data=cast("Data", held))
 
 
-def cause_of(error: TebError) -> str:
-    """Its first sentence. The remedies that follow are for a column that the user chose."""
-    return str(error).splitlines()[0].rsplit(". ", 1)[0].rstrip(".") + "."
-
-
 def check_count(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise TebError(
-            f"The table has {columns:,} columns to try, over the limit of {MAX_COLUMNS} "
-            "for a scan. Split it."
+            f"The table has {columns:,} columns to try, over the limit of {MAX_COLUMNS} for a "
+            "scan.",
+            "Split it.",
         )
 
 
@@ -115,10 +110,10 @@ def _check_source(recording: Recording, alone: Recording) -> None:
 
 @contextmanager
 def _each_note_once() -> Iterator[None]:
-    notes = io.StringIO()
+    notes: list[str] = []
     try:
-        with redirect_stderr(notes):
+        with holding_notes() as notes:
             yield
     finally:
-        for line in dict.fromkeys(notes.getvalue().splitlines()):
+        for line in dict.fromkeys(notes):
             note(line)

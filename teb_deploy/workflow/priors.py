@@ -78,7 +78,8 @@ class StoredPrior:
             if expected[aspect] != found[aspect]:
                 raise TebError(
                     f"The prior does not fit this data: its {aspect} is {expected[aspect]}, and "
-                    f"here it is {found[aspect]}. Match it, or train a new prior."
+                    f"here it is {found[aspect]}.",
+                    "Match it, or train a new prior.",
                 )
         return load_prior(self.artifact)
 
@@ -118,7 +119,9 @@ def open_prior(prior: PriorLike | None) -> OpenPrior:
             f"A prior is a reference or a torch.nn.Module, not a {type(prior).__name__}."
         )
     if prior == NEW_PRIOR:
-        raise TebError(f"Only `fit` takes {option('prior', NEW_PRIOR)}. Run `train-prior` first.")
+        raise TebError(
+            f"Only `fit` takes {option('prior', NEW_PRIOR)}.", "Run `train-prior` first."
+        )
     return _opened(resolve_prior(the_one_here("prior") if prior is None else prior))
 
 
@@ -141,7 +144,8 @@ def prior_of(head: Artifact, offered: PriorLike | None) -> OpenPrior:
     if prior.link.digest != link.digest:
         raise TebError(
             f"This head was trained on the prior {link.digest[:19]}, not on "
-            f"{prior.link.digest[:19]}. Pass that one, or train a new head."
+            f"{prior.link.digest[:19]}.",
+            "Pass that one, or train a new head.",
         )
     return prior
 
@@ -154,7 +158,7 @@ def the_one_here(kind: Literal["prior", "head"]) -> str:
     to_get = "teb-deploy pull rotmnist-prior" if kind == "prior" else "teb-deploy train-head"
     to_name = f"name one with {option('prior')}" if kind == "prior" else "name one"
     if not candidates:
-        raise TebError(f"There is no {kind} here. Run `{to_get}`, or {to_name}.")
+        raise TebError(f"There is no {kind} here.", f"Run `{to_get}`, or {to_name}.")
     if len(candidates) > 1:
         raise TebError(f"There are several {kind}s here ({', '.join(candidates)}): {to_name}.")
     note(f"Using the {kind} {candidates[0]}.")
@@ -178,11 +182,11 @@ def _opened(found: Artifact | Foreign) -> OpenPrior:
 
 def _check_scalar_targets(schema: Schema) -> None:
     if not schema.is_table:
-        raise TebError("Only a table takes this prior. For frames, use one from `train-prior`.")
+        raise TebError("Only a table takes this prior.", "For frames, use one from `train-prior`.")
     if any(column.classes or column.turn for column in schema.target.columns):
         raise TebError(
-            f"This prior forecasts plain numbers. "
-            f"For classes or angles, leave out {option('prior')}."
+            "This prior forecasts plain numbers.",
+            f"For classes or angles, leave out {option('prior')}.",
         )
 
 

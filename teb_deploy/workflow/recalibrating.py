@@ -66,8 +66,9 @@ def recalibrate(
     info = loaded.info
     if info.format_version == 1:
         raise TebError(
-            "This file has format 1, which lacks what the newer alarms need. Export its head again "
-            "with `teb-deploy export`, which needs no training, and recalibrate that file."
+            "This file has format 1, which lacks what the newer alarms need.",
+            "Export its head again with `teb-deploy export`, which needs no training, and "
+            "recalibrate that file.",
         )
     result = _recalibrated(
         scorer_of(loaded), info, read_for(info.schema, data, table_options(table)), path
@@ -82,8 +83,8 @@ def _as_head(model: StrPath) -> Artifact | None:
     place = as_path(model)
     if place.is_file() and is_torchscript(model):
         raise TebError(
-            "A TorchScript file cannot be recalibrated. Recalibrate its head, and export that with "
-            f"{option('format', 'torchscript')}."
+            "A TorchScript file cannot be recalibrated.",
+            f"Recalibrate its head, and export that with {option('format', 'torchscript')}.",
         )
     if place.suffix == ".onnx" or place.is_file() or (place / GRAPH).is_file():
         return None
@@ -98,8 +99,8 @@ def _recalibrated(
     trace = evaluation.trace
     if len(trace.row) < _FEWEST_ROWS:
         raise TebError(
-            f"Only {len(trace.row)} rows could be scored, and alarms need at least {_FEWEST_ROWS}. "
-            "Give more healthy rows, enough to show every usual state."
+            f"Only {len(trace.row)} rows could be scored, and alarms need at least {_FEWEST_ROWS}.",
+            "Give more healthy rows, enough to show every usual state.",
         )
     is_linked = evaluation.verdict == "transfer"
     thresholds = rearm(info.thresholds, schema, recording, trace, is_linked=is_linked)

@@ -33,7 +33,8 @@ class Schedule:
             if count and count >= length and not (name == "refit_every" and self.initial):
                 raise TebError(
                     f"{option(name, count)} leaves nothing to test, since there are only "
-                    f"{length:,} rows. Give a smaller number."
+                    f"{length:,} rows.",
+                    "Give a smaller number.",
                 )
         if length < 2:
             raise TebError("Too few rows: a backtest needs some to fit on, and later ones to test.")
@@ -47,7 +48,7 @@ class Schedule:
             enough = math.ceil((length - first) / (MOST_PERIODS - 1))
             raise TebError(
                 f"{option('refit_every', every)} would take {len(starts):,} fits, over the limit "
-                f"of {MOST_PERIODS}. Give {enough:,} or more, or start later with "
-                f"{option('initial')}."
+                f"of {MOST_PERIODS}.",
+                f"Give {enough:,} or more, or start later with {option('initial')}.",
             )
         return [range(start, min(start + every, length)) for start in starts]

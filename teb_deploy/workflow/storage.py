@@ -99,8 +99,8 @@ def _understanding(artifact: Artifact) -> Iterator[None]:
         yield
     except (msgspec.ValidationError, KeyError, TypeError) as error:
         raise TebError(
-            f"{artifact.path} has an architecture that this release cannot build ({error}). "
-            "Upgrade teb-deploy."
+            f"{artifact.path} has an architecture that this release cannot build ({error}).",
+            "Upgrade teb-deploy.",
         ) from error
 
 
@@ -133,8 +133,8 @@ def _restore(
     wrong = sorted(name for name, _ in expected.items() ^ found.items())
     if wrong:
         raise TebError(
-            f"{artifact.path} does not hold the tensor {wrong[0]!r} as its architecture needs it. "
-            "Get a sound copy, or train it again."
+            f"{artifact.path} does not hold the tensor {wrong[0]!r} as its architecture needs it.",
+            "Get a sound copy, or train it again.",
         )
     with torch.random.fork_rng(devices=[]):
         network = build()

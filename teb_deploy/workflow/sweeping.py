@@ -65,7 +65,7 @@ def sweep(
     if len(values) < 2:
         raise TebError(f"A sweep takes two or more numbers for {option('beta')}.")
     if isinstance(data, str) and data == "-":
-        raise TebError("A sweep reads its data once for each β. Give a file.")
+        raise TebError("A sweep reads its data once for each β.", "Give a file.")
     folders = [Path(output, f"beta-{beta:g}") for beta in values]
     picture = Path(output, "sweep.png")
     claim(picture, force=force)

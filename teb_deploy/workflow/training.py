@@ -158,7 +158,7 @@ def train_end_to_end(
     loaded = load_data(selection, with_source=True, classes=variant.likelihood == "categorical")
     if isinstance(loaded, Recording) and loaded.layout.is_table:
         raise TebError(
-            "End-to-end training takes a built-in task or frames. For a table, use `fit`."
+            "End-to-end training takes a built-in task or frames.", "For a table, use `fit`."
         )
     trainer = plan(loaded, settings, variant)
     prior, head = trainer.end_to_end()

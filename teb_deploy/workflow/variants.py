@@ -139,8 +139,8 @@ class Variant:
         prior, head = networks.prior_architecture, networks.head_architecture
         if self.trained == "head" and self.decoder == "ode":
             raise TebError(
-                "A task's head takes its prior's decoder. "
-                f"Give {option('decoder', 'ode')} to the prior."
+                "A task's head takes its prior's decoder.",
+                f"Give {option('decoder', 'ode')} to the prior.",
             )
         if self.decoder in ("dense", "ode"):
             decoder = parts.OdePart() if self.decoder == "ode" else FRAME_PRIOR.decoder

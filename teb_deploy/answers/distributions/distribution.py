@@ -168,8 +168,8 @@ def _broadcast(argument: Any, shape: tuple[int, ...]) -> Array:
         return numbers if numbers.shape == shape else np.broadcast_to(numbers, shape)
     except ValueError as error:
         raise TebError(
-            f"Values of the shape {numbers.shape} do not fit forecasts of the shape {shape}. "
-            "Pass one number, or one for each target."
+            f"Values of the shape {numbers.shape} do not fit forecasts of the shape {shape}.",
+            "Pass one number, or one for each target.",
         ) from error
 
 

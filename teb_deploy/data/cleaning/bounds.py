@@ -90,8 +90,8 @@ def _check_within(bounds: Bounds, column: Column, values: Array) -> None:
     if column.classes or len(beyond):
         held = "classes" if column.classes else f"{beyond[0]:g}"
         raise TebError(
-            f"Column {column.name!r} cannot have that range: it holds {held}. "
-            f"Choose another {option('kind')}, or leave it out."
+            f"Column {column.name!r} cannot have that range: it holds {held}.",
+            f"Choose another {option('kind')}, or leave it out.",
         )
 
 

@@ -130,8 +130,8 @@ def _as_kind(column: Column, kind: Kind, values: Array) -> Column:
         fits, objection = (lambda _: False), "it holds classes"
     if not fits(values):
         raise TebError(
-            f"Column {column.name!r} cannot be of the kind {kind!r}: {objection}. "
-            f"Choose another {option('kind')}, or leave it out."
+            f"Column {column.name!r} cannot be of the kind {kind!r}: {objection}.",
+            f"Choose another {option('kind')}, or leave it out.",
         )
     if kind == "class" and not column.classes and not _are_bits(values):
         names = (np.format_float_positional(value, trim="-") for value in np.unique(values))

@@ -34,7 +34,7 @@ def check_one_rate(recording: Recording) -> None:
             remedy = f"Pass {option('hold', column.name)} to carry its last value forward."
             if role == "target":
                 remedy = "Keep only the rows in which the target has a value."
-            raise TebError(f"Column {column.name!r} has a value only every {rates}. {remedy}")
+            raise TebError(f"Column {column.name!r} has a value only every {rates}.", remedy)
 
 
 class Holder:

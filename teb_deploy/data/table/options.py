@@ -77,7 +77,7 @@ class TableOptions:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise TebError(
-                f"Unknown {option('encoding')} {self.encoding!r}. Try utf-8 or latin-1."
+                f"Unknown {option('encoding')} {self.encoding!r}.", "Try utf-8 or latin-1."
             ) from None
 
     @property

@@ -54,7 +54,8 @@ class RawTable:
             found = [i for i, name in enumerate(self.names) if spelled(name) == spelled(str(ref))]
             if len(found) > 1:
                 raise TebError(
-                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {ref!r}. Rename one."
+                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {ref!r}.",
+                    "Rename one.",
                 )
             if found:
                 return found[0]
@@ -82,9 +83,9 @@ class RawTable:
         if (found := self.find(ref)) is not None:
             return found
         raise TebError(
-            f"There is no column {ref!r}. The columns are {listing(self.names)}.\n"
-            "Give a name or a position from 1. "
-            f"If that list is wrong, see {option('header')} and {option('delimiter')}."
+            f"There is no column {ref!r}. The columns are {listing(self.names)}.",
+            f"Give a name or a position from 1. If that list is wrong, see {option('header')} and "
+            f"{option('delimiter')}.",
         )
 
 
@@ -151,6 +152,6 @@ def listing(names: Sequence[str], most: int = 64) -> str:
 def check_size(rows: int, columns: int) -> None:
     if rows > MAX_ROWS or rows * columns > MAX_VALUES:
         raise TebError(
-            f"The table is past the limit of {MAX_ROWS:,} rows or {MAX_VALUES:,} values. "
-            "Use a part of it, or fewer columns."
+            f"The table is past the limit of {MAX_ROWS:,} rows or {MAX_VALUES:,} values.",
+            "Use a part of it, or fewer columns.",
         )

@@ -236,10 +236,11 @@ def _check_varies(recording: Recording) -> None:
         for column, values in zip(signal.columns, recording.values[role].T, strict=True):
             present = values[~np.isnan(values)]
             if not len(present):
-                raise TebError(f"Column {quote(column.name)} is empty. Choose another.")
+                raise TebError(f"Column {quote(column.name)} is empty.", "Choose another.")
             if present.min() == present.max():
                 value = quote(column.classes[0]) if column.classes else f"{present[0]:g}"
                 raise TebError(
-                    f"Column {quote(column.name)} is constant (always {value}), so it carries "
-                    "no information. Choose another."
+                    f"Column {quote(column.name)} is constant (always {value}), so it carries no "
+                    "information.",
+                    "Choose another.",
                 )

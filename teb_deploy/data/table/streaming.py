@@ -110,8 +110,8 @@ def _as_they_come(reader: _Reader) -> Iterator[Recording]:
             checked = reader.rows_kept
             if by := reader.hidden_by():
                 raise TebError(
-                    f"These rows are several series, which {quote(by)} tells apart. "
-                    f"Pass {option('by', by)}."
+                    f"These rows are several series, which {quote(by)} tells apart.",
+                    f"Pass {option('by', by)}.",
                 )
         yield chunk
 

@@ -79,8 +79,8 @@ def _options(threads: int | None, width: int | None) -> Any:
 def import_runtime(extra: str) -> Any:
     if all(any(distributions(name=wheel)) for wheel in _WHEELS):
         raise TebError(
-            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. "
-            f'Run: pip uninstall -y {" ".join(_WHEELS)} && pip install ".[{extra}]"'
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files.",
+            f'Run: pip uninstall -y {" ".join(_WHEELS)} && pip install ".[{extra}]"',
         )
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library starts
     with needs(extra):

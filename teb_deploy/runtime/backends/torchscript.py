@@ -87,7 +87,7 @@ def _without_tf32() -> Iterator[None]:
 
 def _gpu(index: int) -> torch.device:
     if index >= torch.cuda.device_count():
-        raise TebError(f"PyTorch finds no GPU at cuda:{index}. Use the device 'cpu'.")
+        raise TebError(f"PyTorch finds no GPU at cuda:{index}.", "Use the device 'cpu'.")
     return torch.device("cuda", index)
 
 

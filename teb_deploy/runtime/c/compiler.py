@@ -81,7 +81,7 @@ def _run(folder: str, *arguments: str, kept: Path | None = None) -> bytes:
             line, cwd=folder, env=os.environ | caches, stdin=subprocess.DEVNULL, capture_output=True
         )
     except OSError as error:
-        raise TebError(f"The C compiler did not start: {error}. Reinstall ziglang.") from error
+        raise TebError(f"The C compiler did not start: {error}.", "Reinstall ziglang.") from error
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines()
         cause = next((line for line in lines if "error" in line), f"status {done.returncode}")

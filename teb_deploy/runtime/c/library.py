@@ -83,8 +83,8 @@ def library_for(content: bytes, digest: str, ports: Ports) -> Path:
         return _cached(cache.builds() / _key(digest), build)
     except OSError as error:
         raise TebError(
-            f"Cannot keep the compiled model in {cache.root()}: {error}. "
-            "Set TEB_CACHE to a folder that you can write to."
+            f"Cannot keep the compiled model in {cache.root()}: {error}.",
+            "Set TEB_CACHE to a folder that you can write to.",
         ) from error
 
 

@@ -2,10 +2,9 @@
 
 import json
 import logging
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime
-
-from teb_deploy.console import note
 
 
 def log(event: str, level: str = "info", /, **facts: object) -> None:
@@ -13,7 +12,7 @@ def log(event: str, level: str = "info", /, **facts: object) -> None:
     # The standard encoder escapes all but ASCII, so a stream's id cannot act on a terminal.
     line = json.dumps({"time": time, "level": level, "event": event, **facts})
     with suppress(OSError):  # a full disk or a closed pipe must not stop a batch, or the saves
-        note(line)
+        print(line, file=sys.stderr, flush=True)
 
 
 class LibraryLog(logging.Handler):

@@ -54,8 +54,8 @@ class Plan:
             newest = int(np.clip(affordable, 1, min(TABLES.recent_lags, longest)))
         if (window := max(newest * schema.lag_width, schema.width)) > MAX_WINDOW:
             raise TebError(
-                f"A forecast would read {window:,} numbers, over the limit of {MAX_WINDOW:,}. "
-                f"Use a shorter {option('history')} or fewer columns."
+                f"A forecast would read {window:,} numbers, over the limit of {MAX_WINDOW:,}.",
+                f"Use a shorter {option('history')} or fewer columns.",
             )
         with one_thread():
             return choose_lags(recording, schema, fit_scaling(recording, schema), newest)
@@ -82,8 +82,8 @@ class Plan:
         if targets * self.horizon > MAX_FORECASTS:
             raise TebError(
                 f"{self.horizon} leads of {targets} targets are over the limit of "
-                f"{MAX_FORECASTS:,} forecasts a step. Use fewer targets, or at most "
-                f"{option('horizon', MAX_FORECASTS // targets)}."
+                f"{MAX_FORECASTS:,} forecasts a step.",
+                f"Use fewer targets, or at most {option('horizon', MAX_FORECASTS // targets)}.",
             )
 
     def _schema(self, recording: Recording, history: int, recent: int) -> Schema:
@@ -112,10 +112,11 @@ def _check_rows(learner: Learner) -> None:
         raise TebError(
             f"Too few rows to train: of these {recording.own_count():,}, {len(usable):,} can be "
             f"forecast from, and holding a fifth of them out leaves {fewest}, where it takes "
-            f"{_FEWEST_ROWS}. Give more rows{remedy}."
+            f"{_FEWEST_ROWS}.",
+            f"Give more rows{remedy}.",
         )
     if folds.is_later[usable].sum() < 2:
         raise TebError(
-            "Too few rows to test: the last fifth of the data has under two that can be forecast. "
-            "Cut off its empty end."
+            "Too few rows to test: the last fifth of the data has under two that can be forecast.",
+            "Cut off its empty end.",
         )

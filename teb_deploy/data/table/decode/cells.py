@@ -80,7 +80,9 @@ class BadCells(TebError):
     by_row: Callable[[], Iterator[tuple[int, str]]]
 
 
-def refuse(wrong: pa.Array | Array, name: str, cells: pa.Array, rows: Array, reason: str) -> None:
+def refuse(
+    wrong: pa.Array | Array, name: str, cells: pa.Array, rows: Array, reason: str, remedy: str = ""
+) -> None:
     """Name the first cell that is `wrong`, if there is one."""
     mask = pa.array(wrong) if isinstance(wrong, np.ndarray) else wrong
 
@@ -89,10 +91,10 @@ def refuse(wrong: pa.Array | Array, name: str, cells: pa.Array, rows: Array, rea
 
     def by_row() -> Iterator[tuple[int, str]]:
         for at in pc.indices_nonzero(mask).to_pylist():
-            yield int(rows[at]), message(at).partition("\n")[0]
+            yield int(rows[at]), message(at)
 
     if (first := pc.index(mask, True).as_py()) >= 0:
-        error = BadCells(message(first))
+        error = BadCells(message(first), remedy)
         error.by_row = by_row
         raise error
 
@@ -202,20 +204,20 @@ class Numbers:
                 return text.cast(pa.float64())
         fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
         other = pc.match_substring_regex(text, _NUMBER["." if mark == "," else ","])
-        reason = (
-            f"is not a number.\nCorrect that cell, or name it with {option('missing')}. "
-            f"A column of classes can be named with {option('categorical')}"
+        remedy = (
+            f"Correct that cell, or name it with {option('missing')}. "
+            f"A column of classes can be named with {option('categorical')}."
         )
-        refuse(pc.invert(pc.or_(fits, other)), self.name, text, rows, reason)
-        reason = f"has another decimal mark than the rest. Correct it, or pass {option('decimal')}"
-        refuse(pc.invert(fits), self.name, text, rows, reason)
+        refuse(pc.invert(pc.or_(fits, other)), self.name, text, rows, "is not a number", remedy)
+        reason, remedy = (
+            "has another decimal mark than the rest",
+            f"Correct it, or pass {option('decimal')}.",
+        )
+        refuse(pc.invert(fits), self.name, text, rows, reason, remedy)
         if mark is None:
             doubtful = pc.match_substring_regex(text, "[.,]" if self.semicolons else ",")
-            reason = (
-                "may have decimals or thousands. "
-                f"Pass the decimal mark, '.' or ',', with {option('decimal')}"
-            )
-            refuse(doubtful, self.name, text, rows, reason)
+            remedy = f"Pass the decimal mark, '.' or ',', with {option('decimal')}."
+            refuse(doubtful, self.name, text, rows, "may have decimals or thousands", remedy)
         plain = pc.replace_substring_regex(text, _THOUSANDS[mark or "."], "")
         plain = pc.replace_substring(plain, ",", ".")
         return pc.replace_substring_regex(plain, f"[{MINUS_SIGNS}]", "-").cast(pa.float64())
@@ -246,12 +248,13 @@ def classes_of(name: str, cells: pa.Array) -> tuple[str, ...]:
     labels = {_label(spelling) for spelling in spellings[: 8 * MAX_CLASSES].to_pylist()}
     if len(labels) > MAX_CLASSES:
         raise TebError(
-            f"Column {quote(name)} has over {MAX_CLASSES} classes, such as {quote(spellings[0])}. "
-            "Group them, or write the column as plain numbers."
+            f"Column {quote(name)} has over {MAX_CLASSES} classes, such as {quote(spellings[0])}.",
+            "Group them, or write the column as plain numbers.",
         )
     if any("\ufffd" in label for label in labels):
         raise TebError(
-            f"Column {quote(name)} has unreadable letters. Give the file's {option('encoding')}."
+            f"Column {quote(name)} has unreadable letters.",
+            f"Give the file's {option('encoding')}.",
         )
     whole = {label for label in labels if re.fullmatch(r"-?[0-9]{1,18}", label)}
     return (*sorted(sorted(whole), key=int), *sorted(labels - whole))

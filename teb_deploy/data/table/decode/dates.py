@@ -311,36 +311,37 @@ class Dates:
         text = as_text(cells)
         times, offsets = _moments(self._spelled(text), self.orders[0])
         others = [_times(self._spelled(text), order) for order in self.orders[1:]]
-        reason = f"is not a date. Correct that row, or pass {option('time', 0)} to ignore times"
-        refuse(np.isnat(times) & np.asarray(text.is_valid()), self._name, text, rows, reason)
+        is_no_date = np.isnat(times) & np.asarray(text.is_valid())
+        refuse(is_no_date, self._name, text, rows, "is not a date", remedy_for_a_time())
         if self._cut:
             is_cut = pc.match_substring_regex(text, self._cut)
-            refuse(is_cut, self._name, text, rows, "is only the start of a date. Correct that row")
+            refuse(
+                is_cut, self._name, text, rows, "is only the start of a date", "Correct that row."
+            )
         for other in others:
-            reason = f"may be day or month first. Pass dmy or mdy as {option('date_order')}"
-            self._doubt((other != times) & ~np.isnat(times), text, rows, reason)
+            is_unsure = (other != times) & ~np.isnat(times)
+            self._doubt(is_unsure, text, rows, "may be day or month first", "dmy or mdy")
         if self._short_year and len(times) > 2:
             steps = np.abs(np.diff(times))
             yearly = steps > np.timedelta64(360, "D")
             if 2 * yearly.sum() > len(steps):  # days that were taken for years
-                reason = f"may be year first. Pass ymd, dmy or mdy as {option('date_order')}"
-                self._doubt(yearly, text, rows, reason)
+                self._doubt(yearly, text, rows, "may be year first", "ymd, dmy or mdy")
         return Moments(times, offsets)
 
-    def _doubt(self, unsure: Array, text: pa.Array, rows: Array, reason: str) -> None:
+    def _doubt(self, unsure: Array, text: pa.Array, rows: Array, reason: str, orders: str) -> None:
         """This is no fault of one row, so not even a live feed can go on."""
         try:
             refuse(unsure, self._name, text, rows, reason)
         except BadCells as error:
-            raise TebError(str(error)) from None
+            raise TebError(error.cause, f"Pass {orders} as {option('date_order')}.") from None
 
     def _from_numbers(self, cells: pa.Array, rows: Array) -> Array:
         numbers = Numbers(self._name, "," if "," in self._sample else ".")(cells, rows)
         if self._unit == "days":  # to the millisecond; day 25569 is 1970-01-01
             numbers = np.round((numbers - 25569) * 86_400e3) / 86_400e3
         micros = np.round(numbers * _MICROSECONDS[self._unit])
-        reason = f"is too large for a time. See {option('time')}"
-        refuse(np.abs(micros) > 2.5e17, self._name, cells, rows, reason)
+        reason, remedy = "is too large for a time", f"See {option('time')}."
+        refuse(np.abs(micros) > 2.5e17, self._name, cells, rows, reason, remedy)
         return micros.astype(TIME)
 
 
@@ -365,3 +366,7 @@ def _respelled(digits: pa.Array, unit: str) -> pa.Array:
     numbers = map(_plain_digits, coded.dictionary.to_pylist())
     dates = [re.sub(f"^{pattern}$", replacement, number) for number in numbers]
     return pa.array(dates, pa.string()).take(coded.indices)
+
+
+def remedy_for_a_time() -> str:
+    return f"Correct that row, or pass {option('time', 0)} to ignore times."

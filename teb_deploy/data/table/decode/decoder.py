@@ -75,8 +75,8 @@ class Decoder:
             return rows[~(unplaced & is_blank)]
         labels = self.labels(batch)
         unnamed = np.asarray(pc.equal(pc.utf8_trim(labels, "/"), ""))
-        reason = "names no series. Fill in that cell"
-        refuse(unnamed & ~is_blank, str(self.layout.by), labels, batch["row"].to_numpy(), reason)
+        reason = "names no series", "Fill in that cell."
+        refuse(unnamed & ~is_blank, str(self.layout.by), labels, batch["row"].to_numpy(), *reason)
         if (kept := ~((unplaced | unnamed) & is_blank)).all():
             return rows
         series, names = numbered(labels.filter(pa.array(kept)))

@@ -16,10 +16,10 @@ from teb_deploy.data.table.decode.dates import (
     TIME,
     Dates,
     full_year,
+    remedy_for_a_time,
     time_of_day,
 )
 from teb_deploy.data.table.raw import HEAD_ROWS, RawTable
-from teb_deploy.errors import option
 
 TimeColumns = dict[str, int]
 """By what it holds, each column's index: "date", "clock", or one of `_RANGES`."""
@@ -144,5 +144,4 @@ class Times:
     def _refuse(self, wrong: Array, part: str, cells: pa.Array, rows: Array) -> None:
         in_words = {"clock": "time of day", "period": "period of a year"}
         what = in_words.get(part, part.replace("_", " "))
-        reason = f"is no {what}. Correct that row, or pass {option('time', 0)} to ignore times"
-        refuse(wrong, self._names[part], cells, rows, reason)
+        refuse(wrong, self._names[part], cells, rows, f"is no {what}", remedy_for_a_time())

@@ -51,8 +51,8 @@ def open_table(
     """`refs` are the columns that will be asked for. `streaming` lifts the limit on size."""
     if options.clips is not None:
         raise TebError(
-            f"{option('clips')} is for NumPy arrays. Tell a table's series apart with "
-            f"{option('by')}."
+            f"{option('clips')} is for NumPy arrays.",
+            f"Tell a table's series apart with {option('by')}.",
         )
     if isinstance(source, InMemory):
         yield memory_table(source.table)
@@ -104,8 +104,8 @@ def _blocks(file: Any, live: bool, limit: bool) -> tuple[bytes, Iterator[bytes]]
             size += len(block)
             if limit and size > MAX_FILE_BYTES:
                 raise TebError(
-                    f"The file unpacks past the limit of {MAX_FILE_BYTES >> 30} GiB. "
-                    "Use a part of it."
+                    f"The file unpacks past the limit of {MAX_FILE_BYTES >> 30} GiB.",
+                    "Use a part of it.",
                 )
             yield block
 

@@ -97,7 +97,7 @@ def blaming(source: Source, sources: Sequence[Source]) -> Iterator[None]:
         if isinstance(error, NoRows):
             note(f"{source.path} has no rows of data, and is left out.")
             return
-        raise TebError(f"In {source.path}: {error}") from error
+        raise TebError(f"In {source.path}: {error.cause}", error.remedy) from error
 
 
 def _paths(given: str) -> list[Path]:
@@ -117,9 +117,9 @@ def _paths(given: str) -> list[Path]:
         else:
             return [path]
     except OSError as error:
-        raise TebError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise TebError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if not found:
-        raise TebError(f"There is no table in {given}, and no NumPy file. Check the path.")
+        raise TebError(f"There is no table in {given}, and no NumPy file.", "Check the path.")
     return found
 
 
@@ -154,7 +154,9 @@ def _files(path: Path, stack: ExitStack, streaming: bool) -> list[File]:
     with file.open() as opened:
         zipped = opened.read(4) == b"PK\x03\x04"
     if not streaming and path.stat().st_size > MAX_FILE_BYTES:
-        raise TebError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Use a part of it.")
+        raise TebError(
+            f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB.", "Use a part of it."
+        )
     return (_members(file, stack) if zipped else _tar_members(file, stack)) or [file]
 
 
@@ -204,7 +206,7 @@ def _unzip(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     try:
         return archive.open(name)
     except (RuntimeError, zipfile.BadZipFile) as error:  # a password, or an unknown compression
-        raise TebError(f"Cannot unpack {name!r}: {error}. Unpack the archive first.") from error
+        raise TebError(f"Cannot unpack {name!r}: {error}.", "Unpack the archive first.") from error
 
 
 def _open(path: Path) -> AbstractContextManager[IO[bytes]]:
@@ -213,7 +215,7 @@ def _open(path: Path) -> AbstractContextManager[IO[bytes]]:
     try:
         return path.open("rb")
     except OSError as error:
-        raise TebError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise TebError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 
 
 def _named(files: list[File]) -> list[File]:

@@ -103,8 +103,8 @@ class Direction:
     def refusal(self, remedy: str) -> TebError:
         return TebError(
             f"The rows are not in time order: {self._against:,} of "
-            f"{self.forward + self.backward:,} steps go the other way. "
-            f"{remedy}, or pass {option('time', 0)} to take them as they stand."
+            f"{self.forward + self.backward:,} steps go the other way.",
+            f"{remedy}, or pass {option('time', 0)} to take them as they stand.",
         )
 
 
@@ -152,7 +152,8 @@ def check_rate(layout: Layout, pauses: Array, *, refuse: bool) -> None:
         return
     if refuse and layout.routine_pauses is not None:
         raise TebError(
-            f"{rates}\nResample them, or fit a model at their rate. "
-            f"{option('time', 0)} takes each row as one step regardless."
+            f"{rates}",
+            f"Resample them, or fit a model at their rate. {option('time', 0)} takes each row as "
+            "one step regardless.",
         )
     note(rates)

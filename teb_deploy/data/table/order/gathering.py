@@ -173,8 +173,8 @@ def check_times_alike(decoders: list[Decoder], sources: Sequence[Source]) -> Non
     if len(set(kinds)) > 1:
         timed, other = (sources[kinds.index(pick(kinds))].name for pick in (max, min))
         raise TebError(
-            f"{quote(timed)} has a time column, but {quote(other)} has none like it. "
-            f"Name it with {option('time')}, or pass {option('time', 0)} to ignore times."
+            f"{quote(timed)} has a time column, but {quote(other)} has none like it.",
+            f"Name it with {option('time')}, or pass {option('time', 0)} to ignore times.",
         )
 
 

@@ -86,13 +86,13 @@ def check_width(positions: Positions) -> None:
     targets = len(positions.roles.get("target", ()))
     if targets > MAX_TARGETS:
         raise TebError(
-            f"{targets:,} targets are over the limit of {MAX_TARGETS}. Fit them in groups, or save "
-            "them as frames in a NumPy file."
+            f"{targets:,} targets are over the limit of {MAX_TARGETS}.",
+            "Fit them in groups, or save them as frames in a NumPy file.",
         )
     if (others := len(positions.used) - targets) > MAX_COLUMNS:
         raise TebError(
-            f"{others:,} source and given columns are over the limit of {MAX_COLUMNS}. "
-            "Choose fewer."
+            f"{others:,} source and given columns are over the limit of {MAX_COLUMNS}.",
+            "Choose fewer.",
         )
 
 
@@ -102,7 +102,7 @@ def check_roles(table: RawTable, positions: Positions) -> None:
         name = table.names[index]
         if count > 1:
             both = " and as ".join(role for role in roles for i in roles[role] if i == index)
-            raise TebError(f"Column {quote(name)} is named as {both}. Give it one role.")
+            raise TebError(f"Column {quote(name)} is named as {both}.", "Give it one role.")
         if index in positions.by and index in roles["target"]:
             raise TebError(f"The target {quote(name)} cannot also be {option('by')}.")
         table.index(name)  # a model finds its columns by name, so this one must be unique

@@ -40,7 +40,7 @@ def grid_table(
             if not (rows := _full_width(chunk, width, spaced)):
                 continue
             if 0 in body.valued and _TOTAL.fullmatch(rows[-1][1][0]):
-                raise TebError(f"Row {rows[-1][0]} is a {quote(rows[-1][1][0])} row. Remove it.")
+                raise TebError(f"Row {rows[-1][0]} is a {quote(rows[-1][1][0])} row.", "Remove it.")
             cells = list(map(_CELLS, rows))
             chosen = {i: pa.array(list(map(itemgetter(i), cells)), pa.string()) for i in indices}
             yield batch(chosen, list(map(_NUMBER, rows)))
@@ -121,7 +121,7 @@ def _fitted(row: Row, width: int, spaced: bool) -> Row:
     # Between spaces a missing cell leaves no trace, so the cells after it would shift.
     if "".join(cells[width:]).strip() or (spaced and 0 < len(cells) < width):
         raise TebError(
-            f"Row {number} has {len(cells)} cells, but the table has {width} columns. "
-            f"Correct that row, or see {option('delimiter')} and {option('header')}."
+            f"Row {number} has {len(cells)} cells, but the table has {width} columns.",
+            f"Correct that row, or see {option('delimiter')} and {option('header')}.",
         )
     return number, (cells + [""] * width)[:width]

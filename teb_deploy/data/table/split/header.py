@@ -204,6 +204,6 @@ def _refuse_numbered_header(rows: dict[int, list[str]]) -> None:
     counts = len(labels) > 1 and labels == [str(i) for i in range(len(labels))]
     if counts and not last[-1].strip().isdecimal():
         raise TebError(
-            f"Row {first} counts from 0, so it may be a header or data. "
-            f"Pass {option('header', first)} or {option('header', 0)}."
+            f"Row {first} counts from 0, so it may be a header or data.",
+            f"Pass {option('header', first)} or {option('header', 0)}.",
         )

@@ -107,7 +107,7 @@ def _parsed(text: str, row: int) -> list[object]:
         return _decode(text.strip())
     except (json.JSONDecodeError, RecursionError) as error:
         row += getattr(error, "lineno", 1) - 1
-        raise TebError(f"Row {row} is not valid JSON. Write one whole object a line.") from error
+        raise TebError(f"Row {row} is not valid JSON.", "Write one whole object a line.") from error
 
 
 def _record(row: int, value: object) -> Record:

@@ -97,8 +97,8 @@ def _encoding(start: bytes) -> str:
     guess = min(readings, key=lambda r: r.encoding != "utf_8" or "\0" in str(r), default=None)
     if guess is None or "\0" in str(guess):
         raise TebError(
-            "This is not a text table, a Parquet file or a workbook, plain or in gzip or zip. "
-            f"Unpack it, or give its {option('encoding')}."
+            "This is not a text table, a Parquet file or a workbook, plain or in gzip or zip.",
+            f"Unpack it, or give its {option('encoding')}.",
         )
     return guess.encoding
 
@@ -156,7 +156,7 @@ def _rows(pieces: Iterator[list[str]], delimiter: str) -> Iterator[list[Row]]:
         except csv.Error:
             number = max(done, rows[-1][0] if rows else 0) + 1
             raise TebError(
-                f"Row {number} has an unclosed quote or a huge cell. Correct it."
+                f"Row {number} has an unclosed quote or a huge cell.", "Correct it."
             ) from None
         yield rows
 
@@ -183,6 +183,6 @@ def _check_swallows_none(row: Row, last_line: int, delimiter: str) -> None:
     for line in later if valued else ():
         if len(line) == len(first) > 1 and not any(is_word(line[index]) for index in valued):
             raise TebError(
-                f"A quote in row {number} takes the rows of data up to {last_line} into one cell. "
-                "Remove that quote."
+                f"A quote in row {number} takes the rows of data up to {last_line} into one cell.",
+                "Remove that quote.",
             )

@@ -131,7 +131,7 @@ def side_by_side(frames: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
     indexes = [frame.index for frame in frames.values()]
     dated = [index for index in indexes if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)]
     if not all(index.equals(dated[0]) for index in dated):
-        raise TebError("The arrays have different times in their indexes. Align them first.")
+        raise TebError("The arrays have different times in their indexes.", "Align them first.")
     joined = pd.concat([frame.reset_index(drop=True) for frame in frames.values()], axis=1)
     return joined.set_axis(dated[0]) if dated else joined
 
@@ -150,7 +150,7 @@ def _arrow(column: pd.Series) -> pa.Array:
 
 def _flat(name: str, cells: pa.Array) -> pa.Array:
     if pa.types.is_nested(cells.type):
-        raise TebError(f"Column {quote(name)} holds lists or records. Give each value a column.")
+        raise TebError(f"Column {quote(name)} holds lists or records.", "Give each value a column.")
     return _plain(cells)
 
 

@@ -36,7 +36,7 @@ def workbook_table(file: IO[bytes], options: TableOptions, wanted: Sequence[str]
         sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet, wanted)
     except (CalamineError, zipfile.BadZipFile, RuntimeError) as error:
         raise TebError(
-            f"Cannot read the workbook ({error}). Save it again as xlsx or CSV."
+            f"Cannot read the workbook ({error}).", "Save it again as xlsx or CSV."
         ) from error
     mark = options.decimal or "."
     rows = _rows(sheet, mark)
@@ -49,8 +49,8 @@ def _check_size(file: IO[bytes]) -> None:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
                 raise TebError(
-                    f"The workbook unpacks past the limit of {MAX_WORKBOOK_BYTES >> 30} GiB. "
-                    "Save it as CSV."
+                    f"The workbook unpacks past the limit of {MAX_WORKBOOK_BYTES >> 30} GiB.",
+                    "Save it as CSV.",
                 )
             for name in archive.namelist():
                 if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name):
@@ -73,7 +73,8 @@ def _check_no_stray_cell(sheet: IO[bytes]) -> None:
         corners = {f"{lowest[1].decode()}{lowest[0]}", (widest[1] + widest[2]).decode()}
         raise TebError(
             f"A sheet reaches as far as cell {' and '.join(sorted(corners))}, yet only {filled:,} "
-            "cells are filled. Clear the stray cells, or save the table as CSV."
+            "cells are filled.",
+            "Clear the stray cells, or save the table as CSV.",
         )
 
 
@@ -94,7 +95,7 @@ def _sheet(
     if len(fitting) > 1:
         sheets = listing([sheet.name for sheet in fitting])
         raise TebError(
-            f"The workbook has several sheets: {sheets}. Choose one with {option('sheet')}."
+            f"The workbook has several sheets: {sheets}.", f"Choose one with {option('sheet')}."
         )
     return fitting[0]
 
