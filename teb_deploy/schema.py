@@ -539,6 +539,11 @@ class ModelInfo(Calibration):
     quantile_levels: tuple[float, ...] = ()
     """Those of the `quantiles` output."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the step is the whole monitor, and no bare one."""
+        return self.alarm_state_size > 0
+
     @cached_property
     def bare(self) -> Self:
         """That of the bare step within this one."""

@@ -237,3 +237,24 @@ def test_more_sensitivity_raises_every_alarm_sooner():
     for refused in (0, -1, np.nan, np.inf, "high"):
         with pytest.raises(TebError, match="sensitivity"):
             thresholds.with_sensitivity(refused)
+
+
+def test_frames_far_from_zero_are_frozen_only_when_they_repeat():
+    frame = Signal((1, 28, 28))
+    schema = Schema(source=frame, target=frame, dtype="float32", history=2)
+    frames = (
+        (101_325 + 0.1 * noise(2 * 900 * frame.size)).astype("f4").reshape(2, 900, *frame.shape)
+    )
+    frames[1, 880:] = frames[1, 880]
+    rows = Recording(schema, dict(zip(schema.signals, frames, strict=True)), np.zeros(900, bool))
+    active = follow(usual(rows[:400]), rows)
+    assert rows_in(active, "no_data").tolist() == [*range(885, 900)]
+    assert not any(active[:885])
+
+
+def test_the_largest_number_is_a_value_and_no_blank():
+    target = noise(900)
+    target[800:804] = -np.finfo(float).max
+    rows = recording_of(target)
+    active = follow(usual(rows[:700]), rows)
+    assert len(rows_in(active, "unusual")) and not len(rows_in(active, "no_data"))

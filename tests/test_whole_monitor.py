@@ -125,6 +125,9 @@ def test_export_takes_other_levels(table, table_fit, tmp_path):
     assert_close(in_runtime_alone(file, values)["quantiles"], wanted)
     with pytest.raises(teb.TebError, match="between 0 and 1"):
         teb.export_model(table_fit.folder / "head", tmp_path / "n.onnx", quantile=95)
+    with pytest.raises(teb.TebError, match="reaches only"):
+        teb.export_model(table_fit.folder / "head", tmp_path / "n.onnx", quantile=1e-9)
+    assert teb.Monitor(model, quantiles=[1e-9, 0.5]).step(1, 1).info.quantile_levels == (0.5,)
 
 
 def test_a_reading_answers_any_level(table, table_model):
@@ -233,6 +236,13 @@ def test_the_alarms_are_the_same_in_a_graph(run):
 
     arrays = states[:-1], evidence.values, evidence.kl, *evidence[3:5], *evidence.links
     np.testing.assert_allclose(run(step, *arrays), in_numpy(step, *arrays), atol=1e-12)
+
+
+def test_a_host_s_unknown_class_is_a_blank_to_the_alarms(table, mixed_model):
+    values = faulty_rows(teb.load(mixed_model), table, 18)
+    values["source"][10:, 1] = [7, 0.5, -1, 3] * 2
+    no_data = in_runtime_alone(mixed_model, values)["alarms"][:, 0]
+    assert np.argwhere(no_data).tolist() == [[row, 1] for row in range(12, 18)]
 
 
 def test_a_zeroed_tensor_is_refused(table_model, table_torchscript, tmp_path):

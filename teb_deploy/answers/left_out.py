@@ -42,7 +42,8 @@ def without_each(
     sources = info.schema.signals["source"].size
     omitted = np.eye(1 + sources, sources, -1)
     # A graph cannot ask for the length of its batch, so the rows are repeated by broadcasting.
-    each_row = np.where(contexts[:, None, :1] > 0, 0.0, 0.0)
+    # A flag is made of the context first, since that may be NaN.
+    each_row = (contexts[:, None, :1] > 0) * 0.0
     each_variant = np.zeros((len(omitted), 1))
     arguments = (
         contexts[:, None] + each_variant,
@@ -53,15 +54,20 @@ def without_each(
     return LeftOut(*(each.reshape(-1, len(omitted), *each.shape[1:]) for each in results))
 
 
+def rows_at_once(info: ModelInfo) -> int:
+    """How many `without_each` should be given at most."""
+    schema, variants = info.schema, 1 + info.schema.signals["source"].size
+    parameters = schema.horizon * sum(column.parameters for column in schema.target.columns)
+    return max(_NUMBERS_AT_ONCE // (variants * (info.context_size + parameters)), 1)
+
+
 def in_parts(
     function: LeftOutFunction, info: ModelInfo, contexts: Array, outcomes: Array | None = None
 ) -> Iterator[tuple[Array, LeftOut]]:
     """The rows that have a context, some at a time, each with its results of `without_each`."""
-    schema, variants = info.schema, 1 + info.schema.signals["source"].size
-    parameters = schema.horizon * sum(column.parameters for column in schema.target.columns)
-    at_once = max(_NUMBERS_AT_ONCE // (variants * (contexts.shape[1] + parameters)), 1)
+    at_once = rows_at_once(info)
     if outcomes is None:
-        outcomes = np.zeros((len(contexts), schema.target.size))
+        outcomes = np.zeros((len(contexts), info.schema.target.size))
     defined = np.flatnonzero(np.isfinite(contexts[:, 0]))
     for start in range(0, len(defined), at_once):
         rows = defined[start : start + at_once]

@@ -25,6 +25,8 @@ from teb_deploy.schema import ModelInfo
 BAND = (0.05, 0.5, 0.95)
 """The levels of a file's `quantiles`, unless others are named."""
 MAX_LEVELS = 32
+LEAST_TAIL = 1e-6
+"""Of a level in a graph. Further out, a fixed number of operations no longer finds a count."""
 
 Named = Mapping[str, Array]
 """A graph's inputs or outputs, by their names in docs/formats.md."""
@@ -40,6 +42,10 @@ def listed_levels(levels: Any) -> tuple[float, ...]:
     return distinct
 
 
+def within_reach(levels: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(level for level in levels if LEAST_TAIL <= level <= 1 - LEAST_TAIL)
+
+
 def whole_info(info: ModelInfo, levels: tuple[float, ...], sensitivity: float = 1.0) -> ModelInfo:
     """That of the model's whole step, with quantiles at these `levels` if it can give any."""
     alarm_state_size = state_size(info.schema)
@@ -47,7 +53,7 @@ def whole_info(info: ModelInfo, levels: tuple[float, ...], sensitivity: float = 
         info,
         state_size=info.bare.state_size + alarm_state_size,
         alarm_state_size=alarm_state_size,
-        quantile_levels=levels if info.has_distribution else (),
+        quantile_levels=within_reach(levels) if info.has_distribution else (),
         thresholds=info.thresholds.with_sensitivity(sensitivity),
     )
 

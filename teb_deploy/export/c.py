@@ -151,7 +151,7 @@ def _constants(info: ModelInfo, step: Source, prefix: str) -> Iterator[str]:
     yield "/* So many values at the end of the state belong to the alarms. */"
     yield define("alarm_state_size", info.alarm_state_size)
 
-    if info.alarm_state_size:
+    if info.is_whole:
         yield "\n/* The scores that the output has beyond `kl` and `gain`. */"
         yield from (define(f"has_{score}", 1) for score in info.derived_scores)
         yield _ALARMS

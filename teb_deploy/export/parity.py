@@ -61,7 +61,7 @@ def _checked(name: str, found: Array, wanted: Array, info: ModelInfo, batch: int
     gap = difference(name, found, wanted, info)
     if not gap <= TOLERANCES[name]:
         raise TebError(
-            f"The exported {name} differs from PyTorch's by {gap:.2g} in a batch of {batch}, so "
+            f"The exported {name} differs from the model's by {gap:.2g} in a batch of {batch}, so "
             "no file was written.",
             "Please report this as a bug.",
         )

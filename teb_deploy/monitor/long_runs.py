@@ -10,6 +10,7 @@ import numpy as np
 
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.left_out import rows_at_once
 from teb_deploy.answers.whole import evidence_of
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.batches import Batches
@@ -19,8 +20,8 @@ from teb_deploy.runtime.series import Grouping
 
 _MOST_ROWS_IN_TURN = 400
 """The alarms' lanes take about this many calls to settle, so they gain nothing on fewer rows."""
-_VALUES_AT_ONCE = 1 << 11
-"""Rows times columns. It bounds the memory of the forecasts that leave out each source."""
+_ROWS_AT_ONCE = 1024
+"""Whose outputs are copied to work out their evidence."""
 
 
 def run_with_alarms(
@@ -44,7 +45,7 @@ def run_with_alarms(
 
 def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Evidence:
     """Series by series."""
-    at_once, parts = max(_VALUES_AT_ONCE // whole.info.schema.width, 1), []
+    at_once, parts = rows_at_once(whole.info) if whole.info.follows_sources else _ROWS_AT_ONCE, []
     for start in range(0, len(rows), at_once):
         places = grouping.order[start : start + at_once]
         inputs, outputs = (

@@ -22,6 +22,7 @@ TOLERANCES |= {"gain_by_source": 1e-2, "blame": 1e-2}
 """Absolute in standardised units, and relative for large values. Scores get more, since they divide
 rounding errors by a forecast's scale, which may be far under a unit."""
 
+_ROUNDINGS = 2
 _YEAR_SECONDS = 365 * 86_400
 
 
@@ -73,6 +74,8 @@ def difference(name: str, found: Array, wanted: Array, info: ModelInfo) -> float
             if column.turn:  # the two ends of a turn are one direction
                 turn = column.turn[1] - column.turn[0]
                 apart[..., i] = (apart[..., i] + turn / 2) % turn - turn / 2
+    if found.dtype == np.float32:  # Far from zero, one rounding can be much of a spread.
+        apart = (abs(apart) - _ROUNDINGS * np.spacing(abs(found))).clip(min=0)
     agreed = np.isnan(found) & np.isnan(wanted)
     return float(np.where(agreed, 0, abs(apart) / np.maximum(abs(wanted - centre), spread)).max())
 
@@ -126,7 +129,7 @@ def check_agreement(
             found, wanted = (stepped(engine, inputs) for engine in pair)
             for name in forecasts:
                 check(name, found[name], wanted[name])
-    if info.alarm_state_size:
+    if info.is_whole:
         for engine in (
             ours(widths[0]),
             *(engine for engine, _ in pairs),

@@ -62,7 +62,7 @@ def score_in_parts(
 
 def overlap_of(rows: Recording, grouping: Grouping, info: ModelInfo) -> int:
     """The rows that a lane needs before its results hold. No stream remembers past its start."""
-    if info.alarm_state_size:
+    if info.is_whole:
         return grouping.longest
     starts = np.flatnonzero(rows.breaks[grouping.order] | grouping.is_first)
     return int(min(info.schema.reach, np.diff(starts, append=len(rows)).max(initial=1)))

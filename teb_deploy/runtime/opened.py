@@ -23,7 +23,7 @@ from teb_deploy.runtime.fastest import fastest_of
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import FORMAT_VERSION, ModelInfo
 
-REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote."
+REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote, whole and undamaged."
 _WARM_UP_STEPS = 3  # TorchScript profiles a call and compiles on the next
 
 

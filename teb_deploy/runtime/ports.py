@@ -55,7 +55,7 @@ class Ports:
             outputs["misses"] = Port((2, schema.target.size), dtype)
         if info.context_size:
             outputs["context"] = outputs["last_context"] = Port((info.context_size,), dtype)
-        if info.alarm_state_size:
+        if info.is_whole:
             outputs |= _answers(info)
         return cls(inputs, outputs, Port((info.state_size,), dtype), tuple(schema.extras))
 

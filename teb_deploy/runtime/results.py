@@ -144,17 +144,13 @@ class Step:
 
     def quantile(self, level: Any) -> Array:
         """The value that each target stays at or under with this chance, at every lead."""
-        if self.quantiles is not None and type(level) in (float, list, tuple):
-            levels = self.info.quantile_levels
-            by_level = (
-                self.quantiles
-                if type(self.kl) is float
-                else self.quantiles.swapaxes(0, self.kl.ndim)
-            )
-            if type(level) is float and level in levels:
-                return by_level[levels.index(level)].copy()
-            if type(level) is not float and all(type(e) is float and e in levels for e in level):
-                return by_level.take([*map(levels.index, level)], 0)
+        levels = self.info.quantile_levels
+        wanted = level if isinstance(level, list | tuple) else [level]
+        if self.quantiles is not None and all(isinstance(q, float) and q in levels for q in wanted):
+            # The whole step has given these already, after any axis of streams or of time.
+            by_level = self.quantiles.swapaxes(0, getattr(self.kl, "ndim", 0))
+            found = by_level.take([*map(levels.index, wanted)], 0)
+            return found if wanted is level else found[0]
         return self.distribution.quantile(level)
 
     def chance_above(self, value: Any) -> Array:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from teb_deploy.answers.whole import BAND, listed_levels
+from teb_deploy.answers.whole import BAND, LEAST_TAIL, listed_levels, within_reach
 from teb_deploy.console import note
+from teb_deploy.errors import TebError
 from teb_deploy.export.writing import files_of, model_path, write_model
 from teb_deploy.files import StrPath, claim
 from teb_deploy.registry.api import resolve
@@ -29,6 +30,11 @@ def export_model(
     """
     path = model_path(None if output is None else Path(output), format)
     levels = listed_levels(quantile) or BAND
+    if within_reach(levels) != levels:
+        raise TebError(
+            f"A file's band reaches only to {LEAST_TAIL:g} from either end.",
+            "Ask a step in Python for a quantile that lies further out.",
+        )
     for file in files_of(path):
         claim(file, force=force)
     stored = resolve(the_one_here("head") if head is None else head, "head")

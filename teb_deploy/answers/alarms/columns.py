@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import Layout
+from teb_deploy.schema import Layout, Signal
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -19,11 +19,11 @@ def watched_names(layout: Layout, *roles: str) -> tuple[str, ...]:
 
 
 def watched_values(layout: Layout, values: Mapping[str, Array]) -> Array:
-    """(rows, `watched_names`), from arrays by role. A code for a missing value becomes NaN."""
+    """(rows, `watched_names`), from arrays by role. A code or an unknown class becomes NaN."""
     parts, codes = [], list[tuple[float, ...]]()
     for role, signal in layout.signals.items():
         if signal.columns:
-            parts.append(values[role].astype(float))
+            parts.append(_of_known_classes(signal, values[role].astype(float)))
         else:
             with np.errstate(invalid="ignore"):
                 parts.append(values[role].reshape(-1, signal.size) @ _uneven_weights(signal.size))
@@ -45,6 +45,14 @@ def is_among(values: Array, choices: Sequence[Sequence[float]]) -> Array:
 def blank_marker(layout: Layout) -> float:
     """The largest power of two that a state holds. It stands for a blank, as NaN equals nothing."""
     return 2.0 ** (np.finfo(layout.dtype).maxexp - 1)
+
+
+def _of_known_classes(signal: Signal, values: Array) -> Array:
+    classes = np.array([float(len(column.classes)) for column in signal.columns])
+    if not classes.any():
+        return values
+    is_known = (values == np.rint(values).clip(0, classes - 1)) | (classes == 0)
+    return np.where(is_known, values, np.nan)
 
 
 def _uneven_weights(size: int) -> Array:

@@ -12,14 +12,14 @@ import numpy as np
 
 from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.rules import AlarmRules, Evidence, Raised
+from teb_deploy.answers.alarms.state import widened
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import GRAVEST_FIRST
 
 _SHORTEST_LANE, _MOST_LANES = 48, 512
 """A round costs a lane's length in calls, and past this width more in arithmetic than in calls."""
-_NEGLIGIBLE = 1e-8
-"""A guess is right if it is off by at most this share, both of the number and of how far its lane
-moves it. A running mean gets so near in about 175 rows."""
+_NEGLIGIBLE = 1e-9
+"""In each number's units. A running mean gets so near to its right value in about 200 rows."""
 
 
 def follow_rows(
@@ -47,10 +47,9 @@ def follow_rows(
                 found, ends[lanes] = rules.step(_taken(rows, now), ends[lanes])
             raised.alarms[now], raised.blame[now] = found
         better = _next_guesses(guesses, ends, begins_series)
-        is_wrong = abs(better - guesses) > _NEGLIGIBLE * np.minimum(
-            abs(ends - guesses), abs(better)
-        )
-        unsettled = np.flatnonzero(is_wrong.any(1))
+        with np.errstate(over="ignore"):
+            errors = abs(widened(better, rules.schema) - widened(guesses, rules.schema))
+        unsettled = np.flatnonzero((errors > _NEGLIGIBLE * rules.units()).any(1))
         guesses[unsettled] = better[unsettled]
     return raised, ends[np.roll(begins_series, -1)]
 

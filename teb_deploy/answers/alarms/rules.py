@@ -13,7 +13,7 @@ from teb_deploy.answers.alarms.links import (
     blamed_sources,
     follow_links,
 )
-from teb_deploy.answers.alarms.state import AlarmState
+from teb_deploy.answers.alarms.state import AlarmState, part_sizes
 from teb_deploy.answers.alarms.values import DeadColumns, UsualRanges
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import GRAVEST_FIRST, Schema, Thresholds
@@ -108,20 +108,25 @@ class AlarmRules:
             # The fault began before it was noticed, and was held against the source meanwhile.
             state = _acquitted(state, is_target_outside | is_target_frozen, row.links)
             # Neither forecast was trained on faulty rows, so `gain` says nothing of the link.
-            counts = is_defined(row.links.gain) & is_sound & ~(has_fault | was_settling)
-            state = follow_links(state, self.thresholds, row.links, counts)
+            gain_counts = is_defined(row.links.gain) & is_sound & ~(has_fault | was_settling)
+            state = follow_links(state, self.thresholds, row.links, gain_counts)
 
-        counts = is_defined(row.kl)
+        kl_counts = is_defined(row.kl)
         if self._screens_values:
             # The column at fault has been named, and `kl` would go on to blame every source.
-            counts = counts & ~(is_wild | was_settling)
-        state = self._follow_surge(state, row.kl, counts)
+            kl_counts = kl_counts & ~(is_wild | was_settling)
+        state = self._follow_surge(state, row.kl, kl_counts)
         return self._raised(state, faults, row.links), state.packed(self.schema)
 
+    def units(self) -> Array:
+        """About the size that matters in each number of a `widened` state."""
+        units = {name: np.ones(size) for name, size in part_sizes(self.schema).items()}
+        units["last_values"] *= 0  # Any change ends a run.
+        units["running_means"] *= self._ranges.narrowest() if self._ranges else 0
+        return np.concatenate([*units.values()])
+
     def _follow_values(self, state: AlarmState, row: Evidence) -> tuple[AlarmState, _Faults]:
-        # Each value is rounded as the state will keep it, so that a repeated one equals the last.
-        values = row.values.astype(self.schema.dtype).astype(float)
-        is_present = abs(values) < blank_marker(self.schema)
+        values, is_present = row.values, abs(row.values) <= float(np.finfo(self.schema.dtype).max)
         is_dead = is_outside = is_wild = _nowhere(state)
         distance = is_dead * 0.0
         if self._dead:

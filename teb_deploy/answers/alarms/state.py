@@ -49,11 +49,18 @@ class AlarmState(NamedTuple):
     def unpacked(cls, packed: Array, layout: Layout) -> "AlarmState":
         sizes = part_sizes(layout)
         cuts = np.cumsum([size for size in sizes.values() if size])[:-1].tolist()
-        parts = iter(np.split(packed.astype(float), cuts, 1))
+        parts = iter(np.split(widened(packed, layout), cuts, 1))
         return cls(*(next(parts) if size else np.empty((1, 0)) for size in sizes.values()))
 
     def packed(self, layout: Layout) -> Array:
-        return np.concatenate([part for part in self if part.shape[1]], 1).astype(layout.dtype)
+        """A float32 state holds each number as two, rounded and then the rest. One would not tell
+        two frames' means apart, where those lie far from zero.
+        """
+        numbers = np.concatenate([part for part in self if part.shape[1]], 1)
+        if layout.is_table:
+            return numbers
+        rounded = numbers.astype(layout.dtype)
+        return np.concatenate([rounded, (numbers - rounded).astype(layout.dtype)], 1)
 
     def under(self, thresholds: Thresholds) -> "AlarmState":
         """For another model of the same columns, less what its thresholds do not watch.
@@ -93,4 +100,12 @@ def part_sizes(layout: Layout) -> dict[str, int]:
 
 
 def state_size(layout: Layout) -> int:
-    return sum(part_sizes(layout).values())
+    return sum(part_sizes(layout).values()) * (1 if layout.is_table else 2)
+
+
+def widened(packed: Array, layout: Layout) -> Array:
+    """A packed state's numbers side by side, in float64."""
+    if layout.is_table:
+        return packed
+    rounded, rest = np.split(packed.astype(float), 2, 1)
+    return rounded + rest

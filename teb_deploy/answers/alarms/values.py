@@ -14,11 +14,14 @@ FEWEST_BLANK_ROWS = 3
 """One or two lost samples are a nuisance, and no outage."""
 SMOOTHING = 0.1
 """The newest row's weight in a running mean, which so averages over about twenty rows."""
+_ROUNDING = 2.0**-44
+"""Of a frame's mean: a state keeps 48 bits of it, and engines add a frame up in any order."""
 
 
 class DeadColumns:
     def __init__(self, schema: Schema, thresholds: Thresholds) -> None:
         self._blank, self._resting = blank_marker(schema), thresholds.resting_values
+        self._are_frames = not schema.is_table
         self._blank_rows = np.array(thresholds.blank_rows, float)
         self._most_repeats = max(filter(None, (*thresholds.blank_rows, *thresholds.frozen_rows, 2)))
         # A new value is never frozen, and a column without a limit never is.
@@ -41,7 +44,10 @@ class DeadColumns:
     ) -> tuple[AlarmState, Array]:
         """The next state, and which columns are dead."""
         values = np.where(is_present, values, self._blank)
-        repeats = np.where(values == state.last_values, state.repeats + 1, 1)
+        is_repeat = values == state.last_values
+        if self._are_frames:
+            is_repeat = abs(values - state.last_values) <= _ROUNDING * abs(values)
+        repeats = np.where(is_repeat, state.repeats + 1, 1)
         repeats = repeats.clip(max=self._most_repeats)
         is_dead = repeats >= np.where(is_present, self._frozen_rows, self._blank_rows)
         if any(self._resting):
@@ -111,6 +117,12 @@ class UsualRanges:
         offset = means - usual.middle
         distance = np.maximum(offset * usual.per_unit_below, offset * usual.per_unit_above)
         return state._replace(running_means=means, is_outside=is_under | is_over), distance
+
+    def narrowest(self) -> Array:
+        """By column, the least width between two bounds of any series, or 0 where it has none."""
+        usual = _RangeLevels(*self._levels.swapaxes(0, 1))
+        widths = np.where(usual.is_followed, usual.ceiling - usual.floor, np.inf).min(0)
+        return np.where(np.isinf(widths), 0, widths)
 
     def _levels_of(self, series: Array | None) -> _RangeLevels:
         """Each level by column, and also by stream for a model that knows series."""

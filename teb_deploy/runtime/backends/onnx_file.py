@@ -31,9 +31,9 @@ class OnnxFile:
         if own.gives(wanted):
             _prune(model.graph, Ports.of(wanted))
             return model.SerializeToString()
-        if own.alarm_state_size:
+        if own.is_whole:
             _cut_out_bare_step(model.graph, Ports.of(own.bare))
-        if wanted.alarm_state_size:
+        if wanted.is_whole:
             _add_answers(model, wanted, self.left_out)
         return model.SerializeToString()
 
@@ -41,7 +41,7 @@ class OnnxFile:
 def onnx_file(bare_step: bytes, left_out: bytes, info: ModelInfo) -> bytes:
     """The file that `info` describes, from the graphs of its two functions."""
     model = _parsed(bare_step)
-    if info.alarm_state_size:
+    if info.is_whole:
         _add_answers(model, info, left_out)
     stored = {METADATA_KEY: msgspec.json.encode(info).decode()}
     stored |= {LEFT_OUT_KEY: b64encode(left_out).decode()} if left_out else {}

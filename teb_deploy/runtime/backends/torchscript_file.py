@@ -34,8 +34,8 @@ class TorchScriptFile:
         if own == wanted:
             return self._content
         module = open_module(self._content)
-        bare_step = archived(module.bare_step) if own.alarm_state_size else self._content
-        if wanted.alarm_state_size:
+        bare_step = archived(module.bare_step) if own.is_whole else self._content
+        if wanted.is_whole:
             return torchscript_file(bare_step, self.left_out, wanted)
         return bare_step
 
