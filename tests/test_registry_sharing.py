@@ -13,6 +13,7 @@ import pytest
 from onnx import helper
 from registry_support import SCHEMA, hub, machine, make, registry, run  # noqa: F401
 
+from teb_deploy.checksum import CHECKSUM_KEY, PLACEHOLDER, sealed
 from teb_deploy.errors import TebError
 from teb_deploy.registry import api, cache
 from teb_deploy.registry.artifact import CARD, CONFIG
@@ -35,8 +36,9 @@ def export(path, head):
     ends = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1])] for name in "ab"]
     graph = helper.make_graph([helper.make_node("Identity", ["a"], ["b"])], "step", *ends)
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
-    helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(info).decode()})
-    onnx.save(model, path)
+    stored = {METADATA_KEY: msgspec.json.encode(info).decode(), CHECKSUM_KEY: PLACEHOLDER}
+    helper.set_model_props(model, stored)
+    Path(path).write_bytes(sealed(model.SerializeToString()))
 
 
 def test_a_prior_and_its_head_travel_between_machines(registry, machine):

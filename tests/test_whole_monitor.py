@@ -303,3 +303,15 @@ def test_a_monitor_goes_on_in_another_process(table, table_model):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         found = pool.submit(monitor.run, table[20:30]).result()
     assert found.to_dict() == monitor.run(table[20:30]).to_dict()
+
+
+def test_a_long_outage_and_many_alarms_take_the_lanes_few_rounds(monkeypatch):
+    evidence, calls = made_up_evidence(np.random.default_rng(0), 12_000), []
+    evidence.values[3000:7000, 2] = evidence.links.gain[3000:7000] = np.nan
+    evidence.surprises[3000:7000] = np.nan
+    evidence.values[8000:, 0] = 0
+    step = MADE_UP_RULES.step
+    monkeypatch.setattr(MADE_UP_RULES, "step", lambda *row: calls.append(1) or step(*row))
+    fresh = np.zeros((1, state_size(MADE_UP_RULES.schema)))
+    follow_rows(MADE_UP_RULES, evidence, np.arange(12_000) == 0, fresh)
+    assert len(calls) < 1000

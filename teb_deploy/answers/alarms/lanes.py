@@ -5,6 +5,7 @@ cut into lanes that advance together, each from a guess of its first state. A la
 out wrong runs again. The sums soon forget where they began, so a few rounds settle all of them.
 """
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,9 @@ from teb_deploy.schema import GRAVEST_FIRST
 
 _SHORTEST_LANE, _MOST_LANES = 48, 512
 """A round costs a lane's length in calls, and past this width more in arithmetic than in calls."""
+_ROUNDS_REMEMBERED = 4
+"""How long a lane counts as moving a number. It may have done so only because its guess of another
+was wrong. With no memory at all, a flag that is seldom set goes back and forth between guesses."""
 _NEGLIGIBLE = 1e-9
 """In each number's units. A running mean gets so near to its right value in about 200 rows."""
 
@@ -38,6 +42,7 @@ def follow_rows(
     raised = Raised(np.zeros(shape, bool), np.zeros(shape, rules.schema.dtype))
     guesses = first_states[begins_series.cumsum() - 1]
     ends, unsettled = guesses.copy(), np.arange(len(starts))
+    moves: deque[Array] = deque(maxlen=_ROUNDS_REMEMBERED)
     while len(unsettled):
         ends[unsettled] = guesses[unsettled]
         for tick in range(lengths[unsettled].max()):
@@ -46,7 +51,8 @@ def follow_rows(
             with np.errstate(all="ignore"):
                 found, ends[lanes] = rules.step(_taken(rows, now), ends[lanes])
             raised.alarms[now], raised.blame[now] = found
-        better = _next_guesses(guesses, ends, begins_series)
+        moves.append(ends != guesses)
+        better = _next_guesses(guesses, ends, np.any(moves, 0), begins_series)
         with np.errstate(over="ignore"):
             errors = abs(widened(better, rules.schema) - widened(guesses, rules.schema))
         unsettled = np.flatnonzero((errors > _NEGLIGIBLE * rules.units()).any(1))
@@ -67,14 +73,14 @@ def _taken(rows: Evidence, places: Array) -> Evidence:
     return by_array(lambda values: values[places], rows)
 
 
-def _next_guesses(guesses: Array, ends: Array, begins_series: Array) -> Array:
+def _next_guesses(guesses: Array, ends: Array, is_moved: Array, begins_series: Array) -> Array:
     """Each lane starts where the one before it ended.
 
-    A number that a lane left as it was, as in an outage, would probably have passed through it with
-    any value. So it comes from the last lane that changed it, which saves a round for each between.
+    A number that a lane has not moved, as in an outage, would probably pass through it with any
+    value. So it comes from the last lane that moved it, which saves a round for each one between.
     """
     begins = begins_series[:, None]
     handed_on = np.where(begins, guesses, np.roll(ends, 1, 0))
-    is_news = begins | np.roll(ends != guesses, 1, 0)
+    is_news = begins | np.roll(is_moved, 1, 0)
     latest = np.maximum.accumulate(is_news * np.arange(len(ends))[:, None])
     return np.take_along_axis(handed_on, latest, 0)
