@@ -13,7 +13,7 @@ from series_samples import sites, trials
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
-from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.split import tables as opening
 from teb_deploy.graph import links as graph_links
 from teb_deploy.graph.regression import Regression
 

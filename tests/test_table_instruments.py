@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from teb_deploy.data.cleaning.outliers import without_wild_values
 from teb_deploy.data.table import TableOptions, column_names, read_as, read_recording, stream_as
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.split import tables
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 
@@ -210,6 +211,7 @@ def assert_read_in_order(path, **options):
 )
 def test_times_that_are_no_dates_give_the_order(save, monkeypatch, columns, direction):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     path = save(pd.DataFrame({**columns, "x": X, "y": Y})[::direction])
     assert assert_read_in_order(path).time is None
     assert_array_equal(target(read(path, time=0)), Y[::direction])
@@ -286,6 +288,7 @@ def test_the_time_of_an_edit_serves_where_there_is_no_other():
 @pytest.mark.parametrize("closing", [",,9,9\n", "Total,,9,9\n,,,\nMean,,1,1\n,,,\n"])
 def test_totals_without_a_date_are_left_out(save, monkeypatch, capsys, direction, block, closing):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     table = pd.DataFrame({"shop": "a", "date": DAYS, "x": X, "y": Y})[::direction]
     assert_read_in_order(save(table.to_csv(index=False) + closing))
     assert capsys.readouterr().err.count(f"from row {ROWS + 2} on") == 2
@@ -300,6 +303,7 @@ def test_totals_below_several_series_are_left_out():
 @pytest.mark.parametrize("has_time", [STEPS % 4 == 0, STEPS < 380])
 def test_last_rows_of_data_without_a_time_are_kept(save, monkeypatch, has_time):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     assert_read_in_order(save(pd.DataFrame({"date": DAYS.where(has_time), "x": X, "y": Y})))
 
 
@@ -451,6 +455,7 @@ def test_only_a_counter_is_reset(capsys, values, breaks):
 
 def test_a_slow_column_is_held(save, monkeypatch):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     hourly = np.where(np.arange(ROWS) % 4, np.nan, X)
     hourly[300] = np.nan
     times = pd.date_range("2024", periods=ROWS, freq="15min")

@@ -21,6 +21,7 @@ from numpy.testing import assert_array_equal
 
 from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.split import tables as splitting
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 
@@ -199,7 +200,10 @@ def test_streaming_equals_reading_whole(path, table, dialect, block_bytes):
     table = Table(times, table.source * repeats, table.target * repeats)
     path.write_bytes(written(table, dialect))
     whole = read_as(path, LAYOUT, dialect.options)
-    with patch.object(opening, "_BLOCK_BYTES", 8 * block_bytes):
+    with (
+        patch.object(opening, "_BLOCK_BYTES", 8 * block_bytes),
+        patch.object(splitting, "_CHUNK_ROWS", 1),
+    ):
         chunks = list(stream_as(path, LAYOUT, dialect.options))
     for role, values in whole.values.items():
         assert_array_equal(np.concatenate([chunk.values[role] for chunk in chunks]), values)

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 from teb_deploy.data.table import TableOptions, column_names, read_as, read_recording, stream_as
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.split import tables
 from teb_deploy.errors import TebError
 
 SITES = ("007", "site2", "site10")
@@ -267,6 +268,7 @@ def test_a_fault_names_its_file(tmp_path):
 @pytest.mark.parametrize("by", ["site", None])
 def test_chunks_keep_a_clock_for_each_series(tmp_path, monkeypatch, by):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     table = long_table(days=pd.date_range("2024", periods=200)).drop(index=350)
     path = saved(table.sort_values("date"), tmp_path / "a.csv")
     layout = read(LONG if by else LONG[:40]).layout

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from teb_deploy.data.table import read_as, read_recording, stream_as
 from teb_deploy.data.table.open import formats as opening
-from teb_deploy.data.table.split import typed
+from teb_deploy.data.table.split import tables, typed
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 
@@ -47,6 +47,7 @@ def targets(chunks):
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_chunks_equal_the_whole(tmp_path, monkeypatch, kind, direction):
     monkeypatch.setattr(opening, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 1)
     monkeypatch.setattr(typed, "CHUNK_ROWS", 7)
     rng = np.random.default_rng(0)
     hours = np.cumsum(rng.choice([1, 30], size=600, p=[0.99, 0.01]))

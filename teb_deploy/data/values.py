@@ -68,8 +68,8 @@ def decode_time(time: object) -> tuple[int | None, float]:
 
 
 def _number_in(column: Column, text: str) -> float:
-    from teb_deploy.data.table.decode.cells import MINUS_SIGNS, NO_NUMBER
     from teb_deploy.data.table.raw import quote
+    from teb_deploy.data.table.spelling.cells import MINUS_SIGNS, NO_NUMBER
 
     spelling = text.strip().lower()
     if spelling in NO_NUMBER or spelling in column.missing_words:
@@ -85,8 +85,8 @@ def _class_index(column: Column, spelling: str) -> float:
     """The class that the table reader finds in a column of this one cell."""
     import pyarrow as pa
 
-    from teb_deploy.data.table.decode.cells import Classes
     from teb_deploy.data.table.raw import listing, quote
+    from teb_deploy.data.table.spelling.cells import Classes
 
     try:
         return float(Classes(column)(pa.array([spelling]), np.ones(1, int))[0])

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table.decode.cells import is_text
+from teb_deploy.data.table.spelling.cells import is_text
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.lines import Columns, Questions, as_cells, columns_of, parts

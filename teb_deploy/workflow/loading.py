@@ -18,10 +18,10 @@ from teb_deploy.data.cleaning.outliers import without_wild_values
 from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import from_arrays, read_recording
-from teb_deploy.data.table.open.formats import open_table
 from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, listing
+from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task

@@ -5,6 +5,7 @@ that value then seems to predict the target.
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,14 +13,16 @@ from teb_deploy.console import note
 from teb_deploy.data.cleaning.slow_columns import rows_to_hold
 from teb_deploy.data.cleaning.straight_lines import Curve, filled_rows
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table import TableOptions
+
+if TYPE_CHECKING:
+    from teb_deploy.data.table import TableOptions
 from teb_deploy.errors import option
 
 _SLOW_SHARE = 0.45
 """From this share of filled rows on, as with a sample on every other row, a column is slow."""
 
 
-def without_interpolation(recording: Recording, options: TableOptions) -> Recording:
+def without_interpolation(recording: Recording, options: "TableOptions") -> Recording:
     """Give each source and given column only what was known on each row, with a note.
 
     Filled gaps become blanks again. A column that is mostly filled holds its last sample, as any

@@ -8,36 +8,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.absent import with_absent_rows
 from teb_deploy.data.cleaning.codes import with_codes_found
 from teb_deploy.data.cleaning.pauses import usual_step, with_routine
-from teb_deploy.data.cleaning.slow_columns import Holder, check_one_rate, rows_to_hold
+from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
 from teb_deploy.data.clock import Moments, clock_of
-from teb_deploy.data.recording import Recording
-from teb_deploy.data.table.decode.cells import NO_VALUE, as_text, classes_of, holds_classes, is_text
-from teb_deploy.data.table.decode.decoder import UNTIL_THE_NEXT
-from teb_deploy.data.table.open.formats import open_table
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
-from teb_deploy.data.table.order.direction import Clocks, check_rate
-from teb_deploy.data.table.order.gathering import Gathered, decoders_for, gather, hidden_by, joined
+from teb_deploy.data.table.order.direction import Clocks
+from teb_deploy.data.table.order.finishing import Finisher
+from teb_deploy.data.table.order.oldest_first import grouped, oldest_first
 from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
 from teb_deploy.data.table.settle.columns import (
     Refs,
-    check_roles,
-    columns_of,
     find_positions,
     names_in,
     refs_of,
 )
+from teb_deploy.data.table.settle.layout import UNTIL_THE_NEXT
+from teb_deploy.data.table.settle.plan import settle
+from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.errors import TebError, option
-from teb_deploy.schema import Column, Layout, Signal
+from teb_deploy.schema import Layout, Signal
 
 
 def read_recording(
@@ -64,14 +60,11 @@ def read_recording(
     if repeated := int((pauses == 0).sum()):
         note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
     _note_look_alikes(rows.series_names)
-    untimed = Clocks().untimed(rows)
-    rows = rows if is_dated else replace(rows, time=None)
-    clock = clock_of(Moments.of(rows)) if is_dated else None
-    rows = replace(rows, layout=replace(rows.layout, step_seconds=usual_step(pauses), clock=clock))
-    rows = rows if options.max_gap else replace(rows, layout=with_routine(rows, pauses))
+    rows = replace(rows, layout=_with_timing(rows, pauses, options, is_dated=is_dated))
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
-    rows = Holder()(_with_holds_measured(with_absent_rows(rows, pauses, untimed)))
+    finisher = Finisher(is_dated=is_dated)
+    rows = finisher.held(_with_holds_measured(finisher.spaced(rows)))
     rows = _without_constant_sources(rows)
     _check_varies(rows)
     check_one_rate(rows)
@@ -83,10 +76,7 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
-    pauses, untimed = Clocks().pauses(rows), Clocks().untimed(rows)
-    check_rate(rows.layout, pauses, refuse=is_dated)
-    rows = rows if is_dated else replace(rows, time=None)
-    return Holder()(with_absent_rows(rows, pauses, untimed))
+    return Finisher(is_dated=is_dated)(rows)
 
 
 def from_arrays(
@@ -138,65 +128,19 @@ def decoded_rows(
     categorical: Sequence[ColumnRef] = (),
 ) -> tuple[Recording, bool]:
     """All rows in order, and whether their times are dates rather than a counter's."""
-    parts = gather(sources, refs, options, model)
-    if model is None:
-        parts = _without_constant_matches(parts)
-    decoders = decoders_for(parts, model or _layout(parts, categorical, options), options)
-    if by := hidden_by(parts, decoders, refs, options):
-        return decoded_rows(
-            sources, refs, replace(options, by=by), model=model, categorical=categorical
-        )
-    return joined(parts, decoders, options), decoders[0].is_dated
+    files = settle(sources, refs, options, model=model, categorical=categorical)
+    return grouped(list(oldest_first(files, options))), files[0].plan.is_dated
 
 
-def _cells(parts: list[Gathered], role: str, place: int) -> pa.Array:
-    """One column of all the files."""
-    pieces = [part.cells[str(part.positions.roles[role][place])] for part in parts]
-    if len({piece.type for piece in pieces}) > 1:
-        pieces = [piece.cast(pa.string()) for piece in pieces]
-    return pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
-
-
-def _without_constant_matches(parts: list[Gathered]) -> list[Gathered]:
-    """A pattern is a convenience, so a column of it that never changes is only left out."""
-    first = parts[0]
-    for role, indices in first.positions.roles.items():
-        constant = [
-            place
-            for place, index in enumerate(indices)
-            if index in first.positions.matched
-            and pc.count_distinct(as_text(_cells(parts, role, place), NO_VALUE)).as_py() < 2
-        ]
-        if 0 < len(constant) < len(indices):
-            names = listing([first.table.names[indices[place]] for place in constant])
-            note(f"Left out of the {role}, as constant or empty: {names}.")
-            parts = [replace(p, positions=p.positions.without(role, constant)) for p in parts]
-    return parts
-
-
-def _layout(
-    parts: list[Gathered], categorical: Sequence[ColumnRef], options: TableOptions
+def _with_timing(
+    rows: Recording, pauses: Array, options: TableOptions, *, is_dated: bool
 ) -> Layout:
-    table, positions = parts[0].table, parts[0].positions
-    classed = columns_of(table, categorical)
-    check_roles(table, positions)
-    words = tuple(word for word in options.missing_words if word != "none")
-
-    def column(role: str, place: int, index: int) -> Column:
-        name = table.names[index]
-        cells = _cells(parts, role, place)
-        if words and (is_text(cells) or index in classed):
-            cells = as_text(cells, words)
-        is_classed = index in classed or holds_classes(cells)
-        return Column(name, classes_of(name, cells) if is_classed else ())
-
-    signals = {
-        role: Signal.of(*(column(role, place, index) for place, index in enumerate(indices)))
-        for role, indices in positions.roles.items()
-    }
-    return Layout(
-        target=signals["target"], source=signals.get("source"), given=signals.get("given")
-    )
+    """The layout, with the rows' usual step, their clock and their routine pauses."""
+    clock = clock_of(Moments.of(rows)) if is_dated else None
+    layout = replace(rows.layout, step_seconds=usual_step(pauses), clock=clock)
+    if options.max_gap:
+        return layout
+    return with_routine(replace(rows, layout=layout, time=rows.time if is_dated else None), pauses)
 
 
 def _note_look_alikes(names: Sequence[str]) -> None:

@@ -1,1 +1,1 @@
-"""Fourth step: from cells to numbers, classes and times."""
+"""Fourth step: from cells to rows of numbers, by a plan. Nothing here keeps any state."""

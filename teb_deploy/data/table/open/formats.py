@@ -1,4 +1,4 @@
-"""Opening one source as a raw table. A file's first bytes tell its format, not its name."""
+"""Unpacking one file. Its first bytes tell its format, not its name."""
 
 import bz2
 import gzip
@@ -7,22 +7,17 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import pyarrow as pa
 
-from teb_deploy.data.table.open.sources import InMemory, Source
-from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.raw import MAX_FILE_BYTES, ColumnRef, RawTable
-from teb_deploy.data.table.split.json_lines import json_table
-from teb_deploy.data.table.split.live import live_table
-from teb_deploy.data.table.split.text import lines_of, text_table
-from teb_deploy.data.table.split.typed import memory_table, parquet_table
-from teb_deploy.data.table.split.workbook import workbook_table
-from teb_deploy.errors import TebError, option
+from teb_deploy.data.table.open.sources import File
+from teb_deploy.data.table.raw import MAX_FILE_BYTES
+from teb_deploy.errors import TebError
 
 _BLOCK_BYTES = 2**18
 _PARQUET = b"PAR1\x15"
@@ -40,33 +35,22 @@ _DAMAGE = (
 """What Arrow and the unpackers raise for a damaged file."""
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What a file holds, once it is unpacked."""
+
+    format: Literal["parquet", "workbook", "json", "text"]
+    blocks: Iterator[bytes]
+    file: IO[bytes]
+    """For Parquet and workbooks, which keep their index at the end: the same bytes, seekable."""
+
+
 @contextmanager
-def open_table(
-    source: Source,
-    options: TableOptions,
-    refs: Iterable[ColumnRef] = (),
-    *,
-    streaming: bool = False,
-) -> Iterator[RawTable]:
-    """`refs` are the columns that will be asked for. `streaming` lifts the limit on size."""
-    if options.clips is not None:
-        raise TebError(
-            f"{option('clips')} is for NumPy arrays.",
-            f"Tell a table's series apart with {option('by')}.",
-        )
-    if isinstance(source, InMemory):
-        yield memory_table(source.table)
-        return
-    if source.table:
-        yield source.table
-        return
-    # A position, or a pattern that matches anything, does not tell the header from other rows.
-    wanted = [ref for ref in refs if isinstance(ref, str) and re.search(r"[^\d\s,*?]", ref)]
+def opened(source: File, *, streaming: bool) -> Iterator[Contents]:
+    """`streaming` lifts the limit on size. Damage that shows while reading becomes a `TebError`."""
     try:
         with source.open() as file:
-            yield _table(
-                file, options, wanted, live=source.piped and streaming, limit=not streaming
-            )
+            yield _contents(file, live=source.piped and streaming, limit=not streaming)
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:  # The system failed, and not the file.
             raise
@@ -74,24 +58,17 @@ def open_table(
         raise TebError(f"Cannot read {source.path}: {cause}") from error
 
 
-def _table(
-    file: IO[bytes], options: TableOptions, wanted: Sequence[str], *, live: bool, limit: bool
-) -> RawTable:
+def _contents(file: IO[bytes], *, live: bool, limit: bool) -> Contents:
     start, blocks = _blocks(file, live, limit)
     unpack = next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None)
     if unpack:
         start, blocks = _blocks(unpack(_Joined(blocks)), live, limit)
-    if start.startswith((_PARQUET, *_WORKBOOKS)):
-        if live or unpack or isinstance(file, zipfile.ZipExtFile):
-            file = io.BytesIO(b"".join(blocks))  # Both formats keep their index at the end.
-        file.seek(0)
-        is_parquet = start.startswith(_PARQUET)
-        return parquet_table(file) if is_parquet else workbook_table(file, options, wanted)
-    if _JSON.match(start):
-        lines = lines_of(blocks, options.encoding or "utf-8", live=live)
-        return json_table(lines, options, wanted, live=live)
-    lines = lines_of(blocks, options.encoding, live=live)
-    return (live_table if live else text_table)(lines, options, wanted)
+    if not start.startswith((_PARQUET, *_WORKBOOKS)):
+        return Contents("json" if _JSON.match(start) else "text", blocks, file)
+    if live or unpack or isinstance(file, zipfile.ZipExtFile):
+        file = io.BytesIO(b"".join(blocks))
+    file.seek(0)
+    return Contents("parquet" if start.startswith(_PARQUET) else "workbook", blocks, file)
 
 
 def _blocks(file: Any, live: bool, limit: bool) -> tuple[bytes, Iterator[bytes]]:

@@ -15,11 +15,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
 
 from teb_deploy.console import note
 from teb_deploy.data.table.raw import MAX_FILE_BYTES, MAX_FILES, NoRows, RawTable, natural_order
-from teb_deploy.data.table.split.typed import as_arrow
 from teb_deploy.errors import TebError
 
 _SUFFIX = re.compile(
@@ -42,7 +44,7 @@ class File:
     name: str = ""
     """What its series is called: the stem, behind the folders in which the files differ."""
     table: RawTable | None = None
-    """Its cells, where they have been read already; see `teb_deploy.data.table.open.holding`."""
+    """Its cells, where they have been read already; see `teb_deploy.data.table.split.holding`."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,16 @@ def sources_of(data: object, *, streaming: bool = False) -> Iterator[Sequence[So
             if len(files) > 1 and streaming and any(file.piped for file in files):
                 raise TebError("Give either a pipe or files, not both.")
             yield _named(files)
+
+
+def as_arrow(data: Any) -> pa.Table | None:
+    """The tables of Polars, DuckDB and Arrow itself, which all speak Arrow's stream protocol."""
+    if hasattr(type(data), "collect") and hasattr(type(data), "collect_schema"):
+        data = data.collect()  # a lazy Polars frame
+    if isinstance(data, pd.DataFrame | pd.Series) or not hasattr(data, "__arrow_c_stream__"):
+        return None
+    stream = pa.chunked_array(data)
+    return pa.Table.from_struct_array(stream) if pa.types.is_struct(stream.type) else None
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Last step: each row in its series, oldest first."""
+"""Last step: each row in its series, oldest first, with its breaks and absent rows."""

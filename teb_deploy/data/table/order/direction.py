@@ -1,6 +1,6 @@
 """What the times of rows say about their order, and about the pauses between them."""
 
-from dataclasses import dataclass, field
+from collections import Counter
 
 import numpy as np
 
@@ -8,14 +8,8 @@ from teb_deploy.console import note
 from teb_deploy.data.cleaning.pauses import other_rate, seconds, usual_step
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.order.series import Span
-from teb_deploy.data.table.raw import listing
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Layout
-
-_PIPED_NEWEST_FIRST = (
-    "The rows come newest first, and a pipe is taken in the order it comes. "
-    "Give the file's path, and it is turned round."
-)
 
 
 class Clocks:
@@ -59,91 +53,74 @@ class Clocks:
         return pauses
 
 
-@dataclass
 class Direction:
-    """Counts the steps each way in the consecutive chunks of one file, and finds its span."""
+    """Counts each series' steps both ways in the chunks of one file, and finds the file's span."""
 
-    forward: int = 0
-    backward: int = 0
-    restarts: int = 0
-    """Steps back to the very first time, as at the start of another run."""
-    span: Span | None = None
-    _first: float | None = None
-    _clocks: Clocks = field(default_factory=Clocks)
+    def __init__(self) -> None:
+        self.span: Span | None = None
+        self._forward, self._backward = Counter[str](), Counter[str]()
+        self._restarts = Counter[str]()
+        """Steps back to the very first time, as at the start of another run."""
+        self._first: float | None = None
+        self._clocks = Clocks()
 
-    def add(self, chunk: Recording) -> Array:
-        """Count a chunk's steps, and return them."""
-        pauses = self._clocks.pauses(chunk)
+    def counted(self, chunk: Recording) -> Recording:
+        """The same chunk, once its steps have been counted."""
         if chunk.time is None or np.isnat(chunk.time).all():
-            return pauses
-        times = seconds(chunk.time)
+            return chunk
+        pauses, times = self._clocks.pauses(chunk), seconds(chunk.time)
         if self._first is None:
             self._first = float(times[~np.isnan(times)][0])
-        self.forward += int((pauses > 0).sum())
-        self.backward += int((pauses < 0).sum())
-        self.restarts += int(((pauses < 0) & (times == self._first)).sum())
+        self._forward.update(_by_series(chunk, pauses > 0))
+        self._backward.update(_by_series(chunk, pauses < 0))
+        self._restarts.update(_by_series(chunk, (pauses < 0) & (times == self._first)))
         span = self.span or Span(np.inf, -np.inf, usual_step(np.abs(pauses)) or 0)
         start, end = float(np.nanmin(times)), float(np.nanmax(times))
         self.span = Span(min(span.start, start), max(span.end, end), span.step)
-        return pauses
+        return chunk
 
     @property
     def is_newest_first(self) -> bool:
-        return self.backward > self.forward
+        """Whether most of the file's steps go back."""
+        return self._backward.total() > self._forward.total()
+
+    @property
+    def contrary(self) -> set[str]:
+        """The series that run the other way than the file does."""
+        if self.is_newest_first:
+            return set(self._forward - self._backward)
+        return set(self._backward - self._forward)
+
+    @property
+    def _steps(self) -> int:
+        return self._forward.total() + self._backward.total()
 
     @property
     def _against(self) -> int:
-        return self.forward if self.is_newest_first else self.backward - self.restarts
+        """How many steps go against the direction of their own series."""
+        return sum(
+            self._forward[name] if back > self._forward[name] else back - self._restarts[name]
+            for name, back in self._backward.items()
+        )
 
     @property
     def is_ordered(self) -> bool:
         """A few steps against the flow are a clock set back; many mean that there is no order."""
-        return self._against <= max(2, 0.05 * (self.forward + self.backward))
+        return self._against <= max(2, 0.05 * self._steps)
 
     def refusal(self, remedy: str) -> TebError:
         return TebError(
             f"The rows are not in time order: {self._against:,} of "
-            f"{self.forward + self.backward:,} steps go the other way.",
+            f"{self._steps:,} steps go the other way.",
             f"{remedy}, or pass {option('time', 0)} to take them as they stand.",
         )
 
 
-def advice_to_name_series() -> str:
-    """Sorting would interleave the rows of several series, so it is advised only for one."""
-    return f"If they are several series, name the column that says so with {option('by')}"
-
-
-def note_turning(falling: list[str], *, piped: bool = False) -> None:
-    """Columns that hold no dates are weaker evidence of the order, so the user is told."""
-    if piped:
-        raise TebError(_PIPED_NEWEST_FIRST)
-    note(
-        f"Going by {listing(falling)}, the rows are newest first, so they are turned round. "
-        f"Pass {option('time', 0)} to take them as they stand."
-    )
-
-
-def oldest_first(rows: Recording, *, piped: bool) -> tuple[Recording, Span | None]:
-    """One file's rows with each series oldest first, and the time that they span."""
-    direction = Direction()
-    pauses = direction.add(rows)
-    if rows.time is None or not direction.backward:
-        return rows, direction.span
-    if piped and direction.is_newest_first and direction.is_ordered:
-        raise TebError(_PIPED_NEWEST_FIRST)
-    series = np.zeros(len(rows), np.int32) if rows.series is None else rows.series
-    if direction.is_ordered:
-        is_reversed = np.bincount(series, np.sign(np.nan_to_num(pauses))) < 0
-        places = np.arange(len(rows))
-        order = np.lexsort((np.where(is_reversed[series], -places, places), series))
-        return rows[order], direction.span
-    ordered = rows[np.lexsort((rows.time, series))]
-    has_repeats = bool((Clocks().pauses(ordered) == 0).any())
-    # A long table often comes from a database, in no order. Its keys leave no doubt of the order.
-    if rows.series is None or has_repeats or np.isnat(rows.time).any():
-        maybe_several = has_repeats or rows.series is not None
-        raise direction.refusal(advice_to_name_series() if maybe_several else "Sort them by time")
-    return ordered, direction.span
+def _by_series(chunk: Recording, is_counted: Array) -> dict[str, int]:
+    if chunk.series is None:
+        return {"": int(is_counted.sum())}
+    counts = np.bincount(chunk.series[is_counted]).tolist()
+    return {name: count for name, count in zip(chunk.series_names, counts, strict=False) if count}
 
 
 def check_rate(layout: Layout, pauses: Array, *, refuse: bool) -> None:

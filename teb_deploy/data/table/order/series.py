@@ -1,20 +1,15 @@
-"""Which series each row belongs to: by a column's cells, or by the file that it is in."""
+"""Which files continue one another, and so are one series."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from statistics import median
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from teb_deploy.data.cleaning.pauses import DAY
-from teb_deploy.data.recording import Array
-from teb_deploy.data.table.raw import natural_order
 
 BY_FILE = "series"
 """The `by` of a model whose series were files. A long table names them in such a column."""
@@ -24,21 +19,6 @@ _NUMBERING = re.compile(rf"[-_ ./]*(\d{{8}}[-_](?=\d{{8}}$))?{_NUMBER_OR_DATE}$"
 """What closes a name: a number, a date, or the first and the last day."""
 _OPENING_NUMBER = re.compile(rf"^{_NUMBER_OR_DATE}[-_ ./]+")
 _LONG_WEEKEND = 4 * DAY
-_sort_key = lru_cache(maxsize=1 << 16)(natural_order)
-"""Each chunk of a long table sorts the same names again."""
-
-
-def labels_of(columns: Sequence[pa.Array]) -> pa.Array:
-    """Each row's series as text, with a slash between the cells of several columns."""
-    texts = [pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("") for cells in columns]
-    return pc.binary_join_element_wise(*texts, "/")
-
-
-def numbered(labels: pa.Array) -> tuple[Array, tuple[str, ...]]:
-    """Each row's index into the names, and the names in natural order."""
-    names = sorted(pc.unique(labels).to_pylist(), key=_sort_key)
-    indices = pc.index_in(labels, pa.array(names, pa.string()))
-    return indices.to_numpy().astype(np.int32), tuple(names)
 
 
 @dataclass(frozen=True)

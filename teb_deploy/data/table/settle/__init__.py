@@ -1,1 +1,1 @@
-"""Third step: which columns to read, and how they are spelled."""
+"""Third step: one frozen plan of which columns to read, and how they are spelled."""

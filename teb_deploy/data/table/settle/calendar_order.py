@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from teb_deploy.data.names import words_of
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.decode.cells import MINUS_SIGNS, as_text
-from teb_deploy.data.table.decode.dates import MONTHS, is_clock
 from teb_deploy.data.table.raw import RawTable, fold
+from teb_deploy.data.table.spelling.cells import MINUS_SIGNS, as_text
+from teb_deploy.data.table.spelling.dates import MONTHS, is_clock
 
 DATE_UNITS = (
     "year|yr|yy|yyyy|fy|season|jahr|année|annee|año",

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from teb_deploy.data.table.decode.times import TimeColumns
 from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.order.series import labels_of, numbered
 from teb_deploy.data.table.raw import ColumnRef, RawTable, is_pattern, quote
-from teb_deploy.data.table.settle.time_column import TimeFinder
+from teb_deploy.data.table.settle.time_search import TimeFinder
+from teb_deploy.data.table.spelling.labels import labels_of, numbered
+from teb_deploy.data.table.spelling.time_index import TimeColumns
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import MAX_COLUMNS, MAX_TARGETS, Layout
 

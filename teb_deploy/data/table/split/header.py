@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from statistics import median_high, mode
 
-from teb_deploy.data.table.decode.cells import CURRENCY, NO_NUMBER, SIGN
-from teb_deploy.data.table.decode.dates import is_clock, is_date
 from teb_deploy.data.table.raw import (
     HEAD_ROWS,
     NoRows,
@@ -18,6 +16,8 @@ from teb_deploy.data.table.raw import (
     is_pattern,
     matches,
 )
+from teb_deploy.data.table.spelling.cells import CURRENCY, NO_NUMBER, SIGN
+from teb_deploy.data.table.spelling.dates import is_clock, is_date
 from teb_deploy.errors import TebError, option
 
 COMMENT = re.compile(r"\s*(#+|%+|//|```)")

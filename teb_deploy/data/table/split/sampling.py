@@ -6,9 +6,9 @@ one by then, and if that is a bad line, all the others would be read wrongly.
 
 from collections.abc import Iterable, Sequence
 
-from teb_deploy.data.table.decode.dates import PLAIN_NUMBER, is_clock, is_date
 from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.settle.time_column import is_named_time
+from teb_deploy.data.table.spelling.dates import PLAIN_NUMBER, is_clock, is_date
+from teb_deploy.data.table.spelling.signs_of_time import is_named_time
 from teb_deploy.data.table.split.header import has_names
 
 MOST_DOUBTFUL_ROWS = 3

@@ -13,9 +13,9 @@ from itertools import chain
 
 import charset_normalizer
 
-from teb_deploy.data.table.decode.cells import SIGN
 from teb_deploy.data.table.options import DELIMITER_NAMES, TableOptions
 from teb_deploy.data.table.raw import MAX_LINE_CHARS, RawTable, Row
+from teb_deploy.data.table.spelling.cells import SIGN
 from teb_deploy.data.table.split.data_block import grid_table
 from teb_deploy.data.table.split.header import COMMENT, has_names, head_length, is_value, is_word
 from teb_deploy.errors import TebError, option

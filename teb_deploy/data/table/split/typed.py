@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from teb_deploy.data.table.open.sources import as_arrow
 from teb_deploy.data.table.raw import (
     CHUNK_ROWS,
     HEAD_ROWS,
@@ -16,7 +17,7 @@ from teb_deploy.data.table.raw import (
     default_name,
     quote,
 )
-from teb_deploy.data.table.settle.time_column import holds_dates
+from teb_deploy.data.table.spelling.signs_of_time import holds_dates
 from teb_deploy.errors import TebError
 
 
@@ -43,16 +44,6 @@ def parquet_table(file: IO[bytes]) -> RawTable:
 
 def memory_table(data: Any) -> RawTable:
     return _arrow_table(data) if isinstance(data, pa.Table) else _frame_table(as_frame(data))
-
-
-def as_arrow(data: Any) -> pa.Table | None:
-    """The tables of Polars, DuckDB and Arrow itself, which all speak Arrow's stream protocol."""
-    if hasattr(type(data), "collect") and hasattr(type(data), "collect_schema"):
-        data = data.collect()  # a lazy Polars frame
-    if isinstance(data, pd.DataFrame | pd.Series) or not hasattr(data, "__arrow_c_stream__"):
-        return None
-    stream = pa.chunked_array(data)
-    return pa.Table.from_struct_array(stream) if pa.types.is_struct(stream.type) else None
 
 
 def _arrow_table(table: pa.Table) -> RawTable:

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from teb_deploy.data.table.open.formats import open_table
 from teb_deploy.data.table.open.sources import File, Source
 from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.order.gathering import all_cells
 from teb_deploy.data.table.raw import ColumnRef, RawTable
+from teb_deploy.data.table.split.tables import all_cells, open_table
 from teb_deploy.errors import TebError
 
 

@@ -9,16 +9,6 @@ import pyarrow as pa
 
 from teb_deploy.data.names import any_word, words_of
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.decode.cells import first_cells
-from teb_deploy.data.table.decode.dates import (
-    DIGIT_DATES,
-    PLAIN_NUMBER,
-    are_days_of_months,
-    is_clock,
-    is_date,
-    unit_of,
-)
-from teb_deploy.data.table.decode.times import LETTERED_PERIOD, TimeColumns, Times
 from teb_deploy.data.table.raw import HEAD_ROWS, ColumnRef, RawTable, fold
 from teb_deploy.data.table.settle.calendar_order import (
     CLOCK_UNITS,
@@ -26,6 +16,19 @@ from teb_deploy.data.table.settle.calendar_order import (
     calendar_columns,
     calendar_ranks,
 )
+from teb_deploy.data.table.spelling.cells import first_cells
+from teb_deploy.data.table.spelling.dates import (
+    PLAIN_NUMBER,
+    is_clock,
+    unit_of,
+)
+from teb_deploy.data.table.spelling.signs_of_time import (
+    TIME_NAME,
+    holds_clock,
+    holds_dates,
+    is_named_time,
+)
+from teb_deploy.data.table.spelling.time_index import LETTERED_PERIOD, TimeColumns, TimeIndex
 from teb_deploy.errors import TebError, option
 
 _PART_NAMES = {
@@ -46,20 +49,12 @@ _COUNTERS = (
     "t|time|timestep|timepoint|step|frame|sample|cycles?|tick|iter|iteration|elapsed|seconds|ms"
     "|i|k|n|idx|index|seq|obs|visit|wave|zeit"
 )
-_TIME_NAME = any_word("date|datum|fecha|time|datetime|timestamp|ts|^ds$|epoch|unix(time)?")
-_PERIOD_NAME = any_word("day|week|month|monat|period|yearmonth|yearweek|ym|ymd|yyyy[a-z]*|column_1")
 _EDIT_NAME = any_word(
     "(last)?(updated?|modified)|changed|edited|revised|inserted|ingested|loaded|imported|exported"
     "|retrieved|fetched|downloaded"
 )
 """Such a column says when a row was written, which need not be the time that it is about."""
 _COUNTER_NAME = any_word(_COUNTERS)
-_ONLY_TIME = re.compile(
-    r"(t|date|datum|datetime|timestamp)([ _]*[(\[]?(s|ms|sec)[)\]]?)?"
-    r"|(elapsed[ _]?)?(time|zeit)([ _]*[(\[]?([muµn]?s|sec|seconds|min|h|hours|d|days)[)\]]?)?"
-    r"|([bhm]?jd|julian[ _]?date|datenum|matlab[ _]?(time|date|datenum))([ _]*\(?(utc|tdb)\)?)?",
-    re.I,
-)
 CALENDAR_NAME = any_word(
     "|".join(_PART_NAMES.values())
     + "|date|timestamp|interval|slot|season|fy|weekday|dow|tz|timezone|dst"
@@ -77,7 +72,6 @@ _YEAR = re.compile(r"[12][0-9]{3}(\.[0-9]+)?")
 _LONG_WHOLE_NUMBER = re.compile(r"[0-9]{8,19}")
 _UNIX_TIME = re.compile(r"1[0-9]{9}([0-9]{3}){0,3}")
 """From 2001 to 2033, in seconds or in a smaller unit."""
-_FOR_EVER = re.compile(r"(\d\d?\W\d\d?\W)?(9999|0001)(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -122,9 +116,7 @@ class TimeFinder:
         """The free columns that are named as counters of steps are, the likeliest first."""
         names = self.table.names
         named = [i for i in reversed(self._free) if _COUNTER_NAME.search(names[i])]
-        return list(
-            dict.fromkeys([i for i in self._free if _ONLY_TIME.fullmatch(names[i])] + named)
-        )
+        return list(dict.fromkeys([i for i in self._free if is_named_time(names[i])] + named))
 
     @property
     def _free(self) -> list[int]:
@@ -155,7 +147,7 @@ class TimeFinder:
 
         def unlikeliness(index: int) -> tuple[bool, bool, bool]:
             constant = len(set(first_cells(head[index], HEAD_ROWS))) == 1
-            return constant, self._is_of_edits(index), not _TIME_NAME.search(names[index])
+            return constant, self._is_of_edits(index), not TIME_NAME.search(names[index])
 
         dated = [index for index in self._free if holds_dates(names[index], head[index])]
         return min(dated, key=unlikeliness, default=None)
@@ -277,7 +269,7 @@ class TimeFinder:
         parts = {part: index for part, index in parts.items() if part != "date"}
         cells = {part: self.table.head[index] for part, index in parts.items()}
         try:
-            times = Times(self.table, parts, None).from_parts(cells, np.arange(HEAD_ROWS))
+            times = TimeIndex.of(self.table, parts, None).from_parts(cells, np.arange(HEAD_ROWS))
         except (TebError, pa.ArrowException):
             return None
         return None if np.isnat(times).all() else times
@@ -339,7 +331,7 @@ class TimeFinder:
 
     def _tells_time(self, index: int) -> bool:
         samples = first_cells(self.table.head[index], HEAD_ROWS)
-        plainly_named = _ONLY_TIME.fullmatch(self.table.names[index])
+        plainly_named = is_named_time(self.table.names[index])
         if not all(map(PLAIN_NUMBER.fullmatch, samples)):
             # Taken so as to be refused: unread dates could hide a newest-first order.
             dated = re.search(r"\d{4}", samples[0]) and not is_clock(samples[0])
@@ -363,28 +355,3 @@ def _run_one_way(steps: Array) -> bool:
     """Whether some steps move, and at most one in five of those goes against the others."""
     forward, backward = (steps > 0).sum(), (steps < 0).sum()
     return bool(max(forward, backward) > 4 * min(forward, backward))
-
-
-def is_named_time(name: str) -> bool:
-    """Whether a column's name says that it holds the time, and nothing else."""
-    return bool(_ONLY_TIME.fullmatch(name))
-
-
-def holds_clock(cells: pa.Array) -> bool:
-    return any(map(is_clock, first_cells(cells)))
-
-
-def holds_dates(name: str, cells: pa.Array) -> bool:
-    samples = first_cells(cells)
-    if samples and all(map(PLAIN_NUMBER.fullmatch, samples)):
-        # Any measurement can be of a date's size, so numbers count only under a date's name.
-        numbers = list(filter(PLAIN_NUMBER.fullmatch, first_cells(cells, HEAD_ROWS)))
-        if _TIME_NAME.search(words_of(name)):
-            return unit_of(name, numbers) is not None
-        return bool(_PERIOD_NAME.search(name)) and unit_of(name, numbers) in DIGIT_DATES
-    if not any(map(is_date, samples)):
-        return False
-    samples = first_cells(cells, HEAD_ROWS)
-    # Databases close an open period with the year 9999. Such a column is not the rows' time.
-    is_validity = not _ONLY_TIME.fullmatch(name) and any(map(_FOR_EVER.match, samples))
-    return not is_validity and not are_days_of_months(samples)

@@ -95,7 +95,7 @@ class _Splitter:
         return number, [_UNSPLIT]
 
 
-def live_table(
+def pipe_table(
     pieces: Iterator[list[str]], options: TableOptions, wanted: Sequence[str]
 ) -> RawTable:
     """Reads no further than the first good row. Its batches have the column "error"."""

@@ -1,6 +1,7 @@
 """Cells to times: dates as dateutil reads them, and numbers that stand for times."""
 
 import re
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -13,7 +14,8 @@ from dateutil import parser
 
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.decode.cells import (
+from teb_deploy.data.table.raw import HEAD_ROWS
+from teb_deploy.data.table.spelling.cells import (
     BadCells,
     Numbers,
     as_text,
@@ -21,7 +23,6 @@ from teb_deploy.data.table.decode.cells import (
     is_number,
     refuse,
 )
-from teb_deploy.data.table.raw import HEAD_ROWS
 from teb_deploy.errors import TebError, option
 
 TIME = "datetime64[us]"
@@ -262,66 +263,75 @@ def _time_in_date(text: pa.Array) -> Array:
     return np.round((hour * 3600 + minute * 60 + second) * 1e6).astype("timedelta64[us]")
 
 
-class Dates:
-    """Reads the time column, and keeps every order of day and month that fits it so far."""
+@dataclass(frozen=True)
+class DateFormat:
+    """How a column of dates is written, with every order of day and month that fits it so far."""
 
-    def __init__(self, name: str, head: pa.Array, order: str | None):
+    name: str
+    sample: str
+    unit: str
+    """Either "text", or what its numbers count, or the way in which their digits spell a date."""
+    is_counter: bool
+    orders: tuple[str, ...]
+    may_be_year_first: bool
+    cut_short: str
+    """A pattern for the cells that are only the start of such a date."""
+
+    @classmethod
+    def of(cls, name: str, head: pa.Array, order: str | None) -> "DateFormat":
         samples = first_cells(head, HEAD_ROWS)
-        self._name, self._sample = name, next(iter(samples), "")
+        sample = next(iter(samples), "")
         numbers = list(filter(PLAIN_NUMBER.fullmatch, samples))
-        unit = unit_of(name, numbers) if PLAIN_NUMBER.fullmatch(self._sample) else "text"
-        self._unit, self.is_counter = unit or "s", unit is None
-        spelled = self._spelled(pa.array([self._sample]))[0].as_py()
-        self._short_year = not order and bool(_SHORT_YEAR.match(spelled))
+        unit = unit_of(name, numbers) if PLAIN_NUMBER.fullmatch(sample) else "text"
+        spelled = _respelled(pa.array([sample]), unit)[0].as_py() if unit in DIGIT_DATES else sample
+        may_be_year_first = not order and bool(_SHORT_YEAR.match(spelled))
         # No custom writes the month first with dots.
         either = _OPEN_ORDER.search(spelled) and not re.match(r"\d\d?\.", spelled)
-        self.orders = [order] if order else ["dmy", "mdy"] if either else ["dmy"]
-        if not order and unit == "open order" and self._short_year:
-            self.orders.append("ymd")
-        self.was_open = len(self.orders) > 1
+        orders = [order] if order else ["dmy", "mdy"] if either else ["dmy"]
+        if unit == "open order" and may_be_year_first:
+            orders.append("ymd")
         cut = {_CUT_DATE: _WHOLE_DATE, _CUT_PADDED_DATE: _PADDED_DATE}
         typical = sorted(samples, key=len)[len(samples) // 2] if samples else ""
-        self._cut = "|".join(short for short, whole in cut.items() if whole.match(typical))
+        cut_short = "|".join(short for short, whole in cut.items() if whole.match(typical))
+        return cls(name, sample, unit or "s", not unit, tuple(orders), may_be_year_first, cut_short)
 
-    def learn(self, cells: pa.Array) -> None:
+    def settled_by(self, cells: pa.Array) -> "DateFormat":
         """An order must read the cells. Of two that do, only one may let the time run evenly."""
         if len(self.orders) == 1:
-            return
+            return self
         times = {order: _times(self._spelled(as_text(cells)), order) for order in self.orders}
         unread = {order: np.isnat(times[order]).sum() for order in times}
-        self.orders = [order for order in times if unread[order] == min(unread.values())]
+        orders = [order for order in times if unread[order] == min(unread.values())]
         if len(cells) >= _ROWS_TO_SHOW_A_RATE:
-            turns = {order: _steps_against(times[order]) for order in self.orders}
+            turns = {order: _steps_against(times[order]) for order in orders}
             straightest = [order for order in turns if turns[order] == min(turns.values())]
-            self.orders = [one for one in straightest if not _leaps(times[one])] or self.orders
+            orders = [order for order in straightest if not _leaps(times[order])] or orders
+        return replace(self, orders=tuple(orders))
 
     def _spelled(self, text: pa.Array) -> pa.Array:
-        return _respelled(text, self._unit) if self._unit in DIGIT_DATES else text
-
-    def __call__(self, cells: pa.Array, rows: Array) -> Array:
-        return self.moments(cells, rows).time
+        return _respelled(text, self.unit) if self.unit in DIGIT_DATES else text
 
     def moments(self, cells: pa.Array, rows: Array) -> Moments:
         if pa.types.is_timestamp(cells.type):
             return _of_timestamps(cells)
-        if self._unit in _MICROSECONDS:
+        if self.unit in _MICROSECONDS:
             times = self._from_numbers(cells, rows)
-            is_unix_time = self._unit != "days" and not self.is_counter
+            is_unix_time = self.unit != "days" and not self.is_counter
             return Moments(times, np.zeros(len(times))) if is_unix_time else _as_written(times)
         text = as_text(cells)
         times, offsets = _moments(self._spelled(text), self.orders[0])
         others = [_times(self._spelled(text), order) for order in self.orders[1:]]
         is_no_date = np.isnat(times) & np.asarray(text.is_valid())
-        refuse(is_no_date, self._name, text, rows, "is not a date", remedy_for_a_time())
-        if self._cut:
-            is_cut = pc.match_substring_regex(text, self._cut)
+        refuse(is_no_date, self.name, text, rows, "is not a date", remedy_for_a_time())
+        if self.cut_short:
+            is_cut = pc.match_substring_regex(text, self.cut_short)
             refuse(
-                is_cut, self._name, text, rows, "is only the start of a date", "Correct that row."
+                is_cut, self.name, text, rows, "is only the start of a date", "Correct that row."
             )
         for other in others:
             is_unsure = (other != times) & ~np.isnat(times)
             self._doubt(is_unsure, text, rows, "may be day or month first", "dmy or mdy")
-        if self._short_year and len(times) > 2:
+        if self.may_be_year_first and len(times) > 2:
             steps = np.abs(np.diff(times))
             yearly = steps > np.timedelta64(360, "D")
             if 2 * yearly.sum() > len(steps):  # days that were taken for years
@@ -331,17 +341,17 @@ class Dates:
     def _doubt(self, unsure: Array, text: pa.Array, rows: Array, reason: str, orders: str) -> None:
         """This is no fault of one row, so not even a live feed can go on."""
         try:
-            refuse(unsure, self._name, text, rows, reason)
+            refuse(unsure, self.name, text, rows, reason)
         except BadCells as error:
             raise TebError(error.cause, f"Pass {orders} as {option('date_order')}.") from None
 
     def _from_numbers(self, cells: pa.Array, rows: Array) -> Array:
-        numbers = Numbers(self._name, "," if "," in self._sample else ".")(cells, rows)
-        if self._unit == "days":  # to the millisecond; day 25569 is 1970-01-01
+        numbers = Numbers(self.name, "," if "," in self.sample else ".")(cells, rows)
+        if self.unit == "days":  # to the millisecond; day 25569 is 1970-01-01
             numbers = np.round((numbers - 25569) * 86_400e3) / 86_400e3
-        micros = np.round(numbers * _MICROSECONDS[self._unit])
+        micros = np.round(numbers * _MICROSECONDS[self.unit])
         reason, remedy = "is too large for a time", f"See {option('time')}."
-        refuse(np.abs(micros) > 2.5e17, self._name, cells, rows, reason, remedy)
+        refuse(np.abs(micros) > 2.5e17, self.name, cells, rows, reason, remedy)
         return micros.astype(TIME)
 
 

@@ -1,7 +1,8 @@
 """The time of each row, from one column or from several that each hold a part of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +10,17 @@ import pyarrow.compute as pc
 
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.decode.cells import as_text, first_cells, refuse
-from teb_deploy.data.table.decode.dates import (
+from teb_deploy.data.table.raw import HEAD_ROWS, RawTable
+from teb_deploy.data.table.spelling.cells import as_text, first_cells, refuse
+from teb_deploy.data.table.spelling.dates import (
     MONTHS,
     MONTHS_IN,
     TIME,
-    Dates,
+    DateFormat,
     full_year,
     remedy_for_a_time,
     time_of_day,
 )
-from teb_deploy.data.table.raw import HEAD_ROWS, RawTable
 
 TimeColumns = dict[str, int]
 """By what it holds, each column's index: "date", "clock", or one of `_RANGES`."""
@@ -45,33 +46,46 @@ _QUARTER_HOUR = re.compile(r"[0-9]{1,2}[.,](25|50?|75)0*")
 _MILLISECOND = np.timedelta64(1000, "us")
 
 
-class Times:
-    """`learn` from as many batches as there are, to settle the spelling; then read each."""
+@dataclass(frozen=True)
+class TimeIndex:
+    """The columns that hold a table's time, and how they are written."""
 
-    def __init__(self, table: RawTable, columns: TimeColumns, order: str | None):
-        self._columns = columns
-        self._names = {part: table.names[index] for part, index in columns.items()}
-        self.dates = None
+    columns: TimeColumns
+    names: dict[str, str]
+    dates: DateFormat | None
+    hour_digits: int
+    """Loggers write the hour and the minute as one number, such as 930."""
+
+    @classmethod
+    def of(cls, table: RawTable, columns: TimeColumns, order: str | None) -> "TimeIndex":
+        names = {part: table.names[index] for part, index in columns.items()}
+        dates = None
         if "date" in columns:
-            self.dates = Dates(self._names["date"], table.head[columns["date"]], order)
+            dates = DateFormat.of(names["date"], table.head[columns["date"]], order)
         hours = first_cells(table.head[columns["hour"]], HEAD_ROWS) if "hour" in columns else []
-        self._hour_digits = max((len(re.split("[.,]", hour)[0]) for hour in hours), default=0)
-        """Loggers write the hour and the minute as one number, such as 930."""
+        hour_digits = max((len(re.split("[.,]", hour)[0]) for hour in hours), default=0)
+        return cls(columns, names, dates, hour_digits)
 
     @property
     def is_counter(self) -> bool:
         """A counter's numbers, or a clock alone, are good for order and gaps, but are no dates."""
-        return self.dates.is_counter if self.dates else "year" not in self._columns
+        return self.dates.is_counter if self.dates else "year" not in self.columns
 
-    def learn(self, batch: pa.RecordBatch) -> None:
-        if self.dates:
-            self.dates.learn(batch[str(self._columns["date"])])
+    @property
+    def orders(self) -> tuple[str, ...]:
+        """The orders of day and month that fit the dates so far."""
+        return self.dates.orders if self.dates else ()
 
-    def __call__(self, batch: pa.RecordBatch) -> Array:
-        return self.moments(batch).time
+    def in_orders(self, orders: Iterable[str]) -> "TimeIndex":
+        return replace(self, dates=self.dates and replace(self.dates, orders=tuple(orders)))
+
+    def settled_by(self, batch: pa.RecordBatch) -> "TimeIndex":
+        if self.dates is None or len(self.orders) == 1:
+            return self
+        return replace(self, dates=self.dates.settled_by(batch[str(self.columns["date"])]))
 
     def moments(self, batch: pa.RecordBatch) -> Moments:
-        cells = {part: batch[str(index)] for part, index in self._columns.items()}
+        cells = {part: batch[str(index)] for part, index in self.columns.items()}
         rows = batch["row"].to_numpy()
         if not self.dates:
             return Moments(self.from_parts(cells, rows), np.full(len(rows), NO_OFFSET))
@@ -134,7 +148,7 @@ class Times:
             return float(spelling.replace(",", "."))
         if not (whole := _WHOLE.fullmatch(spelling)):
             return -1
-        digits = max(self._hour_digits, len(whole[1]))
+        digits = max(self.hour_digits, len(whole[1]))
         if part != "hour" or digits <= 2:
             return int(whole[1])
         clock = whole[1].zfill(6) if digits > 4 else whole[1].zfill(4) + "00"
@@ -144,4 +158,4 @@ class Times:
     def _refuse(self, wrong: Array, part: str, cells: pa.Array, rows: Array) -> None:
         in_words = {"clock": "time of day", "period": "period of a year"}
         what = in_words.get(part, part.replace("_", " "))
-        refuse(wrong, self._names[part], cells, rows, f"is no {what}", remedy_for_a_time())
+        refuse(wrong, self.names[part], cells, rows, f"is no {what}", remedy_for_a_time())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -147,9 +147,9 @@ class Affix:
         return pc.utf8_trim_whitespace(text)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Numbers:
-    """Reads one numeric column. Its own cells settle its decimal mark, or else the table's."""
+    """How one numeric column is written. Its cells settle its decimal mark, or else the table's."""
 
     name: str
     mark: str | None
@@ -159,27 +159,34 @@ class Numbers:
     missing_words: tuple[str, ...] = ()
     affix: Affix | None = None
     """None until a cell has been seen."""
-    _affix_is_in_doubt: bool = False
+    affix_is_in_doubt: bool = False
     """In a pipe, a lone first cell such as 4.2x may be a bad one, and no sign of a unit."""
 
-    def learn(self, cells: pa.Array) -> None:
-        if self._affix_is_in_doubt and (later := first_cells(cells, 1)):
-            self.affix, self._affix_is_in_doubt = (
-                Affix() if is_number(later[0]) else self.affix,
-                False,
-            )
-        if not is_text(cells) or (self.mark and self.affix is not None):
-            return
-        if self.affix is None and (first := first_cells(cells, 1)):
-            if is_number(first[0]) and not self.missing_words:
-                self.affix = Affix()
-            elif (text := self._text(cells)).null_count < len(text):
-                self.affix = Affix.of(text)
-                self._affix_is_in_doubt = bool(self.affix) and len(cells) == 1
-        bare = self.affix.dropped(self._text(cells)) if self.affix else cells
-        self.mark = self.mark or decimal_mark([bare])
-        if self.affix and self.affix.sign in ("$", "US$", "£") and not self.semicolons:
-            self.table_mark = self.table_mark or "."  # $1,250 is over a thousand.
+    def settled_by(self, cells: pa.Array) -> "Numbers":
+        """With what these cells show of the matters that are still open."""
+        if not is_text(cells):
+            return self
+        numbers = self._with_affix(cells) if self.affix is None or self.affix_is_in_doubt else self
+        if numbers.mark:
+            return numbers
+        bare = numbers.affix.dropped(self._text(cells)) if numbers.affix else cells
+        mark = decimal_mark([bare])
+        return replace(numbers, mark=mark) if mark else numbers
+
+    def _with_affix(self, cells: pa.Array) -> "Numbers":
+        if not (first := first_cells(cells, 1)):
+            return self
+        if is_number(first[0]) and (self.affix_is_in_doubt or not self.missing_words):
+            return replace(self, affix=Affix(), affix_is_in_doubt=False)
+        if self.affix_is_in_doubt:
+            return replace(self, affix_is_in_doubt=False)
+        if (text := self._text(cells)).null_count == len(text):
+            return self
+        affix, table_mark = Affix.of(text), self.table_mark
+        if affix.sign in ("$", "US$", "£") and not self.semicolons:
+            table_mark = table_mark or "."  # $1,250 is over a thousand.
+        is_in_doubt = bool(affix) and len(cells) == 1
+        return replace(self, affix=affix, affix_is_in_doubt=is_in_doubt, table_mark=table_mark)
 
     def _text(self, cells: pa.Array) -> pa.Array:
         return as_text(cells, (*NO_NUMBER, *self.missing_words))
@@ -275,8 +282,9 @@ class Classes:
         loose = {fold(label): index for index, label in enumerate(column.classes)}
         self._indices = loose | {label: index for index, label in enumerate(column.classes)}
 
-    def learn(self, cells: pa.Array) -> None:
+    def settled_by(self, cells: pa.Array) -> "Classes":
         """The classes are fixed, so there is nothing to settle."""
+        return self
 
     def __call__(self, cells: pa.Array, rows: Array) -> Array:
         coded = as_text(cells, NO_VALUE).dictionary_encode()

@@ -1,0 +1,1 @@
+"""How numbers, classes, dates and labels are written: the vocabulary that the steps share."""
