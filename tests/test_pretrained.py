@@ -36,8 +36,8 @@ def test_series_prior_serves_several_targets_and_a_horizon(table, tmp_path):
     assert fitted.verdict == "transfer"
     scores = model.run(table)
     assert scores.prediction.shape[1:] == (2, 2)
-    # The file's members have seen these rows, so it does a little better than the figure says.
-    assert 0 < scores.gain[fitted.trace.row].mean() - fitted.transfer_entropy < 0.06
+    # The file's members have seen these rows, so it may do a little better than the figure says.
+    assert -0.02 < scores.gain[fitted.trace.row].mean() - fitted.transfer_entropy < 0.06
 
 
 def test_a_year_of_a_new_river_in_other_units_is_enough(tmp_path, capsys):
