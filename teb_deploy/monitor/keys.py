@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.raw import fold, listing, quote
+from teb_deploy.data.table.raw import fold, listing, quote, spaced
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Schema
@@ -34,7 +34,7 @@ class RowKeys:
         self._series_keys = schema.by.split(",") if schema.by else []
         optional = (*self._step_keys, *self._ahead_keys, *self._time_keys, *self._series_keys)
         self._known = frozenset((*optional, *self.names))
-        self._loose = {fold(name): name for name in (*optional, *self.names)}
+        self._loose = {loose(n): n for loose in (spaced, fold) for n in (*optional, *self.names)}
 
     def respelled(self, cells: Cells) -> Cells:
         """`cells` under the model's own spellings. A key that is already exact comes first."""
@@ -42,7 +42,7 @@ class RowKeys:
             return cells
         loose: dict[str, object] = {}
         for key in cells.keys() - self._known:
-            name = self._loose.get(fold(str(key)))
+            name = self._loose.get(fold(str(key))) or self._loose.get(spaced(str(key)))
             if name is None or name in cells:
                 continue
             if name in loose:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from teb_deploy.console import note
 from teb_deploy.data.clock import NO_OFFSET, in_words
-from teb_deploy.data.table.raw import fold, listing, quote
+from teb_deploy.data.table.raw import find_name, fold, listing, quote
 from teb_deploy.data.table.settle.columns import names_in
 from teb_deploy.errors import TebError, option
 from teb_deploy.extras import needs
@@ -106,13 +106,9 @@ def _read(model: StrPath) -> bytes:
 
 
 def _find(names: Sequence[str], name: str) -> int:
-    found = [index for index, other in enumerate(names) if other == name]
-    found = found or [index for index, other in enumerate(names) if fold(other) == fold(str(name))]
-    if len(found) > 1:
-        raise TebError(f"Two columns are named {quote(name)}.", "Rename one.")
-    if not found:
+    if (found := find_name(names, str(name))) is None:
         raise TebError(f"There is no column {quote(name)}. The columns are {listing(names)}.")
-    return found[0]
+    return found
 
 
 def _find_ahead(rows: DataFrame, schema: Schema, ahead: Mapping[str, str] | None) -> list[int]:

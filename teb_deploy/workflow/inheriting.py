@@ -6,7 +6,7 @@ from typing import Any
 from teb_deploy.data.cleaning.codes import without_codes
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import listed
-from teb_deploy.data.table.raw import RawTable, fold
+from teb_deploy.data.table.raw import RawTable, find_name
 from teb_deploy.schema import Schema
 from teb_deploy.workflow.arguments import Selection
 
@@ -41,11 +41,13 @@ def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Se
 
 def with_codes_of(model: Schema, recording: Recording) -> Recording:
     """Each column keeps the codes that were found in its namesake, even if these rows have none."""
-    found = {fold(c.name): c.missing for signal in model.signals.values() for c in signal.columns}
+    found = {c.name: c.missing for signal in model.signals.values() for c in signal.columns}
     layout, values = recording.layout, dict(recording.values)
     for role, signal in recording.layout.signals.items():
         for at, column in enumerate(signal.columns):
-            if (codes := found.get(fold(column.name))) and not column.classes:
+            namesake = find_name(list(found), column.name)
+            codes = () if namesake is None else list(found.values())[namesake]
+            if codes and not column.classes:
                 values[role] = values[role].copy()
                 values[role][:, at] = without_codes(values[role][:, at], codes)
                 all_codes = tuple(dict.fromkeys([*column.missing, *codes]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,14 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import from_arrays, read_recording
 from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import listed
-from teb_deploy.data.table.raw import RawTable, listing
+from teb_deploy.data.table.raw import (
+    RawTable,
+    columns_named,
+    find_name,
+    is_position,
+    items_of,
+    listing,
+)
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
@@ -75,7 +81,8 @@ def read_table(selection: Selection, model: Schema | None = None) -> Recording:
     if selection.data is None or is_array_file(selection.data):
         return _described(_read_arrays(selection), selection)
     with sources_of(selection.data) as sources:  # These can be read twice, even from a pipe.
-        if model or any(map(str.isdecimal, [*selection.kinds, *selection.ahead])):
+        described = [item for ref in (*selection.kinds, *selection.ahead) for item in items_of(ref)]
+        if model or any(map(is_position, described)):
             header = header_of(sources[0], selection, model)
             selection = with_names_for_positions(selection, header)
             selection = with_options_of(model, selection, header) if model else selection
@@ -121,11 +128,13 @@ def header_of(source: Source, selection: Selection, model: Schema | None) -> Raw
 
 
 def with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
-    def name(column: str) -> str:
-        return header.names[header.index(column)] if column.isdecimal() else column
+    def names(ref: str) -> list[str]:
+        items = map(str, header.split(ref))
+        return [header.names[header.index(item)] if is_position(item) else item for item in items]
 
-    kinds = {name(column): kind for column, kind in selection.kinds.items()}
-    return replace(selection, kinds=kinds, ahead=tuple(map(name, selection.ahead)))
+    kinds = {name: kind for ref, kind in selection.kinds.items() for name in names(ref)}
+    ahead = tuple(name for ref in selection.ahead for name in names(ref))
+    return replace(selection, kinds=kinds, ahead=ahead)
 
 
 def _described(
@@ -157,13 +166,13 @@ def _described(
     return with_bounds(with_kinds(recording, named_kinds), kinds, earlier)
 
 
-def _matching(pattern: str, names: list[str], keyword: str, roles: str) -> list[str]:
-    """The columns that a name in any case, a pattern or a list of those stands for."""
-    wanted = [part.strip().casefold() for part in pattern.split(",")]
-    found = [name for name in names if name.casefold() == pattern.casefold()]
-    found = found or [n for n in names if any(fnmatchcase(n.casefold(), each) for each in wanted)]
-    if not found:
-        raise TebError(f"{option(keyword)} names {pattern!r}, which is not {roles} column.")
+def _matching(ref: str, names: list[str], keyword: str, roles: str) -> list[str]:
+    """The columns that a name, a pattern or a list of those stands for."""
+    found = []
+    for item in items_of(ref) if find_name(names, ref) is None else [ref]:
+        if not (places := columns_named(names, item)):
+            raise TebError(f"{option(keyword)} names {item!r}, which is not {roles} column.")
+        found += [names[place] for place in places]
     return found
 
 

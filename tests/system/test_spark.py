@@ -291,7 +291,7 @@ def test_a_worker_loads_each_model_once_and_no_torch(spark, table_model, sensors
     ("columns", "options", "message"),
     [
         ("1 id, 1 time, 1 rain", {}, "no column 'flow'. The columns are 'id'"),
-        ("1 id, 1 time, 1 Rain, 1 RAIN, 1 flow", {}, "Two columns are named 'rain'"),
+        ("1 id, 1 time, 1 Rain, 1 RAIN, 1 flow", {}, "are both named 'rain'"),
         ("1 id, '9:00' time, 1 rain, 1 flow", {}, "'time' holds string. Cast it to timestamps"),
         ("1.5d id, 1 time, 1 rain, 1 flow", {}, "'id' holds double. Cast it to text"),
         ("1 id, 1 time, array(1) rain, 1 flow", {}, "'rain' holds array<int>"),

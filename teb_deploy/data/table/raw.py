@@ -21,6 +21,8 @@ MAX_VALUES = 100_000_000
 HEAD_ROWS = 200
 CHUNK_ROWS = 16_384
 
+_POSITION = re.compile(r"(?:column_)?([0-9]{1,9})")
+
 ColumnRef = str | int
 """A name, or a position from 1."""
 
@@ -50,16 +52,9 @@ class RawTable:
 
     def find(self, ref: ColumnRef) -> int | None:
         """A column by its exact name, its name in any case, or its position (3, column_3)."""
-        for spelled in (str.strip, fold, _spaced) if isinstance(ref, str) else ():
-            found = [i for i, name in enumerate(self.names) if spelled(name) == spelled(str(ref))]
-            if len(found) > 1:
-                raise TebError(
-                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {ref!r}.",
-                    "Rename one.",
-                )
-            if found:
-                return found[0]
-        position = re.fullmatch(r"(?:column_)?([0-9]{1,9})", fold(str(ref)))
+        if isinstance(ref, str) and (found := find_name(self.names, ref)) is not None:
+            return found
+        position = _POSITION.fullmatch(fold(str(ref)))
         if position and 1 <= int(position[1]) <= len(self.names):
             return int(position[1]) - 1
         return None
@@ -68,7 +63,7 @@ class RawTable:
         """The items of a list such as "a,b", unless a column has that very name."""
         if isinstance(ref, int) or self.find(ref) is not None:
             return [ref]
-        return [item.strip() for item in ref.split(",") if item.strip()] or [ref]
+        return [*items_of(ref)]
 
     def has(self, ref: ColumnRef) -> bool:
         return all(self.find(item) is not None for item in self.split(ref))
@@ -77,7 +72,7 @@ class RawTable:
         return [self.index(item) for item in self.split(ref)]
 
     def matching(self, pattern: str) -> list[int]:
-        return [index for index, name in enumerate(self.names) if matches(name, pattern)]
+        return columns_named(self.names, pattern)
 
     def index(self, ref: ColumnRef) -> int:
         if (found := self.find(ref)) is not None:
@@ -108,8 +103,38 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _spaced(name: str) -> str:
+def spaced(name: str) -> str:
+    """As `fold`, and with spaces for its underscores. This is the loosest spelling that counts."""
     return fold(name).replace("_", " ")
+
+
+def find_name(names: Sequence[str], name: str) -> int | None:
+    """The place of a name: as it is, or else in any case, or else with spaces for underscores."""
+    for spelled in (str.strip, fold, spaced):
+        found = [index for index, other in enumerate(names) if spelled(other) == spelled(name)]
+        if len(found) > 1:
+            raise TebError(
+                f"Columns {found[0] + 1} and {found[1] + 1} are both named {name!r}.", "Rename one."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def columns_named(names: Sequence[str], ref: str) -> list[int]:
+    """The places that a name or a pattern stands for. A column of that very name wins."""
+    if (found := find_name(names, ref)) is not None:
+        return [found]
+    return [index for index, name in enumerate(names) if is_pattern(ref) and matches(name, ref)]
+
+
+def items_of(ref: str) -> list[str]:
+    """Those of a list such as "a,b"."""
+    return [item.strip() for item in ref.split(",") if item.strip()] or [ref]
+
+
+def is_position(ref: str) -> bool:
+    return bool(_POSITION.fullmatch(fold(ref)))
 
 
 def is_pattern(ref: ColumnRef) -> bool:
@@ -118,7 +143,7 @@ def is_pattern(ref: ColumnRef) -> bool:
 
 def matches(name: str, pattern: str) -> bool:
     """Brackets match themselves, since names keep their units in them."""
-    return fnmatchcase(fold(name), fold(pattern).replace("[", "[[]"))
+    return fnmatchcase(spaced(name), spaced(pattern).replace("[", "[[]"))
 
 
 def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:

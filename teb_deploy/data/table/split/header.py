@@ -12,9 +12,9 @@ from teb_deploy.data.table.raw import (
     NoRows,
     Row,
     default_name,
-    fold,
     is_pattern,
     matches,
+    spaced,
 )
 from teb_deploy.data.table.spelling.cells import CURRENCY, NO_NUMBER, SIGN
 from teb_deploy.data.table.spelling.dates import is_clock, is_date
@@ -43,10 +43,10 @@ def is_word(cell: str) -> bool:
 
 def has_names(cells: list[str], wanted: Sequence[str]) -> bool:
     """Each of `wanted` is a name or a pattern, or else a list of those."""
-    names = set(map(fold, cells))
+    names = set(map(spaced, cells))
 
     def has(ref: str) -> bool:
-        return fold(ref) in names or (is_pattern(ref) and any(matches(n, ref) for n in names))
+        return spaced(ref) in names or (is_pattern(ref) and any(matches(n, ref) for n in names))
 
     return all(has(ref) or all(map(has, ref.split(","))) for ref in wanted)
 
