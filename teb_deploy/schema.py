@@ -1,10 +1,13 @@
 """What a model's inputs look like, and what an exported file says about itself."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, Self, get_args
+
+import numpy as np
 
 from teb_deploy.errors import TebError, option
 
@@ -53,6 +56,23 @@ Bounds = tuple[float, float]
 NO_BOUNDS: Bounds = (-math.inf, math.inf)
 
 
+def as_written(code: float) -> float:
+    """The short decimal that a float32 stands for, such as −999.9 for −999.9000244."""
+    is_whole = code == round(code) and abs(code) < 1e12
+    return float(str(np.float32(code))) if _as_float32(code) == code and not is_whole else code
+
+
+def spellings_of(codes: Iterable[float]) -> tuple[float, ...]:
+    """Each code as it is written, and as it comes out of a float32 column."""
+    each = (own for code in codes for own in (code, as_written(code), _as_float32(code)))
+    return tuple(dict.fromkeys(filter(math.isfinite, each)))
+
+
+def _as_float32(number: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(number))
+
+
 @dataclass(frozen=True)
 class Column:
     """A named input. A categorical one travels as its index in `classes`."""
@@ -76,6 +96,11 @@ class Column:
     ceiling: float | None = field(default=None, compare=False)
     """For a target of kind "real" or "positive": values at which it stops, as humidity does at 100.
     The floor of a positive one is 0, which is not repeated here."""
+
+    @cached_property
+    def codes(self) -> tuple[float, ...]:
+        """All the numbers to take as missing: those of `missing`, in float64 and in float32."""
+        return spellings_of(self.missing)
 
     @property
     def bounds(self) -> Bounds:
@@ -210,6 +235,9 @@ class Layout:
     """The cycles that are given, if the model was trained with a calendar."""
     clock: Clock | None = None
     """None without dates, and in formats 1 and 2, whose calendars follow UTC."""
+    skips_repeats: bool = False
+    """Whether a row with the time and values of the one before it is the same message again, and
+    no step. It is false where times often repeated in training, and in formats 1 and 2."""
 
     @property
     def ahead_columns(self) -> tuple[tuple[str, int], ...]:

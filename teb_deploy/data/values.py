@@ -43,7 +43,7 @@ def decode_cell(column: Column, cell: object) -> float:
         return _class_index(column, spelling)
     try:
         number = float(cell) if isinstance(cell, NUMBER_TYPES) else _number_in(column, str(cell))
-        return math.nan if number in column.missing else number
+        return math.nan if number in column.codes else number
     except OverflowError as error:
         raise TebError(f"{column.name!r} holds a number too large for a float.") from error
 

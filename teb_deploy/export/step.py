@@ -47,13 +47,11 @@ class Guard(nn.Module):
         self.slot_class = constant([slot.level for slot in slots], dtype)
         self.credit = constant([[-float(slot.is_class)] for slot in slots], dtype)
         columns = [column for signal in schema.signals.values() for column in signal.columns]
-        codes = [(at, code) for at, column in enumerate(columns) for code in column.missing]
+        codes = [(at, code) for at, column in enumerate(columns) for code in column.codes]
         self.code_column = constant([at for at, _ in codes], torch.int64)
         self.codes = constant([code for _, code in codes], dtype)
         ahead = schema.extras["ahead"].columns if schema.ahead_columns else ()
-        self.ahead_codes = [
-            (at, code) for at, column in enumerate(ahead) for code in column.missing
-        ]
+        self.ahead_codes = [(at, code) for at, column in enumerate(ahead) for code in column.codes]
         self.categorical_columns = len({slot.column for slot in slots if slot.is_class})
 
     def forward(self, inputs: list[Tensor]) -> Tensor:

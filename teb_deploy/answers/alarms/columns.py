@@ -27,7 +27,7 @@ def watched_values(layout: Layout, values: Mapping[str, Array]) -> Array:
         else:
             with np.errstate(invalid="ignore"):
                 parts.append(values[role].reshape(-1, signal.size) @ _uneven_weights(signal.size))
-        codes += [column.missing for column in signal.columns] or [()]
+        codes += [column.codes for column in signal.columns] or [()]
     watched = np.concatenate(parts, 1)
     return np.where(is_among(watched, codes), np.nan, watched) if any(codes) else watched
 

@@ -6,14 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from teb_deploy.console import note
+from teb_deploy.data.cleaning.kinds import PILE, TEMPERATURE_NAME
+from teb_deploy.data.names import words_of
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import option
+from teb_deploy.schema import as_written, spellings_of
 
 _CUSTOMARY = re.compile(
     r"-?(99+(\.9+)?|999\.25|[67]999|8888+|7777+|327\.?6\.?[78]|655\.?3\.?5|[0-9.]+e\+3[0-8])"
     r"|-9(\.9+)?"
 )
 """Runs of nines and their kin, the ends of 16-bit integers, and float32's fill values."""
+_NEARLY_CUSTOMARY = re.compile(r"-?(99+[0-8]|888|777|666+|555+)")
+"""The codes for other reasons than a gap, as 990 is for a variable wind. True values often look
+like these, so they need more evidence."""
 _CODES_AT_EACH_END = 3
 _FEWEST_ROWS = 30
 _RECURRING = 3
@@ -29,19 +35,18 @@ def with_codes_found(recording: Recording) -> Recording:
         for index, column in enumerate(signal.columns)
         if not column.classes
     }
-    found = {code for counted in levels.values() for code in _codes(*counted)}
+    found = sorted({as_written(code) for counted in levels.values() for code in _codes(*counted)})
     layout, values = recording.layout, dict(recording.values)
-    for (role, index), (distinct, counts) in levels.items() if found else ():
-        # One instrument wrote them all, so a code holds for each column that is clear of it.
-        rest = distinct[~np.isin(distinct, list(found))]
-        rows_with = {code: int(counts[distinct == code].sum()) for code in sorted(found)}
-        codes = [c for c, count in rows_with.items() if len(rest) > 1 and _is_apart(c, count, rest)]
+    for (role, index), (distinct, counts) in levels.items():
         column = layout.signals[role].columns[index]
-        for code in codes:
-            if count := rows_with[code]:
+        codes = _codes_of_column(column.name, distinct, counts, found)
+        if not codes:
+            continue
+        for code, count in codes.items():
+            if count:
                 note(
                     f"Column {column.name!r} holds {code:g} in {count:,} row{'s' * (count > 1)}, "
-                    f"far from its other values: taken as a code for missing. "
+                    f"apart from its other values: taken as a code for missing. "
                     f"If it is a true value, pass {option('missing', 'none')}."
                 )
         values[role] = values[role].copy()
@@ -51,11 +56,55 @@ def with_codes_found(recording: Recording) -> Recording:
 
 
 def without_codes(values: Array, codes: tuple[float, ...]) -> Array:
-    if not codes:
-        return values
-    with np.errstate(over="ignore"):  # A float32 column holds −999.9 only roughly.
-        rounded = np.array(codes, np.float32).astype(np.float64)
-    return np.where(np.isin(values, [*codes, *rounded]), np.nan, values)
+    return np.where(np.isin(values, spellings_of(codes)), np.nan, values) if codes else values
+
+
+def _codes_of_column(
+    name: str, levels: Array, counts: Array, found: list[float]
+) -> dict[float, int]:
+    """Each with its number of rows. `found` are the clear codes of the whole table."""
+    is_rest = ~np.isin(levels, spellings_of(found))
+    if is_rest.sum() < 2:
+        return {}
+    # One instrument wrote them all, so a code holds for each column that is clear of it.
+    rows_with = {code: int(counts[np.isin(levels, spellings_of([code]))].sum()) for code in found}
+    codes = {c: count for c, count in rows_with.items() if _is_apart(c, count, levels[is_rest])}
+    is_left = ~np.isin(levels, spellings_of(codes))
+    return codes | _doubtful_codes(name, levels[is_left], counts[is_left])
+
+
+def _doubtful_codes(name: str, levels: Array, counts: Array) -> dict[float, int]:
+    """Those that could be true values elsewhere, and so hold only for the column that has them."""
+    if len(levels) <= _MANY_LEVELS or counts.sum() < _FEWEST_ROWS:
+        return {}
+    suspects = [
+        at
+        for at in _ends(levels)
+        if counts[at] >= _RECURRING and _NEARLY_CUSTOMARY.fullmatch(f"{levels[at]:.7g}")
+    ]
+    # A code is chosen well beyond all that can be measured. A pressure of 990 hPa is not.
+    largest = np.abs(np.delete(levels, suspects)).max()
+    codes = [at for at in suspects if abs(levels[at]) > 2 * largest]
+    is_temperature = TEMPERATURE_NAME.search(words_of(name))
+    if _starts_with_minus_one_as_code(levels, counts) and not is_temperature:
+        codes.append(0)
+    return {float(levels[at]): int(counts[at]) for at in codes}
+
+
+def _starts_with_minus_one_as_code(levels: Array, counts: Array) -> bool:
+    """Whether −1 recurs below a quantity that cannot be negative, as for a trace of rain."""
+    if levels[0] != -1 or levels[1] < 0 or counts[0] < _RECURRING:
+        return False
+    # Among whole numbers it leaves no gap. There the values must pile up at 0, and have a
+    # second pile at −1, where a quantity that merely dips below zero would thin out.
+    is_under_pile = levels[1] == 0 and counts[1] > PILE * counts[2] and counts[0] > 2 * counts[2]
+    is_skewed = levels[-1] > PILE * np.average(levels[1:], weights=counts[1:])
+    return bool(is_under_pile and is_skewed) or _is_apart(-1, counts[0], levels[1:])
+
+
+def _ends(levels: Array) -> list[int]:
+    places = range(len(levels))
+    return sorted({*places[:_CODES_AT_EACH_END], *places[-_CODES_AT_EACH_END:]})
 
 
 def _levels(values: Array) -> tuple[Array, Array]:
@@ -66,9 +115,7 @@ def _codes(levels: Array, counts: Array) -> list[float]:
     """The extreme values that are written as codes are, and stand apart from all the others."""
     if counts.sum() < _FEWEST_ROWS:
         return []
-    places = range(len(levels))
-    ends = sorted({*places[:_CODES_AT_EACH_END], *places[-_CODES_AT_EACH_END:]})
-    suspects = [at for at in ends if _looks_like_code(levels[at], counts[at])]
+    suspects = [at for at in _ends(levels) if _looks_like_code(levels[at], counts[at])]
     rest = np.delete(levels, suspects)
     if len(rest) < 2:
         return []

@@ -22,7 +22,9 @@ _SKEWED = 0.5
 """The usual line between symmetric and skewed. A symmetric column that merely has not gone below
 zero yet, such as a summer's temperatures, must stay free to do so."""
 _FREQUENT_ZERO = 0.01
-_TEMPERATURE_NAME = any_word("(air)?temp|temperatur[ae]?|t(min|max|avg|mean)|(°|deg) ?[cf]")
+PILE = 5
+"""A value that is this many times as frequent as its neighbour is no part of a smooth spread."""
+TEMPERATURE_NAME = any_word("(air)?temp|temperatur[ae]?|t(min|max|avg|mean)|(°|deg) ?[cf]")
 _PERCENTAGE_NAME = any_word("pct|percent|percentage|humidity|rh")
 """Rounded to whole numbers, either can scatter just as a count does. Only its name tells."""
 
@@ -53,14 +55,14 @@ def _kind_of(column: Column, values: Array, pairs: Array, group: Array) -> Kind:
         return "class"
     before, after = pairs
     name = words_of(column.name)
-    if len(after) < 2 or not np.ptp(values) or _TEMPERATURE_NAME.search(name):
+    if len(after) < 2 or not np.ptp(values) or TEMPERATURE_NAME.search(name):
         return "real"
     if (turn := turn_of(values)) and is_angle(name, turn, before, after):
         return "angle"
     if values.min() < 0:
         return "real"
     is_percentage = "%" in name or _PERCENTAGE_NAME.search(name) or _stops_at_100(values)
-    if _is_count(values, after - before) and not is_percentage:
+    if _is_count(values, after - before) and not (is_percentage or _has_traces(column, values)):
         return "count"
     is_skewed = _skewness(values, group) > _SKEWED
     return "positive" if is_skewed or np.mean(values == 0) > _FREQUENT_ZERO else "real"
@@ -100,6 +102,11 @@ def _is_count(values: Array, steps: Array) -> bool:
     dispersion = steps.var() / 2 / values.mean()
     least = _LEAST_DISPERSION if values.mean() < _FAR_FROM_ZERO else _NEARLY_POISSON
     return bool(dispersion >= least)
+
+
+def _has_traces(column: Column, values: Array) -> bool:
+    """A gauge that writes −1 for less than its unit measures an amount, in whole tenths or not."""
+    return -1 in column.missing and bool(np.sum(values == 0) > PILE * np.sum(values == 1))
 
 
 def _stops_at_100(values: Array) -> bool:

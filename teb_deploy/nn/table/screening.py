@@ -30,8 +30,8 @@ class Presence(nn.Module):
         self.has_classes = any(column.classes for column in columns)
         self.classes = constant([len(column.classes) for column in columns], torch.float64)
         # A column with fewer codes than the others is padded with one that no value can have.
-        most = max(len(column.missing) for column in columns)
-        codes = [[*c.missing, *[UNBOUNDED] * (most - len(c.missing))] for c in columns]
+        most = max(len(column.codes) for column in columns)
+        codes = [[*c.codes, *[UNBOUNDED] * (most - len(c.codes))] for c in columns]
         self.codes = constant(np.transpose(codes), torch.float64)
         self.limit = nn.Buffer(torch.full((len(columns),), UNBOUNDED, dtype=torch.float64))
         """The size past which a number is a fault's code, and no measurement."""

@@ -1,0 +1,89 @@
+"""Codes for missing values: those that look like true values, and those in float32."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import teb_deploy as teb
+from teb_deploy.data.table import read_as, read_recording
+from teb_deploy.data.values import decode_cell
+from teb_deploy.workflow.arguments import Selection
+from teb_deploy.workflow.loading import read_table
+
+ROWS = 800
+RNG = np.random.default_rng(0)
+X, Y = RNG.standard_normal((2, ROWS))
+IS_CODED = np.arange(ROWS) % 20 == 7
+DIRECTION = np.round(np.cumsum(30 * Y) % 360, -1)
+RAIN = np.where(X > 0, RNG.exponential(30, ROWS), 0)
+
+
+def read(name, values):
+    table = pd.DataFrame({"x": 10 + X, name: values})
+    return read_table(Selection.of(table, "x", name, None, None, {}))
+
+
+@pytest.mark.parametrize(
+    ("values", "code", "kind"),
+    [
+        (DIRECTION, 990, "angle"),
+        (DIRECTION, 888, "angle"),
+        (RAIN, 9998, "positive"),
+        (RAIN.round(), -1, "positive"),
+        (RAIN.round(1), -1, "positive"),
+        (50 + 10 * Y, -1, "real"),
+    ],
+)
+def test_a_doubtful_code_is_found_in_its_own_column_only(capsys, values, code, kind):
+    rows = read("y", np.where(IS_CODED, code, values))
+    assert f"'y' holds {code} in 40 rows" in capsys.readouterr().err
+    assert_array_equal(rows.values["target"][:, 0], np.where(IS_CODED, np.nan, values))
+    [source], [target] = rows.layout.source.columns, rows.layout.target.columns
+    assert (target.missing, source.missing) == ((code,), ())
+    assert target.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("pressure", np.where(IS_CODED, 990, np.round(1015 + 2 * Y))),
+        ("ceiling", np.minimum(np.round(600 + 300 * Y), 990)),
+        ("one flood", np.where(np.arange(ROWS) == 9, 990, RAIN)),
+        ("floor", np.maximum(np.round(5 + 4 * Y), -1)),
+        ("returns", np.where(IS_CODED, -1, RNG.negative_binomial(1, 0.25, ROWS))),
+        ("gear", np.where(IS_CODED, -1, RNG.integers(6, size=ROWS))),
+        ("soil temp", np.where(IS_CODED, -1, RAIN.round())),
+    ],
+)
+def test_true_values_that_look_like_codes_stay(name, values):
+    rows = read_recording({"x": X, name: values}, source=["x"], target=[name])
+    assert rows.layout.target.columns[0].missing == ()
+    assert_array_equal(rows.values["target"][:, 0], values)
+
+
+@pytest.mark.parametrize("learned", ["float32", "float64"])
+@pytest.mark.parametrize("later", ["float32", "float64"])
+@pytest.mark.parametrize("code", [-999.9, 9.96921e36])
+def test_a_code_is_the_same_in_either_precision(learned, later, code):
+    table = pd.DataFrame({"x": X, "y": np.where(IS_CODED, code, Y)})
+    layout = read_recording(table.astype(learned), source=["x"], target=["y"]).layout
+    [column] = layout.target.columns
+    assert column.missing == (code,)
+    rows = read_as(table.astype(later), layout)
+    assert_array_equal(np.isnan(rows.values["target"][:, 0]), IS_CODED)
+    assert np.isnan(decode_cell(column, np.dtype(later).type(code)))
+
+
+def test_the_exported_file_knows_a_code_in_either_precision(table):
+    rain = table.rain.mask(table.index % 50 == 7, -999.9)
+    fitted = teb.fit(
+        table.assign(rain=rain.astype("float32")), source="rain", target="flow", history=2
+    )
+    model, flow = teb.load(fitted.model), table.flow.to_numpy()
+    for dtype in ("float32", "float64"):
+        coded = rain.to_numpy(dtype)
+        expected = model.run(np.where(coded < -999, np.nan, coded), flow)
+        found = model.run(coded, flow)
+        assert_array_equal(found.prediction, expected.prediction)
+        assert_array_equal(found.rejected, expected.rejected)
