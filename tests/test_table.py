@@ -338,7 +338,7 @@ def test_from_arrays():
     close = pd.Series([1.0, 2.0, 4.0], index=DAYS, name="close")
     assert_array_equal(from_arrays(source=close, target=close * 2).time, DAYS)
     with pytest.raises(TebError, match="different times"):
-        from_arrays(source=close.shift(freq="D"), target=close)
+        from_arrays(source=close.shift(freq="h"), target=close)
     with pytest.raises(TebError, match="same number of rows"):
         from_arrays(source=[1, 2], target=[1, 2, 3])
 

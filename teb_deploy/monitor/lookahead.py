@@ -1,6 +1,6 @@
 """Values known ahead for a table that is read in chunks: a row's come from its series' later rows.
 
-Both ways here keep at most `horizon` rows of each series in memory.
+Both ways here keep about `horizon` rows of each series in memory.
 """
 
 import pickle
@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from teb_deploy.data.cleaning.repeats import find_repeats
 from teb_deploy.data.clock import Moments
 from teb_deploy.data.recording import Recording
 from teb_deploy.errors import TebError
@@ -33,7 +34,8 @@ def from_pipe(chunks: Iterable[Recording], schema: Schema) -> Iterator[Recording
         for chunk in chunks:
             rows = chunk if waiting is None else _joined(waiting, chunk)
             grouping = Grouping(rows)
-            is_due = grouping.ungrouped(grouping.rows_after() >= schema.horizon) | rows.is_stray()
+            steps_after = grouping.count_after(~find_repeats(rows))
+            is_due = grouping.ungrouped(steps_after >= schema.horizon) | rows.is_stray()
             waiting = rows[~is_due]
             if is_due.any():
                 yield _with_ahead(rows, extras)[is_due]
@@ -50,13 +52,19 @@ def _given_later_rows(last_first: Iterable[Recording], schema: Schema) -> Iterat
     for chunk in last_first:
         rows = chunk if later is None else _joined(chunk, later)
         grouping = Grouping(rows)
-        later = rows[grouping.ungrouped(grouping.rows_before() < schema.horizon)]
+        # One more is kept, since the first may prove to repeat the last of an earlier chunk.
+        steps_before = grouping.count_before(~find_repeats(rows))
+        later = rows[grouping.ungrouped(steps_before <= schema.horizon)]
         ahead = _with_ahead(rows, extras).values["ahead"][: len(chunk)]
         yield replace(chunk, values=chunk.values | {"ahead": ahead})
 
 
 def _with_ahead(rows: Recording, extras: ExtraInputs) -> Recording:
-    return replace(rows, values=rows.values | {"ahead": extras.added_to(rows).values["ahead"]})
+    """A repeated row is no step, so it is nobody's future and needs none of its own."""
+    is_step = ~find_repeats(rows)
+    ahead = np.full((len(rows), *extras.signals["ahead"].shape), np.nan)
+    ahead[is_step] = extras.added_to(rows[is_step]).values["ahead"]
+    return replace(rows, values=rows.values | {"ahead": ahead})
 
 
 def _backwards(chunks: Iterable[Recording]) -> Iterator[Recording]:

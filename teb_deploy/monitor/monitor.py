@@ -16,6 +16,7 @@ from teb_deploy.monitor.fleet import MonitoredFleet
 from teb_deploy.monitor.snapshot import SavedMonitor, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.runtime.extra_inputs import series_name
+from teb_deploy.runtime.last_rows import LastRows
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.runtime.results import Reading
 from teb_deploy.runtime.rows import as_rows
@@ -60,6 +61,7 @@ class Monitor:
         """Start again from step 0, with no history and no alarm."""
         self._streams: dict[str | None, MonitoredStream] = {}
         self._first_pauses: list[float] = []
+        self._last_rows = LastRows(self.model.schema, self._stepper.last_inputs)
 
     def step(
         self,
@@ -74,15 +76,20 @@ class Monitor:
         """Take one row: its source and target, or one dict of all its cells by column name.
 
         With a `time`, a few missing rows count as blank ones and more are a break, as in a table.
+        An exact repeat of the last row is no step, and gets that row's reading again.
         """
         if target is _OMITTED:
             return self._step_by_name(source, given, ahead, time, series)
         stream, (now, utc_offset) = self._stream(series_name(series)), decode_time(time)
         if now is not None and stream.last_time is not None and now > stream.last_time:
             self._check_rate((now - stream.last_time) / 1e6)
+        elif now is not None and now == stream.last_time:
+            last = self._last_rows.repeated(stream.series, now, source, target, given)
+            if last is not None:
+                return last
         reading = self._stepper.step(stream, source, target, given, now, ahead, utc_offset)
         self._streams[stream.series] = stream
-        return reading
+        return self._last_rows.keep(reading)
 
     def run(
         self,
@@ -101,7 +108,8 @@ class Monitor:
             stream = self._stream(name)
             return streams.setdefault(stream.series, stream)
 
-        readings = self._stepper.run(rows, stream_of)
+        advance = partial(self._stepper.run, stream_of=stream_of)
+        readings = self._last_rows.run(rows, advance, lambda name: stream_of(name).series)
         self._streams |= streams  # only now, so that refused rows leave no trace
         return readings.placed(places)
 
@@ -126,6 +134,7 @@ class Monitor:
             name: MonitoredStream.from_saved(stream, self.model.schema, name)
             for name, stream in [*streams.items(), *saved.others.items()]
         }
+        self._last_rows = LastRows(self.model.schema, self._stepper.last_inputs)
 
     def _stream(self, name: str | None) -> MonitoredStream:
         """The series' stream, or a fresh one that is not kept yet."""

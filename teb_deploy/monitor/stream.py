@@ -112,6 +112,7 @@ class Stepper:
         """Each step works out its quantiles at the `levels`, which default to the file's."""
         self.model, self.batches = model, model.whole(sensitivity, levels)
         self._names, self._runner = watched_names(model.schema), Stream(self.batches)
+        self.last_inputs = self._runner.last_inputs
         self._bare_bytes = len(MonitoredStream.fresh(model).state)
         self._loaded: bytes | None = None
         """The state that the runner holds, which a lone stream need not copy in again."""
@@ -138,7 +139,7 @@ class Stepper:
         step = self._runner.step(source, target, given, ahead=ahead, time=written)
         if stream.is_interrupted(time, model.schema):
             # The row has now been checked. It is taken again, once the pause is accounted for.
-            row = {name: own[None] for name, own in self._runner.last_inputs.items()}
+            row = {name: own[None] for name, own in self.last_inputs.items()}
             moments = Moments(np.array([moment]), np.array([utc_offset]))
             self._catch_up([stream], _one_row_each(model.schema, row, moments))
             self._load(stream)

@@ -102,8 +102,8 @@ class Model:
     ) -> Step:
         """What a fresh stream gives row by row, time first, for whole arrays or one DataFrame.
 
-        Each series of a long table is scored by itself, and the result follows the table's rows.
-        So is each clip, of arrays that are (clips, time, ...) or of lists of arrays.
+        The result follows a table's rows, and Series with dates are joined on those. Each series
+        is scored by itself, as is each clip of arrays that are (clips, time, ...) or in lists.
         `series` names rows that have no such column. Without `ahead`, later rows give its values.
         """
         rows, places = as_rows(self.schema, source, target, given, ahead=ahead, time=time)

@@ -33,18 +33,16 @@ class Grouping:
         restored[self.order] = values
         return restored
 
-    def rows_before(self) -> Array:
-        """How many of its series' rows come before each."""
-        return np.arange(len(self.order)) - np.flatnonzero(self.is_first)[self.group]
-
     def count_before(self, is_counted: Array) -> Array:
-        """The same, of the rows of a mask, which is in the rows' own order."""
+        """How many of a mask's rows come before each in its series. The mask is ungrouped."""
         counted = is_counted[self.order]
         before = counted.cumsum() - counted
         return before - before[self.is_first][self.group]
 
-    def rows_after(self) -> Array:
-        return np.flatnonzero(self.is_last)[self.group] - np.arange(len(self.order))
+    def count_after(self, is_counted: Array) -> Array:
+        """How many of those come after each."""
+        so_far = is_counted[self.order].cumsum()
+        return so_far[self.is_last][self.group] - so_far
 
 
 def with_pauses(rows: Recording) -> Recording:

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 from teb_deploy.data.arrays import is_array_file, read_as_arrays
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.outliers import without_wild_values
+from teb_deploy.data.cleaning.repeats import without_repeats
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords, TableOptions, read_as
 from teb_deploy.errors import TebError, option
@@ -263,7 +264,7 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
     if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
         recording = read_as_arrays(data, schema, options.clips)
     elif schema.is_table:
-        recording = read_as(data, schema, options)
+        recording = without_repeats(read_as(data, schema, options))
     else:
         raise TebError(
             "This model's inputs are not columns of a table.",

@@ -16,6 +16,7 @@ import pandas as pd
 from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.pauses import seconds
+from teb_deploy.data.cleaning.repeats import without_repeats
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
@@ -97,6 +98,7 @@ class HeldTable:
         for column in classed:
             cells[column.name] = _known_classes(cells[column.name], column)
         recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
+        recording = without_repeats(recording)
         recording = without_interpolation(recording, options)  # No monitor had such values live.
         return recording, np.flatnonzero(is_kept)[recording.place]
 

@@ -12,6 +12,7 @@ import pandas as pd
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.codes import with_codes_found
 from teb_deploy.data.cleaning.pauses import usual_step, with_routine
+from teb_deploy.data.cleaning.repeats import with_repeats_judged
 from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
 from teb_deploy.data.clock import Moments, clock_of
 from teb_deploy.data.recording import Array, Recording
@@ -56,6 +57,7 @@ def read_recording(
         raise TebError(f"Name the column to forecast with {option('target')}.")
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs, options, categorical=listed(categorical))
+    rows = with_repeats_judged(rows) if is_dated else rows
     pauses = Clocks().pauses(rows)
     if repeated := int((pauses == 0).sum()):
         note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
@@ -82,7 +84,7 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
 def from_arrays(
     *, target: Any, source: Any = None, given: Any = None, series: Any = None
 ) -> Recording:
-    """A recording from 1-D or 2-D arrays, Series or DataFrames of equal length.
+    """A recording from 1-D or 2-D arrays, Series or DataFrames; see `side_by_side`.
 
     `series` names each row's, if there are several.
     """

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from teb_deploy.data.joining import on_shared_dates
 from teb_deploy.data.table.open.sources import as_arrow
 from teb_deploy.data.table.raw import (
     CHUNK_ROWS,
@@ -96,7 +97,7 @@ def _joined_names(columns: pd.MultiIndex) -> list[str]:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """Rows are matched by position: aligning Series on their index would reorder them."""
+    """The columns of a mapping are matched as in `side_by_side`."""
     if (table := as_arrow(data)) is not None:
         return table.to_pandas()
     if isinstance(data, Mapping):
@@ -116,15 +117,13 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def side_by_side(frames: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
+    """Rows are matched by their dates. Any other index is passed over, and they go by position."""
+    frames, dates = on_shared_dates(frames)
     if len({len(frame) for frame in frames.values()}) > 1:
         lengths = ", ".join(f"{quote(name)} has {len(frame)}" for name, frame in frames.items())
         raise TebError(f"The arrays need the same number of rows, but {lengths}.")
-    indexes = [frame.index for frame in frames.values()]
-    dated = [index for index in indexes if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)]
-    if not all(index.equals(dated[0]) for index in dated):
-        raise TebError("The arrays have different times in their indexes.", "Align them first.")
     joined = pd.concat([frame.reset_index(drop=True) for frame in frames.values()], axis=1)
-    return joined.set_axis(dated[0]) if dated else joined
+    return joined if dates is None else joined.set_axis(dates)
 
 
 def _arrow(column: pd.Series) -> pa.Array:
