@@ -27,8 +27,8 @@ from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.nn.table.output import Placed
 from teb_deploy.registry.api import resolve
 from teb_deploy.runtime.rows import as_rows
-from teb_deploy.train.table.examples import recall
-from teb_deploy.workflow.priors import load_model
+from teb_deploy.train.table.rows.examples import recall
+from teb_deploy.workflow.stored.priors import load_model
 
 LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 TRAINING_SHARE = 0.8

@@ -19,7 +19,7 @@ from teb_deploy.paper.colours import colours_of
 from teb_deploy.paper.figures import HELD_OUT_SAMPLES, auroc
 from teb_deploy.paper.tasks import get_task
 from teb_deploy.registry.api import resolve
-from teb_deploy.workflow.priors import load_model
+from teb_deploy.workflow.stored.priors import load_model
 
 LAST_INPUT = -np.log(2 * np.pi * 0.1) / 2
 """The paper also scores a 21st point of the sinusoids, the last input, which is known exactly."""

@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from teb_deploy.monitor.monitor import Monitor
     from teb_deploy.registry.api import pull, push
     from teb_deploy.runtime.model import load
-    from teb_deploy.workflow.backtesting import backtest
-    from teb_deploy.workflow.estimating import estimate
-    from teb_deploy.workflow.exporting import export_model
-    from teb_deploy.workflow.fitting import evaluate, fit
-    from teb_deploy.workflow.recalibrating import recalibrate
-    from teb_deploy.workflow.scanning import scan
-    from teb_deploy.workflow.sweeping import sweep
-    from teb_deploy.workflow.training import train_end_to_end, train_head, train_prior
+    from teb_deploy.workflow.commands.backtesting import backtest
+    from teb_deploy.workflow.commands.estimating import estimate
+    from teb_deploy.workflow.commands.evaluating import evaluate
+    from teb_deploy.workflow.commands.exporting import export_model
+    from teb_deploy.workflow.commands.fitting import fit
+    from teb_deploy.workflow.commands.recalibrating import recalibrate
+    from teb_deploy.workflow.commands.scanning import scan
+    from teb_deploy.workflow.commands.sweeping import sweep
+    from teb_deploy.workflow.commands.training import train_end_to_end, train_head, train_prior
 
 __all__ = [
     "Monitor",
@@ -47,7 +48,7 @@ _HOMES = {
 _WORKFLOWS = {
     "backtest": "backtesting",
     "estimate": "estimating",
-    "evaluate": "fitting",
+    "evaluate": "evaluating",
     "export_model": "exporting",
     "fit": "fitting",
     "recalibrate": "recalibrating",
@@ -67,7 +68,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     with needs("train"):
-        return getattr(import_module(f"{__name__}.workflow.{_WORKFLOWS[name]}"), name)
+        return getattr(import_module(f"{__name__}.workflow.commands.{_WORKFLOWS[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -12,11 +12,11 @@ from conftest import coupled_table
 import teb_deploy as teb
 from teb_deploy.cli import cli
 from teb_deploy.data.table.open import sources
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.fitting import Fitter
-from teb_deploy.workflow.held_table import HeldTable
-from teb_deploy.workflow.loading import read_table
-from teb_deploy.workflow.schedule import Schedule
+from teb_deploy.workflow.commands.schedule import Schedule
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.held_table import HeldTable
+from teb_deploy.workflow.inputs.loading import read_table
+from teb_deploy.workflow.learning.fitter import Fitter
 
 QUICK = {"source": "rain", "target": "flow", "history": 2, "beta": 3}
 MIXED = QUICK | {"source": ["rain", "valve"], "horizon": 3}

@@ -9,9 +9,9 @@ from scipy.signal import lfilter
 
 import teb_deploy as teb
 from teb_deploy.schema import Column, Schema, Signal
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import note_kinds, read_table
-from teb_deploy.workflow.possible_sources import read_possible_sources
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import note_kinds, read_table
+from teb_deploy.workflow.inputs.possible_sources import read_possible_sources
 
 ROWS, INF = 2000, math.inf
 

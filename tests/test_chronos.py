@@ -17,7 +17,7 @@ from teb_deploy import TebError
 from teb_deploy.registry.api import find_prior, link_prior, resolve_prior
 from teb_deploy.registry.catalog import clear_cache
 from teb_deploy.schema import Column, Schema, Signal
-from teb_deploy.workflow.priors import open_prior
+from teb_deploy.workflow.stored.priors import open_prior
 
 BOLT = "hf://lab/bolt"
 WITHOUT_TORCH = """

@@ -14,9 +14,9 @@ from teb_deploy.cli import cli
 from teb_deploy.data import arrays
 from teb_deploy.data.task import RecordedTask
 from teb_deploy.schema import Schema
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.held_table import HeldTable
-from teb_deploy.workflow.loading import load_data
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.held_table import HeldTable
+from teb_deploy.workflow.inputs.loading import load_data
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 import teb_deploy as teb
 from teb_deploy.data.table import read_as, read_recording
 from teb_deploy.data.values import decode_cell
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import read_table
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import read_table
 
 ROWS = 800
 RNG = np.random.default_rng(0)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from teb_deploy import TebError
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import read_table
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import read_table
 
 NAMES = ["rain mm", "flow [mm]", "Gate_Open", "a*"]
 TABLE = pd.DataFrame(np.random.default_rng(0).poisson(3, (200, 4)), columns=NAMES).assign(

@@ -22,8 +22,8 @@ from teb_deploy.runtime.backends.torchscript_file import open_module
 from teb_deploy.runtime.comparison import probe
 from teb_deploy.schema import FIELDS
 from teb_deploy.train.scoring import scorer_of_network
-from teb_deploy.workflow.priors import load_model, prior_of
-from teb_deploy.workflow.storage import load_head
+from teb_deploy.workflow.stored.priors import load_model, prior_of
+from teb_deploy.workflow.stored.storage import load_head
 
 
 @pytest.fixture(scope="module", params=["table_model", "mixed_model", "frame_model"])

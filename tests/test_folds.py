@@ -9,10 +9,10 @@ import torch
 from teb_deploy.data.splits import FOLDS
 from teb_deploy.data.table import from_arrays
 from teb_deploy.nn.table.features import Lags
-from teb_deploy.train.table import judging
-from teb_deploy.train.table.folds import FORWARD, MEMBERS, Folds
 from teb_deploy.train.table.heads import forward_trace, train_head
 from teb_deploy.train.table.planning import Plan
+from teb_deploy.train.table.rows.folds import FORWARD, MEMBERS, Folds
+from teb_deploy.train.table.stages import judging
 
 
 def linked(*lengths):

@@ -14,8 +14,8 @@ from registry_support import hub, machine, make, registry, run  # noqa: F401
 from teb_deploy.errors import TebError
 from teb_deploy.files import staged
 from teb_deploy.registry import api, cache
-from teb_deploy.train.checkpoint import Checkpoint
-from teb_deploy.workflow.fitting import _deliver
+from teb_deploy.train.tasks.checkpoint import Checkpoint
+from teb_deploy.workflow.commands.fitting import _deliver
 
 resource = pytest.importorskip("resource")
 STORED = Path(__file__).parent / "fixtures/format-1/table"

@@ -10,8 +10,8 @@ from sites import FIT, sites_table
 
 import teb_deploy as teb
 from teb_deploy.schema import NARROW_TARGETS
-from teb_deploy.train.table.examples import Examples
 from teb_deploy.train.table.learner import Learner
+from teb_deploy.train.table.rows.examples import Examples
 
 STEPS = 4
 

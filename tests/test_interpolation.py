@@ -6,8 +6,8 @@ import pytest
 from scipy.signal import lfilter
 
 import teb_deploy as teb
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import read_table
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import read_table
 
 ROWS = 3000
 TIME = np.arange(ROWS)

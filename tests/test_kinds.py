@@ -14,8 +14,8 @@ from teb_deploy.nn.kinds.real import FREEDOM
 from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.likelihoods import OutcomeUnits
 from teb_deploy.schema import Column
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import note_kinds, read_table
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import note_kinds, read_table
 
 COLUMNS = {
     "real": Column("real"),

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from teb_deploy.train.feed import Batch
-from teb_deploy.train.loop import train
-from teb_deploy.train.objectives import Objective
-from teb_deploy.train.recipe import Budget
 from teb_deploy.train.resources import seeded
+from teb_deploy.train.tasks.feed import Batch
+from teb_deploy.train.tasks.loop import train
+from teb_deploy.train.tasks.objectives import Objective
+from teb_deploy.train.tasks.recipe import Budget
 
 
 class Level(Objective):

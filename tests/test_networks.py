@@ -13,12 +13,12 @@ from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.outputs import Bernoulli, Categorical, FixedGaussian
 from teb_deploy.paper.tasks import get_task
 from teb_deploy.registry.api import resolve
-from teb_deploy.train.table.examples import recall
-from teb_deploy.workflow.arguments import Settings
-from teb_deploy.workflow.planning import plan, plan_table
-from teb_deploy.workflow.priors import load_model
-from teb_deploy.workflow.storage import load_head, load_prior
-from teb_deploy.workflow.variants import Variant
+from teb_deploy.train.table.rows.examples import recall
+from teb_deploy.workflow.inputs.arguments import Settings
+from teb_deploy.workflow.learning.planning import plan, plan_table
+from teb_deploy.workflow.learning.variants import Variant
+from teb_deploy.workflow.stored.priors import load_model
+from teb_deploy.workflow.stored.storage import load_head, load_prior
 
 
 def normal(gaussian):

@@ -18,8 +18,8 @@ from teb_deploy.nn.borrowed import Borrowed, Remembering
 from teb_deploy.registry.api import resolve
 from teb_deploy.schema import Column, Schema, Signal
 from teb_deploy.train.scoring import scorer_of_network
-from teb_deploy.workflow.priors import prior_of
-from teb_deploy.workflow.storage import load_head
+from teb_deploy.workflow.stored.priors import prior_of
+from teb_deploy.workflow.stored.storage import load_head
 
 SCHEMA = Schema(target=Signal.of(Column("flow")), history=4)
 PAIR = {"source": "rain", "target": "flow", "beta": 1}

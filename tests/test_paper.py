@@ -10,11 +10,11 @@ from teb_deploy.export.decoders import solver_gap
 from teb_deploy.paper.broadcast import BroadcastDecoder
 from teb_deploy.registry import cache
 from teb_deploy.registry.api import resolve
-from teb_deploy.train import checkpoint, loop
-from teb_deploy.train.objectives import TransferBottleneck
-from teb_deploy.workflow.priors import load_model
-from teb_deploy.workflow.storage import load_prior
-from teb_deploy.workflow.sweeping import crossing
+from teb_deploy.train.tasks import checkpoint, loop
+from teb_deploy.train.tasks.objectives import TransferBottleneck
+from teb_deploy.workflow.commands.sweeping import crossing
+from teb_deploy.workflow.stored.priors import load_model
+from teb_deploy.workflow.stored.storage import load_prior
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import teb_deploy as teb
 from teb_deploy.registry.api import resolve
 from teb_deploy.schema import Column, Schema, Signal
 from teb_deploy.train.table.learner import Learner
-from teb_deploy.workflow.arguments import Selection
-from teb_deploy.workflow.loading import read_table
+from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.workflow.inputs.loading import read_table
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1/table"
 

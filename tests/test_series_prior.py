@@ -7,7 +7,7 @@ import torch
 import teb_deploy as teb
 from teb_deploy.nn.table.series import MASKED, WINDOW, Glimpse, periods_read, season_lags
 from teb_deploy.registry.api import resolve
-from teb_deploy.workflow.storage import load_prior
+from teb_deploy.workflow.stored.storage import load_prior
 
 ORIGINS = np.arange(600, 900)
 

@@ -14,7 +14,7 @@ from teb_deploy.registry.artifact import Artifact
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import FIELDS
 from teb_deploy.train.resources import one_thread, pick_device
-from teb_deploy.workflow.priors import load_model
+from teb_deploy.workflow.stored.priors import load_model
 
 __all__ = ["Weights", "one_thread"]
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from teb_deploy.data.table import TableKeywords
     from teb_deploy.estimators.result import Estimate
     from teb_deploy.graph.links import Link
-    from teb_deploy.workflow.graphing import Graph
-    from teb_deploy.workflow.scanning import Scan
+    from teb_deploy.workflow.commands.graphing import Graph
+    from teb_deploy.workflow.commands.scanning import Scan
 
 _MEANINGS = {
     "transfer_entropy": "",

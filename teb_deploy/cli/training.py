@@ -220,7 +220,7 @@ def evaluate(as_json: bool, table: "TableKeywords", **kwargs: Any) -> None:
 def demo(output: str | None, device: str, steps: int | None, as_json: bool) -> None:
     """Pull, train, export and monitor rotating digits, and draw it."""
     with needs("train"):
-        from teb_deploy.workflow import demo as walk
+        from teb_deploy.workflow.commands import demo as walk
 
     figures, picture = walk.demo(Path(output) if output else None, device, steps)
     summarise(figures, as_json, picture=picture)

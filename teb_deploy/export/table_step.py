@@ -12,7 +12,7 @@ from teb_deploy.nn.table.output import Placed
 from teb_deploy.nn.table.recall import Recall, RecordingRecall, StreamRecall
 from teb_deploy.nn.table.tracking import Judgement
 from teb_deploy.schema import Schema
-from teb_deploy.train.table.folds import IN_THE_FILE
+from teb_deploy.train.table.rows.folds import IN_THE_FILE
 from teb_deploy.train.table.scoring import judge
 
 

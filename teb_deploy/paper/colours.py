@@ -13,11 +13,11 @@ from teb_deploy.data.windows import Samples
 from teb_deploy.nn.scaling import Scaling
 from teb_deploy.paper.needle import COLOURS, SIDE, balls
 from teb_deploy.schema import Schema, Signal
-from teb_deploy.train.feed import Batch, Feed
-from teb_deploy.train.loop import train
-from teb_deploy.train.objectives import Objective
-from teb_deploy.train.recipe import Budget
 from teb_deploy.train.resources import seeded
+from teb_deploy.train.tasks.feed import Batch, Feed
+from teb_deploy.train.tasks.loop import train
+from teb_deploy.train.tasks.objectives import Objective
+from teb_deploy.train.tasks.recipe import Budget
 
 _BUDGET = Budget(150, 32, 2e-3, checks=3)
 """Enough to name the colour of every true frame."""

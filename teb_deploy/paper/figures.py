@@ -12,8 +12,8 @@ from teb_deploy.nn.prior import Prior
 from teb_deploy.nn.scaling import Scaling
 from teb_deploy.paper.colours import colours_of
 from teb_deploy.paper.task import LabelledSamples
-from teb_deploy.train.feed import Batch
-from teb_deploy.train.scoring import forecast_batch
+from teb_deploy.train.tasks.feed import Batch
+from teb_deploy.train.tasks.scoring import forecast_batch
 
 HELD_OUT_SAMPLES = 4000
 

@@ -14,13 +14,13 @@ from teb_deploy.nn.architecture import HeadArchitecture, PriorArchitecture
 from teb_deploy.paper import parts as special
 from teb_deploy.paper.task import PaperTask
 from teb_deploy.schema import Schema, Signal
-from teb_deploy.train.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
-from teb_deploy.train.recipes import (
+from teb_deploy.train.tasks.frames import (
     FRAME_HEAD,
     FRAME_HEAD_STAGE,
     FRAME_PRIOR,
     FRAME_PRIOR_STAGE,
 )
+from teb_deploy.train.tasks.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
 
 
 def task_recipe(task: PaperTask) -> Recipe:

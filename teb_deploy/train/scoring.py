@@ -1,7 +1,6 @@
 """A network's scores on whole windows, as the runtime gives them step by step."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,22 +10,13 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import keep_rows
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence import trace
-from teb_deploy.nn.forecaster import Forecaster, Forecasts
+from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.runtime.results import Step
-from teb_deploy.schema import ModelInfo, Schema
-from teb_deploy.train.feed import Batch
+from teb_deploy.schema import ModelInfo
 from teb_deploy.train.table.scoring import TableScorer
 from teb_deploy.train.trained import TrainedHead
-
-
-class Scores(NamedTuple):
-    """One entry for each sample."""
-
-    kl: Array
-    gain: Array
-    """At each lead: (samples, horizon)."""
 
 
 def scorer_of_network(head: TrainedHead) -> trace.Scorer:
@@ -43,20 +33,6 @@ def scorer_of_network(head: TrainedHead) -> trace.Scorer:
         return [trace.Forecasts(np.flatnonzero(needed[:-1]), steps)]
 
     return score
-
-
-@torch.no_grad()
-def forecast_batch(model: Forecaster, batch: Batch) -> Forecasts:
-    belief = batch.frozen or model.blind.read(batch.windows)
-    return model.inform(belief, model.head.embed(batch.windows).flatten(1))
-
-
-@torch.no_grad()
-def score_batch(model: Forecaster, schema: Schema, batch: Batch) -> Scores:
-    both, kl = forecast_batch(model, batch)
-    informed, blind = model.likelihood.log_prob(both, batch.future)
-    gain = (informed - blind).unflatten(1, (schema.horizon, -1)).sum(2)
-    return Scores(kl.double().numpy(force=True), gain.double().numpy(force=True))
 
 
 @torch.no_grad()

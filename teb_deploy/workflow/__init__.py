@@ -1,1 +1,8 @@
-"""What the training commands do, as functions: from data and references to stored results."""
+"""What the training commands do, as functions. Data goes down through these rooms once:
+
+    inputs ─► stored ─► learning ─► commands
+
+`inputs` turns what the caller passed into a recording, `stored` opens priors and earlier models,
+and `learning` hands both to `teb_deploy.train`, which makes the choices. `commands` has one module
+for each command, and writes the results.
+"""

@@ -155,7 +155,7 @@ class ByOde(nn.Module):
 class Regression(nn.Module):
     """A linear forecast of each target's move at each lead, in float64.
 
-    `teb_deploy.train.table.regression` sets it in closed form, and gradients never change it.
+    `teb_deploy.train.table.stages.regression` sets it in closed form; gradients never change it.
     """
 
     def __init__(
@@ -197,7 +197,7 @@ class Regression(nn.Module):
 class Length(nn.Module):
     """About the size of a regression's error: a product of powers of the recent sizes of a step.
 
-    `teb_deploy.train.table.lengths` sets it in closed form.
+    `teb_deploy.train.table.stages.lengths` sets it in closed form.
     """
 
     def __init__(self, members: int, shape: tuple[int, int]) -> None:

@@ -13,9 +13,9 @@ from teb_deploy.nn.table.members import Trunk
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.nn.table.stages import Stage
 from teb_deploy.schema import Schema
-from teb_deploy.train.table.folds import IN_THE_FILE
 from teb_deploy.train.table.learner import Learner
-from teb_deploy.train.table.start import start_memory, start_resolution
+from teb_deploy.train.table.rows.folds import IN_THE_FILE
+from teb_deploy.train.table.start.survey import start_memory, start_resolution
 from teb_deploy.train.trained import TrainedHead
 
 S = TypeVar("S", bound=Stage)

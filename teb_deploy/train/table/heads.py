@@ -20,8 +20,8 @@ from teb_deploy.nn.table.model import TableModel
 from teb_deploy.schema import Calibration
 from teb_deploy.train.calibration import usual_values
 from teb_deploy.train.table.earlier import carried_on
-from teb_deploy.train.table.folds import FORWARD
 from teb_deploy.train.table.learner import Baseline, Learner
+from teb_deploy.train.table.rows.folds import FORWARD
 from teb_deploy.train.table.scoring import TableScorer
 from teb_deploy.train.table.settings import TABLES
 from teb_deploy.train.trained import TrainedHead

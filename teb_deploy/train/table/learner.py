@@ -32,21 +32,21 @@ from teb_deploy.nn.table.stages import Sizes
 from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import MAX_SOURCES_TOLD_APART, NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
-from teb_deploy.train.table.blanks import fit_blank_widening
-from teb_deploy.train.table.descent import train_networks
-from teb_deploy.train.table.examples import Examples, Rows
-from teb_deploy.train.table.folds import MEMBERS, Folds
-from teb_deploy.train.table.left_out import fit_shares, fit_stand_ins
-from teb_deploy.train.table.linear import fit_linear_part
-from teb_deploy.train.table.objective import (
+from teb_deploy.train.table.priors import reading_of
+from teb_deploy.train.table.rows.examples import Examples, Rows
+from teb_deploy.train.table.rows.folds import MEMBERS, Folds
+from teb_deploy.train.table.settings import TABLES
+from teb_deploy.train.table.stages.blanks import fit_blank_widening
+from teb_deploy.train.table.stages.descent import train_networks
+from teb_deploy.train.table.stages.left_out import fit_shares, fit_stand_ins
+from teb_deploy.train.table.stages.linear import fit_linear_part
+from teb_deploy.train.table.stages.objective import (
     BlindObjective,
     HeadObjective,
     LeftOutObjective,
     StageObjective,
 )
-from teb_deploy.train.table.priors import reading_of
-from teb_deploy.train.table.settings import TABLES
-from teb_deploy.train.table.start import (
+from teb_deploy.train.table.start.survey import (
     Survey,
     start_blind_features,
     start_memory,

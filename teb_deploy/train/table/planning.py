@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.splits import typical_length
+from teb_deploy.data.splits import short_series, typical_length
 from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.leftover import FARTHEST_LAG
 from teb_deploy.nn.table.features import Lags
@@ -16,10 +16,10 @@ from teb_deploy.nn.table.series import rows_read
 from teb_deploy.nn.table.standard import SIZING_ROWS
 from teb_deploy.schema import MAX_FORECASTS, MAX_HISTORY, MAX_KNOWN_SERIES, MAX_WINDOW, Schema
 from teb_deploy.train.resources import one_thread
-from teb_deploy.train.table.lags import choose_lags, history_for
+from teb_deploy.train.table.history.lags import choose_lags, history_for
 from teb_deploy.train.table.learner import Learner
 from teb_deploy.train.table.settings import TABLES
-from teb_deploy.train.table.units import fit_scaling
+from teb_deploy.train.table.start.units import fit_scaling
 
 _FEWEST_ROWS = 20
 """For each member to learn from."""
@@ -94,6 +94,18 @@ class Plan:
         known = tuple(name for name in lengths if name in named and len(lengths) > 1)
         schema = Schema(**vars(recording.layout), history=history, horizon=self.horizon)
         return replace(schema, known_series=known, recent=recent, memory=FORGOTTEN_AFTER)
+
+
+def suits_series_prior(recording: Recording, history: int | None) -> bool:
+    """It forecasts plain numbers from a long window, which short trials never fill."""
+    return (
+        all(
+            column.kind in ("real", "positive", "count")
+            for column in recording.layout.target.columns
+        )
+        and (history is None or history >= TABLES.recent_lags)
+        and not short_series(recording)
+    )
 
 
 def _check_variation(recording: Recording) -> None:

@@ -17,10 +17,10 @@ from teb_deploy.nn.table.members import probe_leads
 from teb_deploy.nn.table.model import TablePrior
 from teb_deploy.nn.table.standard import View
 from teb_deploy.train.resources import one_thread
-from teb_deploy.train.table.examples import some_of
-from teb_deploy.train.table.folds import FORWARD, IN_THE_FILE
-from teb_deploy.train.table.start import Survey
-from teb_deploy.train.table.units import plain_units
+from teb_deploy.train.table.rows.examples import some_of
+from teb_deploy.train.table.rows.folds import FORWARD, IN_THE_FILE
+from teb_deploy.train.table.start.survey import Survey
+from teb_deploy.train.table.start.units import plain_units
 
 if TYPE_CHECKING:
     from teb_deploy.train.table.learner import Learner

@@ -20,8 +20,8 @@ from teb_deploy.nn.table.tracking import Judgement, Seen
 from teb_deploy.runtime.results import Step
 from teb_deploy.schema import ModelInfo
 from teb_deploy.train.resources import one_thread
-from teb_deploy.train.table.examples import in_chunks, recall
-from teb_deploy.train.table.folds import FORWARD, IN_THE_FILE, Folds
+from teb_deploy.train.table.rows.examples import in_chunks, recall
+from teb_deploy.train.table.rows.folds import FORWARD, IN_THE_FILE, Folds
 
 
 class TableScorer:

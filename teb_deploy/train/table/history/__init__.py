@@ -1,0 +1,1 @@
+"""How far back a table's model reads."""

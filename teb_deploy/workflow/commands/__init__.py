@@ -1,0 +1,1 @@
+"""The commands. Each has its own module, so that none pays for another's imports."""

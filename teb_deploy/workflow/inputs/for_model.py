@@ -1,0 +1,31 @@
+"""New rows for a trained model, read through its schema and cleaned as its own were."""
+
+from collections.abc import Mapping
+
+from teb_deploy.data.arrays import is_array_file, read_as_arrays
+from teb_deploy.data.cleaning.interpolation import without_interpolation
+from teb_deploy.data.cleaning.outliers import without_wild_values
+from teb_deploy.data.cleaning.repeats import without_repeats
+from teb_deploy.data.recording import Recording
+from teb_deploy.data.table import TableOptions, read_as
+from teb_deploy.errors import TebError
+from teb_deploy.schema import Schema
+from teb_deploy.workflow.inputs.arguments import (
+    Data,
+)
+
+
+def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
+    has_roles = isinstance(data, Mapping) and data.keys() >= schema.signals.keys()
+    if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
+        recording = read_as_arrays(data, schema, options.clips)
+    elif schema.is_table:
+        recording = without_repeats(read_as(data, schema, options))
+    else:
+        raise TebError(
+            "This model's inputs are not columns of a table.",
+            "Pass .npz files or a dict, with the arrays 'source' and 'target'.",
+        )
+    recording = without_wild_values(recording) if schema.is_table else recording
+    # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
+    return recording if schema.recent is None else without_interpolation(recording, options)

@@ -1,0 +1,55 @@
+"""Reading a table as a prior's or an earlier model's was read, unless the user says otherwise."""
+
+from dataclasses import replace
+from typing import Any
+
+from teb_deploy.data.cleaning.codes import without_codes
+from teb_deploy.data.recording import Recording
+from teb_deploy.data.table.options import listed
+from teb_deploy.data.table.raw import RawTable, find_name
+from teb_deploy.schema import Schema
+from teb_deploy.workflow.inputs.arguments import Selection
+
+
+def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Selection:
+    """A role that the user left out takes the model's columns.
+
+    What the model knows of a column holds only for one of the same name. So a new site's table
+    need not have the `by` column, and another instrument is not given the old one's codes.
+    """
+    left_out = {
+        role: signal for role, signal in model.signals.items() if getattr(selection, role) is None
+    }
+    names: dict[str, Any] = {role: signal.names for role, signal in left_out.items()}
+    ahead = [c.name for signal in left_out.values() for c in signal.columns if c.ahead]
+    shared = [c for signal in model.signals.values() for c in signal.columns if header.has(c.name)]
+    categorical = [column.name for column in shared if column.classes]
+    inherited: dict[str, Any] = {
+        "by": model.by if model.by and header.has(model.by) else None,
+        "missing": [word for column in shared for word in column.missing_words] or None,
+        "hold": [column.name for column in shared if column.hold] or None,
+    }
+    unset = {name: v for name, v in inherited.items() if getattr(selection.table, name) is None}
+    return replace(
+        selection,
+        **names,
+        categorical=[*listed(selection.categorical), *categorical],
+        ahead=(*selection.ahead, *ahead),
+        table=replace(selection.table, **unset),
+    )
+
+
+def with_codes_of(model: Schema, recording: Recording) -> Recording:
+    """Each column keeps the codes that were found in its namesake, even if these rows have none."""
+    found = {c.name: c.missing for signal in model.signals.values() for c in signal.columns}
+    layout, values = recording.layout, dict(recording.values)
+    for role, signal in recording.layout.signals.items():
+        for at, column in enumerate(signal.columns):
+            namesake = find_name(list(found), column.name)
+            codes = () if namesake is None else list(found.values())[namesake]
+            if codes and not column.classes:
+                values[role] = values[role].copy()
+                values[role][:, at] = without_codes(values[role][:, at], codes)
+                all_codes = tuple(dict.fromkeys([*column.missing, *codes]))
+                layout = layout.with_column(replace(column, missing=all_codes))
+    return replace(recording, layout=layout, values=values)

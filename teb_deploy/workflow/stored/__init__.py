@@ -1,0 +1,1 @@
+"""Priors, heads and earlier models, on their way to and from artifacts."""
