@@ -23,9 +23,10 @@ from markdown_table import main, table
 
 import teb_deploy as teb
 from teb_deploy.bench import contest
-from teb_deploy.bench.pytorch import Weights, one_thread
+from teb_deploy.bench.pytorch import Weights
 from teb_deploy.bench.timing import race
 from teb_deploy.registry.api import resolve
+from teb_deploy.train.resources import one_thread
 
 MODELS = ("table", "rotmnist")
 FOLDERS = {"table": "TEB_TABLE", "positive": "TEB_POSITIVE", "rotmnist": "TEB_FRAMES"}

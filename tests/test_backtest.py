@@ -12,7 +12,7 @@ from conftest import coupled_table
 import teb_deploy as teb
 from teb_deploy.cli import cli
 from teb_deploy.data.table.open import sources
-from teb_deploy.workflow.commands.schedule import Schedule
+from teb_deploy.workflow.commands.schedule import RefitSchedule
 from teb_deploy.workflow.inputs.arguments import Selection
 from teb_deploy.workflow.inputs.held_table import HeldTable
 from teb_deploy.workflow.inputs.loading import read_table
@@ -234,7 +234,7 @@ def test_the_command_shows_progress_and_leaves_only_its_report(rows, tmp_path, m
     ],
 )
 def test_periods_run_to_the_last_row(length, initial, refit_every, starts):
-    periods = Schedule.of(initial, refit_every).periods(length)
+    periods = RefitSchedule.of(initial, refit_every).periods(length)
     assert [each.start for each in periods] == starts
     assert [row for each in periods for row in each] == [*range(starts[0], length)]
 

@@ -15,7 +15,7 @@ from registry_support import cached_files, hub, machine, make, run  # noqa: F401
 
 from teb_deploy.errors import TebError
 from teb_deploy.registry import api, catalog
-from teb_deploy.registry.artifact import Flaw
+from teb_deploy.registry.artifact import Flaw, NotAnArtifact
 from teb_deploy.registry.foreign import PROVIDERS
 from teb_deploy.registry.hub_client import PUBLIC_HUB, token_for
 
@@ -128,7 +128,7 @@ def test_a_pin_or_a_commit_needs_no_request(hub):
 
 
 def test_a_foreign_model_is_fetched_by_file(hub, foreign):
-    with pytest.raises(api.NotAnArtifact):
+    with pytest.raises(NotAnArtifact):
         api.resolve(FORECASTER)
     model = api.resolve_prior(FORECASTER)
     assert {path.name: path.read_bytes() for path in model.path.iterdir()} == FILES
@@ -143,7 +143,7 @@ def test_a_foreign_model_is_fetched_by_file(hub, foreign):
     hub.stop()
     assert api.resolve_prior(FORECASTER) == newer
     assert api.resolve_prior(model.reference) == model
-    with pytest.raises(api.NotAnArtifact):
+    with pytest.raises(NotAnArtifact):
         api.resolve(FORECASTER)
 
 
@@ -152,7 +152,7 @@ def test_a_foreign_model_in_a_folder(hub, foreign):
     for name, data in FILES.items():
         Path(name).write_bytes(data)
         Path("local", name).symlink_to(Path("..", name))
-    with pytest.raises(api.NotAnArtifact):
+    with pytest.raises(NotAnArtifact):
         api.resolve("local")
     local = api.resolve_prior("local")
     assert local.reference is None

@@ -137,7 +137,8 @@ def _onnx_rivals(content: bytes, info: ModelInfo, device: str) -> dict[str, Entr
 
 def _torch_rivals(head: Artifact | None, device: str, settings: ExitStack) -> dict[str, Entrant]:
     with needs("train"):
-        from teb_deploy.bench.pytorch import Weights, one_thread
+        from teb_deploy.bench.pytorch import Weights
+        from teb_deploy.train.resources import one_thread
     settings.enter_context(one_thread())
     if head is None:
         raise TebError(

@@ -13,10 +13,8 @@ from teb_deploy.export.writing import step_of, write_model
 from teb_deploy.registry.artifact import Artifact
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import FIELDS
-from teb_deploy.train.resources import one_thread, pick_device
+from teb_deploy.train.resources import pick_device
 from teb_deploy.workflow.stored.priors import load_model
-
-__all__ = ["Weights", "one_thread"]
 
 
 class Weights:

@@ -83,10 +83,11 @@ def show(reference: str, as_json: bool) -> None:
 
     from teb_deploy.registry import api
     from teb_deploy.registry.card import armed_links, describe, flatten, shown_figures
+    from teb_deploy.registry.foreign import Foreign
 
     with api.opened(reference) as artifact:
         summary = {"reference": artifact.reference or reference, "digest": artifact.digest}
-    if isinstance(artifact, api.Foreign):
+    if isinstance(artifact, Foreign):
         fields = {**summary, "kind": artifact.kind, "model": artifact.title, **artifact.settings()}
         if as_json:
             click.echo(json.dumps(fields))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from teb_deploy.estimators.networks import Networks
+from teb_deploy.estimators.networks import Perceptrons
 
 GROUP = 16
 """In training, each window is paired with the others of a group of this size."""
@@ -53,7 +53,7 @@ class Classifiers(nn.Module):
     def __init__(self, data: Sides, *, twins: bool) -> None:
         super().__init__()
         count = len(data.source)
-        self.source, self.target = (Networks(count, s.shape[2], _FEATURES, 0.3) for s in data)
+        self.source, self.target = (Perceptrons(count, s.shape[2], _FEATURES, 0.3) for s in data)
         if twins:
             for parameter in self.parameters():
                 parameter.data[count // 2 :] = parameter.data[: count // 2]

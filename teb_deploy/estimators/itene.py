@@ -15,7 +15,7 @@ from teb_deploy.estimators.classifiers import (
     with_and_without,
 )
 from teb_deploy.estimators.folds import REPEATS, Folds, draw
-from teb_deploy.estimators.networks import Descent, Networks
+from teb_deploy.estimators.networks import Descent, Perceptrons
 from teb_deploy.estimators.tene import BATCH, RATE, stacked, tene, training_steps
 from teb_deploy.estimators.variables import Variables
 from teb_deploy.nn.belief import Gaussian
@@ -35,7 +35,7 @@ class Channel(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.networks = Networks(REPEATS, features, 2 * features, 0.0)
+        self.networks = Perceptrons(REPEATS, features, 2 * features, 0.0)
 
     def forward(self, past: Tensor) -> Gaussian:
         shift, log_noise = self.networks(past).chunk(2, 2)

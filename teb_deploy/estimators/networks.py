@@ -10,7 +10,7 @@ _HIDDEN = 32
 _SMALL_WEIGHT = 0.3
 
 
-class Networks(nn.Module):
+class Perceptrons(nn.Module):
     """Independent perceptrons: (count, rows, inputs) -> (count, rows, outputs)."""
 
     def __init__(self, count: int, inputs: int, outputs: int, last_scale: float) -> None:

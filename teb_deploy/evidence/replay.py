@@ -39,7 +39,7 @@ class LinkLostFigures(AlarmFigures):
 
 
 @dataclass(frozen=True)
-class Episode:
+class ReplayedEpisode:
     """One alarm of one series, from its raising to its clearing."""
 
     series: str
@@ -54,14 +54,14 @@ class Episode:
 class Replay:
     rows: int
     """How many were replayed."""
-    episodes: dict[str, list[Episode]]
+    episodes: dict[str, list[ReplayedEpisode]]
     """By armed alarm, in the order of the rows."""
     armed_sources: tuple[str, ...]
 
     def rows_in_force(self, alarm: str) -> int:
         return sum(len(episode.rows) for episode in self.episodes[alarm])
 
-    def naming(self, column: str, alarm: str | None = None) -> list[Episode]:
+    def naming(self, column: str, alarm: str | None = None) -> list[ReplayedEpisode]:
         """The episodes of that alarm, or of any, that named the column."""
         chosen = (own for name, own in self.episodes.items() if alarm in (None, name))
         return [episode for episode in chain.from_iterable(chosen) if column in episode.columns]
@@ -99,7 +99,7 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
     last_read = np.maximum.accumulate(np.arange(len(rows)) * (recording.is_own()[rows] | is_first))
     active = iter(active_by_row(watched_names(schema), *(each[last_read] for each in raised)))
-    episodes: dict[str, list[Episode]] = {alarm: [] for alarm in thresholds.armed}
+    episodes: dict[str, list[ReplayedEpisode]] = {alarm: [] for alarm in thresholds.armed}
     for (name, own_rows), length in zip(by_series, lengths, strict=True):
         own = [*islice(active, length)]
         for alarm, found in episodes.items():
@@ -152,7 +152,9 @@ def _rows_after_training(trace: Trace, recording: Recording) -> Iterator[tuple[s
             yield name, slice(int(start), int(stop))
 
 
-def _episodes(alarm: str, active: list[Active], series: str, rows: slice) -> Iterator[Episode]:
+def _episodes(
+    alarm: str, active: list[Active], series: str, rows: slice
+) -> Iterator[ReplayedEpisode]:
     """From the alarms that were `active` on each of a series' `rows`."""
     start = rows.start
     for is_in_force, run in groupby((each.get(alarm, ()) for each in active), key=bool):
@@ -160,7 +162,7 @@ def _episodes(alarm: str, active: list[Active], series: str, rows: slice) -> Ite
         stop = start + len(named)
         if is_in_force:
             columns = tuple(name for name, _ in Counter(chain.from_iterable(named)).most_common())
-            yield Episode(series, range(start, stop), columns, has_cleared=stop < rows.stop)
+            yield ReplayedEpisode(series, range(start, stop), columns, has_cleared=stop < rows.stop)
         start = stop
 
 

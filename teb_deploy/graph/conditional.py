@@ -23,7 +23,7 @@ _LEAST_CHANCE, _LEAST_SIZE = 0.005, 0.2
 """A straight line may forecast a chance, or an error's size over its mean, below zero."""
 
 
-class Finding(NamedTuple):
+class Effect(NamedTuple):
     """What one source does to one aspect of one outcome."""
 
     source: str
@@ -37,7 +37,7 @@ class Finding(NamedTuple):
 
 def findings(
     target: str, sources: Sequence[str], screen: Screen, background: Background
-) -> Iterator[Finding]:
+) -> Iterator[Effect]:
     """For those of the sources that have a term in some forecast of the target."""
     for number, outcome in enumerate(screen.terms.channels.outcomes[target]):
         search = Search(screen, outcome, background.for_mean(target), background.blocks)
@@ -59,7 +59,7 @@ class _Forecast:
     chosen: list[Term]
     background: Background
 
-    def findings(self, sources: Sequence[str]) -> Iterator[Finding]:
+    def findings(self, sources: Sequence[str]) -> Iterator[Effect]:
         for source in sources:
             if own := self.search.terms.reading(source, self.chosen):
                 yield self._test(source, own)
@@ -75,7 +75,7 @@ class _Forecast:
         spread = Search(search.screen, Outcome(sizes, search.outcome.weight), known, search.blocks)
         return _Forecast(self.target, "spread", spread, spread.choose(sources), self.background)
 
-    def _test(self, source: str, own: list[Term]) -> Finding:
+    def _test(self, source: str, own: list[Term]) -> Effect:
         """Against a forecast in which the other columns have had the chance to replace it."""
         search, terms = self.search, self.search.terms
         rivals = search.without(source, self.chosen)
@@ -83,7 +83,7 @@ class _Forecast:
         tried = terms.in_every_shape(source, own)
         strongest = search.strongest(tried, [term for term in self.chosen if term not in own])
         if len(rows) < FEWEST_ROWS:
-            return Finding(source, self.aspect, 0.0, 0.0, strongest)
+            return Effect(source, self.aspect, 0.0, 0.0, strongest)
 
         safeguards = self._safeguards(rivals, rows)
         blind = search.fit(rivals, safeguards, rows=rows)
@@ -98,7 +98,7 @@ class _Forecast:
 
         share = _SHARES[self.aspect] / len(terms.channels.outcomes[self.target])
         log_p = min(map(corrected_log_p, tried)) - math.log(share)
-        return Finding(source, self.aspect, min(log_p, 0.0), max(nats, 0.0), strongest)
+        return Effect(source, self.aspect, min(log_p, 0.0), max(nats, 0.0), strongest)
 
     def _safeguards(self, terms: Sequence[Term], rows: Array) -> Array:
         """Columns for what these terms may have missed of the values that they read."""

@@ -15,7 +15,7 @@ from teb_deploy.evidence.leftover import FARTHEST_LAG
 from teb_deploy.evidence.verdict import LEVEL, discoveries
 from teb_deploy.graph.background import Background
 from teb_deploy.graph.channels import Channels
-from teb_deploy.graph.conditional import Aspect, Finding, findings
+from teb_deploy.graph.conditional import Aspect, Effect, findings
 from teb_deploy.graph.screening import Screen
 from teb_deploy.graph.terms import Terms
 
@@ -76,7 +76,7 @@ def direct_links(
     return sorted(links, key=lambda link: -link.transfer_entropy)
 
 
-def _link(target: str, own: Sequence[Finding], terms: Terms) -> Link:
+def _link(target: str, own: Sequence[Effect], terms: Terms) -> Link:
     """From one source's findings. The clearest describes it, and all clear ones add their nats."""
     clearest = min(own, key=lambda each: each.log_p)
     source, read = clearest.source, terms.columns_of(clearest.term)

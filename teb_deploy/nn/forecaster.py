@@ -13,7 +13,7 @@ from teb_deploy.nn.prior import BlindModel
 from teb_deploy.nn.scaling import Scaling
 
 
-class Forecasts(NamedTuple):
+class ForecastPair(NamedTuple):
     both: Forecast
     """Two variants, in standard units: with the source, then without."""
     kl: Tensor
@@ -48,9 +48,9 @@ class Forecaster(nn.Module):
         both, kl = self.inform(belief, head_window)
         return Answer(self.likelihood.report(both, units), kl, units)
 
-    def inform(self, belief: Belief, head_window: Tensor) -> Forecasts:
+    def inform(self, belief: Belief, head_window: Tensor) -> ForecastPair:
         """Add the source to what the target's own past has said."""
         shift = self.head(head_window, belief)
         raw = torch.stack([self.head.decoder(shift.mean, belief), belief.baseline])
         kl = shift.kl().relu()  # Rounding can take it just below 0.
-        return Forecasts(self.likelihood.resolve(raw, belief.origin), kl)
+        return ForecastPair(self.likelihood.resolve(raw, belief.origin), kl)

@@ -18,7 +18,7 @@ _LARGEST_SQUARE = 25.0
 
 
 @dataclass(frozen=True)
-class Channel:
+class RowPlaces:
     """Where one quantity lies in the row, at each step."""
 
     past: tuple[int, ...]
@@ -68,7 +68,7 @@ class TableWindow(Embedding):
 
         cycles = [(channel, c.turn[1] - c.turn[0]) for channel, c in transformed if c.turn]
         cycles += [
-            (Channel((time,)), cycle.seconds / harmonic)
+            (RowPlaces((time,)), cycle.seconds / harmonic)
             for cycle in schema.calendar
             for harmonic in cycle.harmonics
         ]
@@ -104,7 +104,7 @@ class TableWindow(Embedding):
 
     def _lay_out_columns(
         self, schema: Schema, signals: dict[str, Signal]
-    ) -> list[tuple[Channel, Column]]:
+    ) -> list[tuple[RowPlaces, Column]]:
         """Parts 1 and 2. Returns the columns that the later parts transform."""
         past_size, ahead_width = schema.history * self.width, self.leads.width if self.leads else 0
         slot, ahead_slot, transformed = 0, past_size, []
@@ -112,7 +112,7 @@ class TableWindow(Embedding):
             for column in signal.columns:
                 for _ in range(column.width):
                     leads = range(schema.horizon if column.ahead else 0)
-                    channel = Channel(
+                    channel = RowPlaces(
                         past=tuple(range(slot, past_size, self.width)),
                         ahead=tuple(ahead_slot + lead * ahead_width for lead in leads),
                     )

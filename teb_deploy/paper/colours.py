@@ -14,7 +14,7 @@ from teb_deploy.nn.scaling import Scaling
 from teb_deploy.paper.needle import COLOURS, SIDE, balls
 from teb_deploy.schema import Schema, Signal
 from teb_deploy.train.resources import seeded
-from teb_deploy.train.tasks.feed import Batch, Feed
+from teb_deploy.train.tasks.feed import Batch, BatchFeed
 from teb_deploy.train.tasks.loop import train
 from teb_deploy.train.tasks.objectives import Objective
 from teb_deploy.train.tasks.recipe import Budget
@@ -70,6 +70,6 @@ def _classifier() -> ColourClassifier:
     task, cpu = _TrueFrames(), torch.device("cpu")
     with seeded(0, cpu):
         classifier = ColourClassifier()
-        feed = Feed(task, Scaling({}, task.schema), _VALIDATION_FRAMES, cpu)
+        feed = BatchFeed(task, Scaling({}, task.schema), _VALIDATION_FRAMES, cpu)
         train(classifier, feed, _BUDGET, "colour classifier")
     return classifier

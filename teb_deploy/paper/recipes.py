@@ -20,7 +20,7 @@ from teb_deploy.train.tasks.frames import (
     FRAME_PRIOR,
     FRAME_PRIOR_STAGE,
 )
-from teb_deploy.train.tasks.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
+from teb_deploy.train.tasks.recipe import Budget, HeadRecipe, Networks, PriorRecipe, Recipe
 
 
 def task_recipe(task: PaperTask) -> Recipe:
@@ -56,9 +56,9 @@ def _sinusoids(schema: Schema) -> Recipe:
     return Recipe(
         name="compact",
         networks=Networks(schema, prior, head),
-        prior=PriorStage(Budget(2000, batch_size=256, learning_rate=8e-3), gamma=100),
+        prior=PriorRecipe(Budget(2000, batch_size=256, learning_rate=8e-3), gamma=100),
         control=None,
-        head=HeadStage(Budget(2000, batch_size=256, learning_rate=3e-3, checks=10), beta=100),
+        head=HeadRecipe(Budget(2000, batch_size=256, learning_rate=3e-3, checks=10), beta=100),
         validation_samples=2000,
     )
 
@@ -76,9 +76,9 @@ def _needle(schema: Schema) -> Recipe:
     return Recipe(
         name="compact",
         networks=Networks(schema, prior, rebuilt(FRAME_HEAD, embed=special.ContrastPart())),
-        prior=PriorStage(Budget(5000, batch_size=64, learning_rate=1.5e-3), gamma=10),
+        prior=PriorRecipe(Budget(5000, batch_size=64, learning_rate=1.5e-3), gamma=10),
         control=None,
-        head=HeadStage(head_budget, beta=1, end_to_end_start=1000),
+        head=HeadRecipe(head_budget, beta=1, end_to_end_start=1000),
         validation_samples=200,
     )
 

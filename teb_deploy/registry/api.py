@@ -40,20 +40,6 @@ from teb_deploy.registry.reference import (
 )
 from teb_deploy.registry.store import BUNDLED, suggestion
 
-__all__ = [
-    "Foreign",
-    "NotAnArtifact",
-    "find_prior",
-    "link_prior",
-    "opened",
-    "pinned",
-    "pull",
-    "push",
-    "resolve",
-    "resolve_model",
-    "resolve_prior",
-]
-
 
 class _PriorNotFound(TebError):
     """A head can still be pulled or pushed, since its user may supply the prior later."""

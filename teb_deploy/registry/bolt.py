@@ -31,7 +31,7 @@ class Patching(Struct, frozen=True, forbid_unknown_fields=True):
     use_reg_token: bool = False
 
 
-class Settings(Struct, frozen=True):
+class BoltConfig(Struct, frozen=True):
     """All of `config.json` that reaches transformers, where other keys can name code to fetch."""
 
     chronos_config: Patching
@@ -83,10 +83,10 @@ def check(folder: Path) -> None:
             raise Flaw(f"the tensor {name!r} in {WEIGHTS} is not as {CONFIG} implies")
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(folder: Path) -> BoltConfig:
     """The checked settings, for use inside `refusing`."""
     try:
-        settings = msgspec.json.decode((folder / CONFIG).read_bytes(), type=Settings)
+        settings = msgspec.json.decode((folder / CONFIG).read_bytes(), type=BoltConfig)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Flaw(f"{CONFIG} is malformed or asks for too much ({str(error)!r})") from error
     if 0.5 not in settings.chronos_config.quantiles:
@@ -94,7 +94,7 @@ def read_settings(folder: Path) -> Settings:
     return settings
 
 
-def shapes(settings: Settings) -> Shapes:
+def shapes(settings: BoltConfig) -> Shapes:
     """Every tensor that these settings imply, so that they cannot ask for more than is shipped."""
     patching, width = settings.chronos_config, settings.d_model
     tokens = 2 if patching.use_reg_token else 1
@@ -122,7 +122,7 @@ def _residual_block(name: str, inputs: int, hidden: int, outputs: int) -> Shapes
     }
 
 
-def _t5_stack(name: str, blocks: int, attentions: list[str], settings: Settings) -> Shapes:
+def _t5_stack(name: str, blocks: int, attentions: list[str], settings: BoltConfig) -> Shapes:
     """Each block has the `attentions` and then a feed-forward layer, each with a layer norm."""
     width, all_heads = settings.d_model, settings.num_heads * settings.d_kv
     attention = {

@@ -30,7 +30,7 @@ from teb_deploy.registry.store import DIGEST, Version
 
 
 @dataclass(frozen=True)
-class Origin:
+class LastFetch:
     """What a reference gave when it was last fetched."""
 
     digest: str
@@ -118,17 +118,17 @@ def remove(digest: str) -> None:
                 file.unlink()
 
 
-def remember(key: str, origin: Origin) -> None:
+def remember(key: str, origin: LastFetch) -> None:
     if recall(key) != origin:
         with locked(), staged(_origin_file(key), force=True) as draft:
             draft.write_bytes(msgspec.json.encode(origin))
 
 
-def recall(key: str) -> Origin | None:
+def recall(key: str) -> LastFetch | None:
     return _read_origin(_origin_file(key))
 
 
-def origins() -> set[Origin]:
+def origins() -> set[LastFetch]:
     return {origin for _, origin in _origin_files()}
 
 
@@ -147,13 +147,13 @@ def _origin_file(key: str) -> Path:
     return root() / "origins" / f"{hashlib.sha256(os.fsencode(key)).hexdigest()}.json"
 
 
-def _origin_files() -> list[tuple[Path, Origin]]:
+def _origin_files() -> list[tuple[Path, LastFetch]]:
     files = (root() / "origins").glob("*.json")
     return [(file, origin) for file in files if (origin := _read_origin(file))]
 
 
-def _read_origin(file: Path) -> Origin | None:
+def _read_origin(file: Path) -> LastFetch | None:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=Origin)
+        return msgspec.json.decode(file.read_bytes(), type=LastFetch)
     except (FileNotFoundError, ValueError):
         return None

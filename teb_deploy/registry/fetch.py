@@ -8,7 +8,7 @@ from typing import TypeVar
 from teb_deploy.console import note
 from teb_deploy.registry import cache, foreign
 from teb_deploy.registry.artifact import CONFIG, Artifact, NotAnArtifact, refusing
-from teb_deploy.registry.cache import Origin
+from teb_deploy.registry.cache import LastFetch
 from teb_deploy.registry.directory import Entry
 from teb_deploy.registry.foreign import Foreign
 from teb_deploy.registry.hub import Repository
@@ -39,7 +39,7 @@ def fetch(place: Place, digest: str | None = None) -> Artifact:
 def fetch_latest(place: Entry | Repository) -> Artifact:
     """As `fetch`, but the cache answers for a commit, and for a store that is out of reach."""
 
-    def from_cache(origin: Origin) -> Artifact | None:
+    def from_cache(origin: LastFetch) -> Artifact | None:
         artifact = cache.get(origin.digest)
         return replace(artifact, reference=origin.source) if artifact else None
 
@@ -59,7 +59,7 @@ def fetch_bundled(head: Place, digest: str) -> Artifact | None:
 def fetch_foreign(place: Place, digest: str | None = None) -> Foreign:
     """Cache the other library's model at `place`, which must have `digest` where one is given."""
 
-    def from_cache(origin: Origin | None) -> Foreign | None:
+    def from_cache(origin: LastFetch | None) -> Foreign | None:
         if origin is None or digest not in (None, origin.digest):
             return None
         return foreign.cached(origin.digest, origin.source)
@@ -95,7 +95,7 @@ def _download_or_recall(
     place: Place,
     content: _Content,
     download: Callable[[], Found],
-    from_cache: Callable[[Origin], Found | None],
+    from_cache: Callable[[LastFetch], Found | None],
 ) -> Found:
     """Download, unless the place cannot have changed or cannot be reached."""
     origin = _recall(place, content)
@@ -118,10 +118,10 @@ def _remember(place: Place, content: _Content, version: Version, digest: str) ->
     """Record what was fetched, both under the name that was asked for and under the exact one."""
     exact = _absolute(place if isinstance(place, Folder) else parse(version.reference))
     for name in {place, exact}:
-        cache.remember(_key(name, content), Origin(digest, str(exact)))
+        cache.remember(_key(name, content), LastFetch(digest, str(exact)))
 
 
-def _recall(place: Place, content: _Content) -> Origin | None:
+def _recall(place: Place, content: _Content) -> LastFetch | None:
     return cache.recall(_key(place, content))
 
 

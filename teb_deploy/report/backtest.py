@@ -13,7 +13,7 @@ from teb_deploy.report.charts import (
     MOST_TARGETS,
     Band,
     Chart,
-    Line,
+    ChartLine,
     gain_charts,
     most_rows,
     style_of,
@@ -65,10 +65,10 @@ def render_backtest(
 
 
 def _error_chart(axis: Axis, period: Array, backtest: Backtest) -> Chart:
-    def line(forecaster: str, label: str, colour: str) -> Line:
+    def line(forecaster: str, label: str, colour: str) -> ChartLine:
         levels = [each.rmse.get(forecaster, np.nan) for each in backtest.by_period]
         rounded = np.array([float(f"{level:.4g}") for level in levels])
-        return Line(label, colour, [axis.exact_track(rounded[period])])
+        return ChartLine(label, colour, [axis.exact_track(rounded[period])])
 
     lines = [
         line("persistence", "persistence", "grey"),
@@ -89,7 +89,9 @@ def _target_charts(axis: Axis, shown: TestedRows, schemas: Sequence[Schema]) -> 
         if any(schema.target.columns[at].classes for schema in schemas):
             continue
         colours = {"observed": "ink", "forecast": "blue", "baseline": "amber"}
-        lines = [Line(n, colour, track(n, at), style_of(column)) for n, colour in colours.items()]
+        lines = [
+            ChartLine(n, colour, track(n, at), style_of(column)) for n, colour in colours.items()
+        ]
         band = Band(f"{BAND[0]:.0%} to {BAND[1]:.0%}", track("low", at), track("high", at))
         yield Chart(
             column.name, lines, band=None if column.kind == "class" else band, turn=column.turn

@@ -30,7 +30,7 @@ _SLIGHT = 0.02
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
     label: str
     colour: str
     """The name of a colour in `report.css`."""
@@ -51,7 +51,7 @@ class Band:
 @dataclass(frozen=True)
 class Chart:
     name: str
-    lines: list[Line]
+    lines: list[ChartLine]
     detail: str = ""
     band: Band | None = None
     coverage: float | None = None
@@ -160,9 +160,9 @@ def _number_chart(
     return Chart(
         column.name,
         [
-            Line("observed", "ink", [timeline.track(observed)], style),
-            Line("forecast", "blue", by_lead(forecast.prediction), style),
-            Line("baseline", "amber", by_lead(forecast.baseline), style),
+            ChartLine("observed", "ink", [timeline.track(observed)], style),
+            ChartLine("forecast", "blue", by_lead(forecast.prediction), style),
+            ChartLine("baseline", "amber", by_lead(forecast.baseline), style),
         ],
         detail="an angle" if column.turn else "",
         band=Band(label, low, high),
@@ -195,9 +195,9 @@ def _class_charts(timeline: Timeline, schema: Schema, leads: list[int], at: int)
     for index in [1] if len(classes) == 2 else sorted(commonest[:MOST_CLASSES]):
         happened = np.where(np.isnan(observed), np.nan, observed == index)
         lines = [
-            Line("observed", "ink", [timeline.track(happened)], "dots", ("no", "yes")),
-            Line("forecast", "blue", by_lead(informed[..., index])),
-            Line("baseline", "amber", by_lead(blind[..., index])),
+            ChartLine("observed", "ink", [timeline.track(happened)], "dots", ("no", "yes")),
+            ChartLine("forecast", "blue", by_lead(informed[..., index])),
+            ChartLine("baseline", "amber", by_lead(blind[..., index])),
         ]
         yield Chart(column.name, lines, f"the chance of “{classes[index]}”", includes=(0, 1))
 
@@ -209,13 +209,13 @@ def _frame_charts(timeline: Timeline) -> Iterator[Chart]:
         return [timeline.scored(np.sqrt(np.square(trace.errors[forecaster]).mean(1)))]
 
     means = [
-        Line("observed", "ink", [timeline.scored(trace.truth.mean(1))]),
-        Line("forecast", "blue", [timeline.scored(trace.prediction.mean(1))]),
-        Line("baseline", "amber", [timeline.scored(trace.baseline.mean(1))]),
+        ChartLine("observed", "ink", [timeline.scored(trace.truth.mean(1))]),
+        ChartLine("forecast", "blue", [timeline.scored(trace.prediction.mean(1))]),
+        ChartLine("baseline", "amber", [timeline.scored(trace.baseline.mean(1))]),
     ]
     errors = [
-        Line("forecast", "blue", error("model")),
-        Line("baseline", "amber", error("baseline")),
+        ChartLine("forecast", "blue", error("model")),
+        ChartLine("baseline", "amber", error("baseline")),
     ]
     yield Chart("target", errors, "the error (RMSE) over each frame", includes=(0,))
     yield Chart("target", means, "the mean of each frame")
@@ -225,10 +225,10 @@ def _source_chart(timeline: Timeline, schema: Schema, name: str) -> Chart:
     signal, values = schema.signals["source"], timeline.recording.values["source"][timeline.rows]
     if not signal.columns:
         means = timeline.track(values.reshape(len(values), -1).mean(1))
-        return Chart(name, [Line("observed", "violet", [means])], "the mean of each frame")
+        return Chart(name, [ChartLine("observed", "violet", [means])], "the mean of each frame")
     at = signal.names.index(name)
     column = signal.columns[at]
-    line = Line(
+    line = ChartLine(
         "observed", "violet", [timeline.track(values[:, at])], style_of(column), column.classes
     )
     return Chart(
@@ -247,14 +247,17 @@ def _score_charts(timeline: Timeline, schema: Schema) -> dict[str, Chart]:
     if "expected_gain" in trace.forecast.info.derived_scores:
         line = _expected_gain(timeline, len(schema.target.columns) or 1)
         charts["expected_gain"] = Chart("How much it had to say", [line], includes=slight)
-    kl = [Line("kl", "violet", [timeline.scored(trace.kl)])]
+    kl = [ChartLine("kl", "violet", [timeline.scored(trace.kl)])]
     charts |= gain_charts(timeline.scored(trace.gain))
     return charts | {"kl": Chart("How much the model listened", kl, includes=slight)}
 
 
 def gain_charts(gain: Track) -> dict[str, Chart]:
-    by_row = [Line("gain", "grey", [gain]), Line("its moving average", "green", [], "mean")]
-    total = [Line("running total of gain", "green", [], "total")]
+    by_row = [
+        ChartLine("gain", "grey", [gain]),
+        ChartLine("its moving average", "green", [], "mean"),
+    ]
+    total = [ChartLine("running total of gain", "green", [], "total")]
     return {
         "gain": Chart("How much it helped", by_row, includes=(0, _SLIGHT)),
         "total": Chart("The help so far", total, includes=(0, _SLIGHT)),
@@ -266,18 +269,18 @@ def _source_gain_chart(timeline: Timeline, name: str) -> Chart:
     trace = timeline.trace
     gain = trace.gain_by_source[:, list(trace.by_source).index(name)]
     by_series = [np.nancumsum(gain[rows]) for rows in series_slices(trace)]
-    total = Line(
+    total = ChartLine(
         "running total of its gain", "green", [timeline.scored(np.concatenate(by_series))], "total"
     )
     slight = _SLIGHT * min(map(len, by_series))
     return Chart(name, [total], "its own help so far", includes=(0, slight))
 
 
-def _expected_gain(timeline: Timeline, targets: int) -> Line:
+def _expected_gain(timeline: Timeline, targets: int) -> ChartLine:
     is_forecast, at = timeline.forecasts()
     stride = math.ceil(len(at) * targets / _MOST_EXPECTED_GAINS)
     expected = timeline.trace.forecast.take(at[::stride]).expected_gain
     track = timeline.track(expected, np.flatnonzero(is_forecast)[::stride])
     if stride == 1:
-        return Line("expected_gain", "blue", [track])
-    return Line(f"expected_gain, on one row in {stride}", "blue", [track], "dots")
+        return ChartLine("expected_gain", "blue", [track])
+    return ChartLine(f"expected_gain, on one row in {stride}", "blue", [track], "dots")

@@ -31,7 +31,7 @@ from teb_deploy.nn.table.series import (
 from teb_deploy.schema import MAX_HISTORY, Column, Schema, Signal
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.series.synthetic import ROWS_OF_A_DAY, Random, draw_series, usual_step
-from teb_deploy.train.tasks.feed import Batch, Feed
+from teb_deploy.train.tasks.feed import Batch, BatchFeed
 from teb_deploy.train.tasks.loop import train
 from teb_deploy.train.tasks.objectives import Objective
 from teb_deploy.train.tasks.recipe import Budget
@@ -157,7 +157,7 @@ def train_series_prior(
     task, architecture = SyntheticSeries(budget.steps), SeriesPriorArchitecture(hidden=_HIDDEN)
     with seeded(seed, device), one_thread():
         objective = _SeriesObjective(architecture.build(task.schema))
-        feed = Feed(task, Scaling({}, task.schema), _VALIDATED, device)
+        feed = BatchFeed(task, Scaling({}, task.schema), _VALIDATED, device)
         train(objective, feed, budget, "prior")
         errors = torch.cat([objective.first_errors(each) for each in feed.batches("test", _TESTED)])
     notes = {"data": task.description, "arch": "series", "seed": seed, **asdict(budget)}

@@ -9,10 +9,12 @@ from teb_deploy.evidence.provenance import provenance_of
 from teb_deploy.evidence.thresholds import first_thresholds
 from teb_deploy.schema import Calibration
 from teb_deploy.train.calibration import usual_values
-from teb_deploy.train.tasks.scoring import Scores
+from teb_deploy.train.tasks.scoring import SampleScores
 
 
-def calibrate_on_task(task: Task, validation: Scores, beta: float, samples: int) -> Calibration:
+def calibrate_on_task(
+    task: Task, validation: SampleScores, beta: float, samples: int
+) -> Calibration:
     """For frames, classes and the paper's tasks, from a head's scores on `validation` samples."""
     thresholds = first_thresholds(validation.kl, [validation.gain[:, 0]])
     # A task's samples are no stream that could freeze. A recording's limits come with `arm`.

@@ -34,7 +34,7 @@ class Batch(NamedTuple):
         return cls(standard, (future - units.centre) / units.spread if units else future)
 
 
-class Feed:
+class BatchFeed:
     """Batches for one stage of training. `scaling` and `frozen` must already be on `device`."""
 
     def __init__(

@@ -11,7 +11,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.nn import parts
 from teb_deploy.nn.architecture import HeadArchitecture, PriorArchitecture
 from teb_deploy.nn.scaling import OUTCOME, Units
-from teb_deploy.train.tasks.recipe import Budget, HeadStage, Networks, PriorStage, Recipe
+from teb_deploy.train.tasks.recipe import Budget, HeadRecipe, Networks, PriorRecipe, Recipe
 
 # The networks and budgets for frames were tuned on rotating MNIST's validation digits, to train
 # in minutes on two cores.
@@ -22,11 +22,11 @@ FRAME_PRIOR = PriorArchitecture(
     decoder=parts.DenseDecoderPart((256, 256)),
     output=parts.GaussianPart(bounded=True),
 )
-FRAME_PRIOR_STAGE = PriorStage(Budget(3000, 128, learning_rate=2e-3, weight_decay=0.2), gamma=10)
+FRAME_PRIOR_STAGE = PriorRecipe(Budget(3000, 128, learning_rate=2e-3, weight_decay=0.2), gamma=10)
 FRAME_HEAD = HeadArchitecture(
     embed=parts.ColumnsPart(), encoder=parts.AmplifiedPart(10), hidden=(128, 128)
 )
-FRAME_HEAD_STAGE = HeadStage(Budget(3000, 128, learning_rate=2e-3, checks=10), beta=1)
+FRAME_HEAD_STAGE = HeadRecipe(Budget(3000, 128, learning_rate=2e-3, checks=10), beta=1)
 
 _CLASS_PRIOR = PriorArchitecture(
     embed=parts.ColumnsPart(),

@@ -13,7 +13,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.evidence.means import beats
 from teb_deploy.train.resources import seeded
 from teb_deploy.train.tasks.checkpoint import Checkpoint
-from teb_deploy.train.tasks.feed import Feed
+from teb_deploy.train.tasks.feed import BatchFeed
 from teb_deploy.train.tasks.objectives import Objective
 from teb_deploy.train.tasks.recipe import Budget
 
@@ -26,7 +26,7 @@ _SMALLEST_WEIGHT = 1e-12
 
 
 @torch.enable_grad()
-def train(objective: Objective, feed: Feed, budget: Budget, label: str) -> None:
+def train(objective: Objective, feed: BatchFeed, budget: Budget, label: str) -> None:
     """Minimise `objective`, and leave it on the feed's device with its best validated weights.
 
     Randomness comes from torch's generator; see `teb_deploy.train.resources`. A run that was
@@ -71,7 +71,7 @@ class _Validated(TypedDict):
 class _Run:
     """All that changes as an objective trains."""
 
-    def __init__(self, objective: Objective, feed: Feed, budget: Budget) -> None:
+    def __init__(self, objective: Objective, feed: BatchFeed, budget: Budget) -> None:
         self.objective, self.feed, self.budget = objective, feed, budget
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.changing = [*self.parameters, *objective.buffers()]

@@ -38,7 +38,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class PriorStage:
+class PriorRecipe:
     budget: Budget
     gamma: float
     """The weight of the score against the rate."""
@@ -48,7 +48,7 @@ class PriorStage:
 
 
 @dataclass(frozen=True)
-class HeadStage:
+class HeadRecipe:
     budget: Budget
     beta: float
     sensitive_beta: float | None = None
@@ -97,10 +97,10 @@ class Recipe:
     name: str
     """The family of networks, for the card. A head follows its prior's."""
     networks: Networks
-    prior: PriorStage
+    prior: PriorRecipe
     control: Budget | None
     """None trains the head directly on the prior, as the paper does."""
-    head: HeadStage
+    head: HeadRecipe
     linear_head: Networks | None = None
     """Tried where the usual head finds no link, since a deep one learns no faint link in noise."""
     validation_samples: int

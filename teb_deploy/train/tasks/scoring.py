@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 
 from teb_deploy.data.recording import Array
-from teb_deploy.nn.forecaster import Forecaster, Forecasts
+from teb_deploy.nn.forecaster import Forecaster, ForecastPair
 from teb_deploy.schema import Schema
 from teb_deploy.train.tasks.feed import Batch
 
 
-class Scores(NamedTuple):
+class SampleScores(NamedTuple):
     """One entry for each sample."""
 
     kl: Array
@@ -19,14 +19,14 @@ class Scores(NamedTuple):
 
 
 @torch.no_grad()
-def forecast_batch(model: Forecaster, batch: Batch) -> Forecasts:
+def forecast_batch(model: Forecaster, batch: Batch) -> ForecastPair:
     belief = batch.frozen or model.blind.read(batch.windows)
     return model.inform(belief, model.head.embed(batch.windows).flatten(1))
 
 
 @torch.no_grad()
-def score_batch(model: Forecaster, schema: Schema, batch: Batch) -> Scores:
+def score_batch(model: Forecaster, schema: Schema, batch: Batch) -> SampleScores:
     both, kl = forecast_batch(model, batch)
     informed, blind = model.likelihood.log_prob(both, batch.future)
     gain = (informed - blind).unflatten(1, (schema.horizon, -1)).sum(2)
-    return Scores(kl.double().numpy(force=True), gain.double().numpy(force=True))
+    return SampleScores(kl.double().numpy(force=True), gain.double().numpy(force=True))

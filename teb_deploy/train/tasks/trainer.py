@@ -22,7 +22,7 @@ from teb_deploy.nn.prior import BlindModel, Prior
 from teb_deploy.nn.scaling import Scaling, StoredScaling
 from teb_deploy.train.resources import seeded
 from teb_deploy.train.tasks.calibration import calibrate_on_task
-from teb_deploy.train.tasks.feed import Feed
+from teb_deploy.train.tasks.feed import BatchFeed
 from teb_deploy.train.tasks.loop import train
 from teb_deploy.train.tasks.objectives import (
     BackwardEncoder,
@@ -31,13 +31,13 @@ from teb_deploy.train.tasks.objectives import (
     PriorBottleneck,
     TransferBottleneck,
 )
-from teb_deploy.train.tasks.recipe import Budget, HeadStage, Recipe
-from teb_deploy.train.tasks.scoring import Scores, score_batch
+from teb_deploy.train.tasks.recipe import Budget, HeadRecipe, Recipe
+from teb_deploy.train.tasks.scoring import SampleScores, score_batch
 from teb_deploy.train.trained import TrainedHead, TrainedPrior
 
 
 @dataclass(frozen=True)
-class Baseline:
+class TaskBaseline:
     """What a head stands on and is measured against."""
 
     prior: FrozenPrior
@@ -52,7 +52,7 @@ class _Candidate(NamedTuple):
     architecture: HeadArchitecture
     model: Forecaster
     beta: float
-    validation: Scores
+    validation: SampleScores
 
     @property
     def finds_link(self) -> bool:
@@ -78,20 +78,20 @@ class Trainer:
         notes = {"loss": stage.loss, "gamma": stage.gamma} | self._notes(stage.budget)
         return self._as_trained(freeze(prior), notes)
 
-    def baseline(self, prior: FrozenPrior) -> Baseline:
+    def baseline(self, prior: FrozenPrior) -> TaskBaseline:
         """A source-blind control over the prior, which stays frozen."""
         assert isinstance(prior.network, Prior)
         if self.recipe.control is None:
-            return Baseline(prior, prior.network)
+            return TaskBaseline(prior, prior.network)
         with seeded(self.seed, self.device):
             part, scaling = self.recipe.networks.control(), self.recipe.networks.scaling(prior)
             control = part.build(self.task.schema, prior)
             with self._feeding(control, scaling, prior.network.read) as feed:
                 objective = ForecastObjective(control)
                 train(objective, feed, self.recipe.control, "control")
-        return Baseline(prior, freeze(control), part)
+        return TaskBaseline(prior, freeze(control), part)
 
-    def head(self, baseline: Baseline) -> TrainedHead:
+    def head(self, baseline: TaskBaseline) -> TrainedHead:
         """TEBc, the paper's Theorem 2: a head over a baseline that stays frozen."""
         stage, better_beta = self.recipe.head, None
         with seeded(self.seed, self.device):
@@ -117,7 +117,7 @@ class Trainer:
         with seeded(self.seed, self.device):
             network = self.recipe.networks.prior()
             prior = self._as_trained(network, {})
-            baseline = Baseline(prior.frozen, network)
+            baseline = TaskBaseline(prior.frozen, network)
             head = self._finished(self._candidate(baseline, stage, None), baseline, stage, None)
         return replace(prior, notes=head.notes), head
 
@@ -140,7 +140,7 @@ class Trainer:
             backward = BackwardEncoder(outcomes, stage.backward_hidden, prior.latent_size)
         return PriorBottleneck(prior, stage.gamma, backward)
 
-    def _more_sensitive(self, baseline: Baseline) -> Iterator[_Candidate]:
+    def _more_sensitive(self, baseline: TaskBaseline) -> Iterator[_Candidate]:
         """The heads to try where the usual one finds no link."""
         recipe, stage = self.recipe, self.recipe.head
         if stage.loss != "teb" or stage.sensitive_beta is None:
@@ -153,7 +153,7 @@ class Trainer:
             yield linear._candidate(baseline, sensitive, baseline.blind.read)
 
     def _candidate(
-        self, baseline: Baseline, stage: HeadStage, believe: Callable[[Inputs], Belief] | None
+        self, baseline: TaskBaseline, stage: HeadRecipe, believe: Callable[[Inputs], Belief] | None
     ) -> _Candidate:
         scaling = self.recipe.networks.scaling(baseline.prior)
         architecture, model = self.recipe.networks.head(scaling, baseline.blind)
@@ -166,7 +166,7 @@ class Trainer:
         return _Candidate(architecture, model, stage.beta, validation)
 
     def _finished(
-        self, kept: _Candidate, baseline: Baseline, stage: HeadStage, better_beta: float | None
+        self, kept: _Candidate, baseline: TaskBaseline, stage: HeadRecipe, better_beta: float | None
     ) -> TrainedHead:
         samples = self.recipe.validation_samples
         calibration = calibrate_on_task(self.task, kept.validation, kept.beta, samples)
@@ -192,11 +192,11 @@ class Trainer:
         network: nn.Module,
         scaling: StoredScaling,
         frozen: Callable[[Inputs], Belief] | None = None,
-    ) -> Iterator[Feed]:
+    ) -> Iterator[BatchFeed]:
         """A feed on the training device. `network` is there too, until the feed is done with."""
         network.to(self.device)
         try:
             scaler = Scaling(scaling, self.task.schema).to(self.device)
-            yield Feed(self.task, scaler, self.recipe.validation_samples, self.device, frozen)
+            yield BatchFeed(self.task, scaler, self.recipe.validation_samples, self.device, frozen)
         finally:
             network.cpu()

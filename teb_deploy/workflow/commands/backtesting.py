@@ -22,7 +22,7 @@ from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import ModelInfo
 from teb_deploy.workflow.commands.fitting import REPORT
 from teb_deploy.workflow.commands.outputs import claim_report
-from teb_deploy.workflow.commands.schedule import Schedule
+from teb_deploy.workflow.commands.schedule import RefitSchedule
 from teb_deploy.workflow.inputs.arguments import (
     ColumnKeywords,
     Columns,
@@ -82,7 +82,7 @@ def backtest(
     the same times, and both numbers then count times. With `output`, an HTML file or a folder for
     one, the report is written; no model is kept. The other keywords are those of `fit`.
     """
-    schedule = Schedule.of(initial, refit_every)
+    schedule = RefitSchedule.of(initial, refit_every)
     fitter = Fitter(Settings.of(history, horizon, beta, seed, device), prior, start_from, decoder)
     selection = Selection.of(data, source, target, given, categorical, table)
     report = None if output is None else _claimed_report(Path(output), force)

@@ -13,14 +13,14 @@ _MOST_ROWS = 10**9
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RefitSchedule:
     """Both are counts of rows. None leaves the choice to the table's length."""
 
     initial: int | None
     refit_every: int | None
 
     @classmethod
-    def of(cls, initial: int | None, refit_every: int | None) -> "Schedule":
+    def of(cls, initial: int | None, refit_every: int | None) -> "RefitSchedule":
         def checked(name: str, value: int | None) -> int | None:
             return None if value is None else whole_number(name, value, 1, _MOST_ROWS)
 

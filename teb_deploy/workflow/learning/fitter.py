@@ -32,7 +32,7 @@ PRIOR, HEAD, MODEL = "prior", "head", "model.onnx"
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedFit:
     """The rows and the settings, any prior that the user named, and any model to start from."""
 
     recording: Recording
@@ -50,7 +50,7 @@ class Fitter:
     start_from: StrPath | None
     decoder: str | None
 
-    def prepare(self, selection: Selection) -> Prepared:
+    def prepare(self, selection: Selection) -> PreparedFit:
         earlier, opened, settings = None, None, self.settings
         asks_for_new = isinstance(self.prior, str) and self.prior == NEW_PRIOR
         if self.start_from is None:
@@ -77,9 +77,9 @@ class Fitter:
             earlier, recording, settings = with_built_in_head(
                 opened, recording, settings, selection
             )
-        return Prepared(recording, settings, opened, earlier)
+        return PreparedFit(recording, settings, opened, earlier)
 
-    def learn(self, prepared: Prepared) -> Learned:
+    def learn(self, prepared: PreparedFit) -> Learned:
         return learn(
             prepared.recording,
             prepared.settings,

@@ -18,8 +18,9 @@ from teb_deploy.nn import chronos
 from teb_deploy.nn.advice import given_positions
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.borrowed import Borrowed, Remembering, declared_history, weights_digest
-from teb_deploy.registry.api import Foreign, find_prior, link_prior, pinned, resolve_prior
+from teb_deploy.registry.api import find_prior, link_prior, pinned, resolve_prior
 from teb_deploy.registry.artifact import CONFIG, Artifact, PriorLink
+from teb_deploy.registry.foreign import Foreign
 from teb_deploy.schema import MAX_HISTORY, Schema, Signal
 from teb_deploy.train.trained import Network
 from teb_deploy.workflow.inputs.arguments import whole_number

@@ -18,7 +18,7 @@ from teb_deploy.nn.table.stages import HeadStage, Stage
 from teb_deploy.train.table.rows.examples import Examples
 from teb_deploy.train.table.settings import TABLES
 from teb_deploy.train.table.stages.judging import Judge
-from teb_deploy.train.table.stages.objective import Batch, Objective, losses
+from teb_deploy.train.table.stages.objective import Objective, StageBatch, losses
 
 _WARM_UP_STEPS = 10
 _LARGEST_GRADIENT = 2.0
@@ -89,7 +89,7 @@ def _release(stage: Members) -> None:
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
 
 
-def _side_by_side(by_stage: list[list[Batch]]) -> list[Batch]:
+def _side_by_side(by_stage: list[list[StageBatch]]) -> list[StageBatch]:
     """Batches for the members of all the stages. A stage with fewer goes through them again."""
     if len(by_stage) == 1:
         return by_stage[0]
@@ -142,7 +142,7 @@ def _joined(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.flatten(1) for tensor in tensors], 1)
 
 
-def _batches(objective: Objective, examples: Examples, steps: int) -> list[Batch]:
+def _batches(objective: Objective, examples: Examples, steps: int) -> list[StageBatch]:
     """Enough to go through every member's rows once, if there are steps for that."""
     horizon, targets = examples.future.shape[1:]
     leads = min(horizon, max(TABLES.leads_per_step // targets, 2))

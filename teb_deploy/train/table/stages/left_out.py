@@ -8,7 +8,7 @@ from teb_deploy.nn.table.members import interpolation, probe_leads
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.train.table.rows.examples import Examples
 from teb_deploy.train.table.settings import TABLES
-from teb_deploy.train.table.stages.objective import Batch, log_likelihoods
+from teb_deploy.train.table.stages.objective import StageBatch, log_likelihoods
 
 _TINY = 1e-12
 
@@ -72,7 +72,7 @@ def fit_shares(model: TableModel, examples: Examples) -> None:
         unmended, baseline = model.unmended(
             rows.features, omitted.expand(len(rows.fold), -1), leads
         )
-        batch, scores = Batch.of(unmended, rows, leads), []
+        batch, scores = StageBatch.of(unmended, rows, leads), []
         for share in choices:
             draft = toward_control(
                 unmended.draft, baseline, share.expand_as(unmended.share), output

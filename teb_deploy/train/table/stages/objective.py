@@ -19,7 +19,7 @@ from teb_deploy.train.table.rows.examples import Examples
 from teb_deploy.train.table.settings import TABLES
 
 
-class Batch(NamedTuple):
+class StageBatch(NamedTuple):
     """Some examples for each member, at some leads, with all that is frozen already worked out."""
 
     prepared: Prepared | PreparedHead | Unmended
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     @classmethod
     def of(
         cls, prepared: Prepared | PreparedHead | Unmended, examples: Examples, leads: Tensor | None
-    ) -> "Batch":
+    ) -> "StageBatch":
         outcomes = at_leads(examples.future, leads), at_leads(examples.is_known, leads)
         return cls(prepared, examples.features.blind.anchor, *outcomes)
 
@@ -44,12 +44,12 @@ class BlindObjective:
     output: Output
 
     @torch.no_grad()
-    def batch(self, examples: Examples, leads: Tensor | None) -> Batch:
+    def batch(self, examples: Examples, leads: Tensor | None) -> StageBatch:
         below = self.below(examples.features, leads)
         prepared, _ = self.stage.prepare(examples.features.blind, below, leads)
-        return Batch.of(prepared, examples, leads)
+        return StageBatch.of(prepared, examples, leads)
 
-    def draft(self, batch: Batch) -> tuple[Draft, Tensor | float]:
+    def draft(self, batch: StageBatch) -> tuple[Draft, Tensor | float]:
         """The forecast, and what the loss adds to its score."""
         assert isinstance(batch.prepared, Prepared)
         return self.stage.finish(batch.prepared), 0.0
@@ -70,14 +70,14 @@ class HeadObjective:
         return self.beta / PAPER_VARIANCE
 
     @torch.no_grad()
-    def batch(self, examples: Examples, leads: Tensor | None) -> Batch:
+    def batch(self, examples: Examples, leads: Tensor | None) -> StageBatch:
         features = examples.features
         assert features.source is not None
         below = self.below(features, leads)
         prepared = self.stage.prepare(features.blind, features.source, below, leads)
-        return Batch.of(prepared, examples, leads)
+        return StageBatch.of(prepared, examples, leads)
 
-    def draft(self, batch: Batch) -> tuple[Draft, Tensor | float]:
+    def draft(self, batch: StageBatch) -> tuple[Draft, Tensor | float]:
         """The forecast, and its price in `kl` for each lead and target."""
         assert isinstance(batch.prepared, PreparedHead)
         draft, kl_of_leads, own_kl = self.stage.finish(batch.prepared)
@@ -95,15 +95,17 @@ class LeftOutObjective:
     output: Output
 
     @torch.no_grad()
-    def batch(self, examples: Examples, leads: Tensor | None) -> Batch:
+    def batch(self, examples: Examples, leads: Tensor | None) -> StageBatch:
         # Only a source that is missed has anything to mend.
         largest_shares = self.stage.shares.amax(2).mean(0)
         weights = largest_shares.sqrt().clamp(min=TABLES.least_draw_weight)
         drawn = weights.multinomial(examples.fold.numel(), replacement=True)
         omitted = one_hot(drawn.view_as(examples.fold), len(weights)).double()
-        return Batch.of(self.model.unmended(examples.features, omitted, leads)[0], examples, leads)
+        return StageBatch.of(
+            self.model.unmended(examples.features, omitted, leads)[0], examples, leads
+        )
 
-    def draft(self, batch: Batch) -> tuple[Draft, Tensor | float]:
+    def draft(self, batch: StageBatch) -> tuple[Draft, Tensor | float]:
         assert isinstance(batch.prepared, Unmended)
         return self.stage.finish(batch.prepared, self.output), 0.0
 
@@ -112,14 +114,14 @@ StageObjective = BlindObjective | HeadObjective
 Objective = StageObjective | LeftOutObjective
 
 
-def log_likelihoods(output: Output, draft: Draft, batch: Batch) -> tuple[Tensor, Forecast]:
+def log_likelihoods(output: Output, draft: Draft, batch: StageBatch) -> tuple[Tensor, Forecast]:
     """(members, batch, leads, targets), with 0 where the outcome is unknown, and the forecast."""
     forecast = output(draft, batch.anchor)
     log_prob = output.likelihood.log_prob(forecast, batch.future.flatten(-3, -2))
     return log_prob.view_as(draft.move) * batch.is_known, forecast
 
 
-def losses(objective: Objective, batch: Batch) -> Tensor:
+def losses(objective: Objective, batch: StageBatch) -> Tensor:
     """Each member's, as a mean over its forecasts.
 
     The likelihood alone cares as much for a calm day as for a flood, so a wide forecast is given
