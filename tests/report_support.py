@@ -16,6 +16,7 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.evaluation import summarise
 from teb_deploy.evidence.links import Links
+from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import Forecasts, observe, rows_to_score
 from teb_deploy.report.origin import Origin, ScoredRows
 from teb_deploy.report.page import render_report
@@ -114,7 +115,10 @@ class Case:
 
     def page(self, origin=ORIGIN, share_trained_on=0.0):
         evaluation = self.evaluation(share_trained_on)
-        return Page(render_report(evaluation, self.info, self.recording, origin))
+        replay = replay_alarms(evaluation.trace, self.info.thresholds, self.recording)
+        return Page(
+            render_report(evaluation.with_replay(replay), self.info, self.recording, origin)
+        )
 
 
 @dataclass

@@ -11,7 +11,7 @@ from teb_deploy import TebError
 from teb_deploy.answers.alarms.columns import watched_values
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.arming import MOST_IN_ALARM, arm
-from teb_deploy.evidence.replay import alarm_figures
+from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.thresholds import first_thresholds, surprise_levels
 from teb_deploy.evidence.usual import with_usual_values
 from teb_deploy.schema import Column, Schema, Signal, Thresholds
@@ -203,8 +203,9 @@ def test_forecasts_that_rest_on_a_fault_do_not_prolong_its_alarm(span):
 def test_link_lost_needs_a_link_and_its_gains_and_no_alarm_is_noisy(coupling, is_linked):
     case = Case(coupling=coupling, unlinked=slice(300, 340), series=2, rows=1200)
     trace = case.evaluation().trace
-    thresholds = arm(case.schema, case.recording, trace, is_linked=is_linked)
-    figures = alarm_figures(trace, thresholds, case.recording)
+    thresholds, replay = arm(case.schema, case.recording, trace, is_linked=is_linked)
+    assert replay == replay_alarms(trace, thresholds, case.recording)
+    figures = replay.figures()
     unarmed = set() if is_linked and coupling else {"link_lost"}
     assert set(figures) - set(thresholds.armed) == unarmed
     assert max(each.share for each in figures.values()) <= MOST_IN_ALARM

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.breaks import series_slices
-from teb_deploy.evidence.replay import alarm_figures
+from teb_deploy.evidence.replay import Replay, replay_alarms
 from teb_deploy.evidence.thresholds import (
     first_thresholds,
     link_level,
@@ -31,11 +31,12 @@ def arm(
     *,
     is_linked: bool,
     other_ranges: dict[str, UsualRanges] | None = None,
-) -> Thresholds:
-    """Thresholds for a healthy `recording`, from the scores in `trace` of rows that were unseen.
+) -> tuple[Thresholds, Replay]:
+    """Thresholds for a healthy `recording`, and what they do on it.
 
-    `link_lost` needs a link, and gains that are high enough for its loss to show. `other_ranges`
-    are kept for the series that these rows lack.
+    They are set from the scores in `trace` of rows that were unseen. `link_lost` needs a link,
+    and gains that are high enough for its loss to show. `other_ranges` are kept for the series
+    that these rows lack.
     """
     series, gain = list(series_slices(trace)), trace.gain
     thresholds = first_thresholds(trace.kl, [gain[rows] for rows in series] if is_linked else [])
@@ -47,13 +48,14 @@ def arm(
     if (surprise := trace.surprise) is not None:
         levels, allowances = surprise_levels([surprise[rows] for rows in series])
         thresholds = replace(thresholds, surprise=levels, surprise_allowance=allowances)
+    replay = replay_alarms(trace, thresholds, recording)
     for _ in range(_MOST_REPLAYS):
-        figures = alarm_figures(trace, thresholds, recording)
-        noisy = {name for name, each in figures.items() if each.share > MOST_IN_ALARM}
+        noisy = {name for name, each in replay.figures().items() if each.share > MOST_IN_ALARM}
         if not noisy & {LINK_LOST, UNUSUAL, SURGE}:
             break
         thresholds = _eased(thresholds, noisy, trace)
-    return thresholds
+        replay = replay_alarms(trace, thresholds, recording)
+    return thresholds, replay
 
 
 def rearm(
@@ -63,7 +65,7 @@ def rearm(
 
     The ranges of absent series stay, and no column may be frozen for less long than before.
     """
-    thresholds = arm(
+    thresholds, _ = arm(
         schema, recording, trace, is_linked=is_linked, other_ranges=earlier.series_ranges
     )
     pairs = zip_longest(earlier.frozen_rows, thresholds.frozen_rows)

@@ -6,8 +6,8 @@ would flatter a series that drifts.
 """
 
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks, series_slices
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.means import beats
-from teb_deploy.evidence.replay import AlarmFigures
+from teb_deploy.evidence.replay import AlarmFigures, Replay
 from teb_deploy.evidence.sources import SourceFigures, source_figures
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.verdict import (
@@ -111,6 +111,11 @@ class Evaluation:
     earlier rows alone. Otherwise they are those of `trace`."""
     alarms: dict[str, AlarmFigures] = field(default_factory=dict, kw_only=True)
     """Which alarms are armed, and what they did on these rows."""
+    replay: Replay | None = field(default=None, kw_only=True, repr=False)
+    """The episodes behind `alarms`."""
+
+    def with_replay(self, replay: Replay) -> Self:
+        return replace(self, alarms=replay.figures(), replay=replay)
 
     @property
     def shows_link(self) -> bool:
@@ -120,7 +125,7 @@ class Evaluation:
 
     def figures(self) -> dict[str, Any]:
         """What `--json` prints. Figures that do not apply are left out."""
-        hidden = {"calibrated", "evidence", "error_ratio", "trace", "forward"}
+        hidden = {"calibrated", "evidence", "error_ratio", "trace", "forward", "replay"}
         figures = {n: getattr(self, n) for n in Evaluation.__annotations__ if n not in hidden}
         figures |= {
             "rmse_by_target": self.rmse_by_target if len(self.rmse_by_target) > 1 else None,

@@ -107,12 +107,6 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     return Replay(len(rows), episodes, thresholds.armed_sources(schema))
 
 
-def alarm_figures(
-    trace: Trace, thresholds: Thresholds, recording: Recording
-) -> dict[str, AlarmFigures]:
-    return replay_alarms(trace, thresholds, recording).figures()
-
-
 def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Evidence:
     """On all of the recording's rows."""
 

@@ -16,7 +16,7 @@ from teb_deploy.data.names import in_runs
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.evaluation import Evaluation, training_caution
 from teb_deploy.evidence.provenance import period_of
-from teb_deploy.evidence.replay import Replay, replay_alarms
+from teb_deploy.evidence.replay import Replay
 from teb_deploy.report import wording
 from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures
@@ -31,9 +31,10 @@ _COMPRESSION = 4
 def render_report(
     evaluation: Evaluation, info: ModelInfo, recording: Recording, origin: Origin
 ) -> str:
-    """The page's HTML."""
+    """The page's HTML, for an evaluation whose alarms have been replayed."""
     schema, trace, step = info.schema, evaluation.trace, info.schema.step_seconds
-    replay = replay_alarms(trace, info.thresholds, recording)
+    replay = evaluation.replay
+    assert replay is not None
     lost_sources = replay.named_by(LINK_LOST) if trace.by_source else ()
     has_scores = evaluation.shows_link or bool(evaluation.link_breaks or lost_sources)
     by_source = evaluation.by_source if has_scores else {}

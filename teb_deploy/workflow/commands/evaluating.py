@@ -1,7 +1,6 @@
 """`evaluate`: an exported model's figures on new data."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -10,7 +9,7 @@ from teb_deploy.data.table import TableKeywords
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.provenance import share_trained_on
-from teb_deploy.evidence.replay import alarm_figures
+from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import Scorer, observe, rows_to_score, scorer_of
 from teb_deploy.files import StrPath, staged
 from teb_deploy.report.origin import Origin, ScoredRows, paths_of
@@ -42,8 +41,8 @@ def evaluate(
     recording = read_for(schema, data, options)
     score = scorer_of(loaded)
     evaluation = evaluation_of(score, info, recording)
-    alarms = alarm_figures(evaluation.trace, info.thresholds, recording)
-    evaluation = replace(evaluation, alarms=alarms)
+    replay = replay_alarms(evaluation.trace, info.thresholds, recording)
+    evaluation = evaluation.with_replay(replay)
     if output is not None:
         origin = Origin(
             scored=ScoredRows.WHOLE_FILE,

@@ -9,7 +9,7 @@ from teb_deploy.data.table import TableKeywords
 from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.arming import rearm
 from teb_deploy.evidence.evaluation import Evaluation
-from teb_deploy.evidence.replay import alarm_figures
+from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import Scorer, scorer_of
 from teb_deploy.export.onnx import with_thresholds
 from teb_deploy.files import StrPath, claim, staged
@@ -105,7 +105,7 @@ def _recalibrated(
         )
     is_linked = evaluation.verdict == "transfer"
     thresholds = rearm(info.thresholds, schema, recording, trace, is_linked=is_linked)
-    evaluation = replace(evaluation, alarms=alarm_figures(trace, thresholds, recording))
+    evaluation = evaluation.with_replay(replay_alarms(trace, thresholds, recording))
     return Recalibration(**vars(evaluation), thresholds=thresholds, path=path)
 
 

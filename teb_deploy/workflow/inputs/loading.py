@@ -61,11 +61,10 @@ def load_data(
     names_source = bool(model and model.is_table and model.source)
     if not names_source and (task := _built_in_task(selection, model)):
         return task
-    if (frames := _frames(selection, with_source, model, classes)) is not None:
-        return frames
-    if with_source and is_array_file(selection.data):
-        # Its arrays are named after their roles, and not after the model's columns.
-        return read_table(replace(selection, source=selection.source or "source"))
+    roles = ["source", "target"] if with_source else ["target"]
+    is_in_memory = selection.data is None and all(getattr(selection, r) is not None for r in roles)
+    if is_in_memory or is_array_file(selection.data):
+        return _of_arrays(selection, roles, model, classes)
     if with_source:
         if selection.data is None and selection.target is None:
             raise TebError(
@@ -79,7 +78,8 @@ def load_data(
 def read_table(selection: Selection, model: Schema | None = None) -> Recording:
     """With `data`, the roles name its columns. Without, they are the arrays themselves."""
     if selection.data is None or is_array_file(selection.data):
-        return _described(_read_arrays(selection), selection)
+        roles = [r for r in _ROLES if getattr(selection, r) is not None or r == "target"]
+        return _table_of(clips_of(selection, roles), selection)
     with sources_of(selection.data) as sources:  # These can be read twice, even from a pipe.
         described = [item for ref in (*selection.kinds, *selection.ahead) for item in items_of(ref)]
         if model or any(map(is_position, described)):
@@ -87,22 +87,20 @@ def read_table(selection: Selection, model: Schema | None = None) -> Recording:
             selection = with_names_for_positions(selection, header)
             selection = with_options_of(model, selection, header) if model else selection
         require_target(selection.target)
-        roles = {role: getattr(selection, role) for role in (*_ROLES, "categorical")}
-        columns = {role: _plain(refs) for role, refs in roles.items() if refs is not None}
+        named = {role: getattr(selection, role) for role in (*_ROLES, "categorical")}
+        columns = {role: _plain(refs) for role, refs in named.items() if refs is not None}
         recording = read_recording(sources, options=selection.table, **columns)
     if model and "none" not in selection.table.missing_words:
         recording = with_codes_of(model, recording)
     return _described(recording, selection, model)
 
 
-def _read_arrays(selection: Selection) -> Recording:
-    roles = [role for role in _ROLES if getattr(selection, role) is not None or role == "target"]
-    clips = clips_of(selection, roles)
+def _table_of(clips: Clips, selection: Selection) -> Recording:
     if any(getattr(values, "ndim", 0) > 2 for values in clips.arrays.values()):
         raise TebError("A table's streams have at most two axes. Only `fit` takes frames too.")
     require_target(clips.arrays.get("target"))
     selection.refuse_table_options("is for a table with named columns.")
-    return from_arrays(**clips.arrays, series=clips.labels)
+    return _described(from_arrays(**clips.arrays, series=clips.labels), selection)
 
 
 def clips_of(selection: Selection, roles: Sequence[str], target: Signal | None = None) -> Clips:
@@ -222,18 +220,15 @@ def _built_in_task(selection: Selection, prior: Schema | None) -> Task | None:
     return task
 
 
-def _frames(
-    selection: Selection, with_source: bool, prior: Schema | None, classes: bool
-) -> Recording | None:
-    roles = ("source", "target") if with_source else ("target",)
-    is_in_memory = selection.data is None and all(getattr(selection, r) is not None for r in roles)
-    if not (is_in_memory or is_array_file(selection.data)):
-        return None
+def _of_arrays(
+    selection: Selection, roles: list[str], prior: Schema | None, classes: bool
+) -> Recording:
+    """Frames, or a table. The arrays are loaded once, and their axes tell which."""
     known = prior.target if prior and not prior.is_table else None
-    clips = clips_of(selection, roles, known)
+    clips = clips_of(selection, roles if selection.given is None else [*roles, "given"], known)
     axes = getattr(clips.arrays["target"], "ndim", 0)
     if not (axes > 2 or (axes and (classes or known))):
-        return None
+        return _table_of(clips, selection)
     selection.refuse_column_options("is for tables, not for frames.")
     layout = None
     # A head's data need not show every class that its prior knows.

@@ -8,7 +8,7 @@ from teb_deploy.data.task import RecordedTask
 from teb_deploy.evidence.arming import arm, with_link_levels_of
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
-from teb_deploy.evidence.replay import alarm_figures
+from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import observe, rows_to_score
 from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.train.table.evaluation import table_evaluation
@@ -109,12 +109,11 @@ def _with_alarms(
     earlier: TrainedHead | None = None,
 ) -> tuple[TrainedHead, Evaluation]:
     """The head with its final thresholds, and the figures with their replay."""
-    trace = evaluation.trace
-    thresholds = arm(head.schema, recording, trace, is_linked=evaluation.verdict == "transfer")
+    trace, is_linked = evaluation.trace, evaluation.verdict == "transfer"
+    thresholds, replay = arm(head.schema, recording, trace, is_linked=is_linked)
     # A few new rows cannot arm `link_lost` by themselves, but can show that the link still holds.
     if earlier and thresholds.link_lost is None and evaluation.transfer_entropy > 0:
         thresholds = with_link_levels_of(earlier.calibration.thresholds, thresholds)
-    return (
-        replace(head, calibration=replace(head.calibration, thresholds=thresholds)),
-        replace(evaluation, alarms=alarm_figures(trace, thresholds, recording)),
-    )
+        replay = replay_alarms(trace, thresholds, recording)
+    calibration = replace(head.calibration, thresholds=thresholds)
+    return replace(head, calibration=calibration), evaluation.with_replay(replay)
