@@ -69,12 +69,12 @@ def decode_time(time: object) -> tuple[int | None, float]:
 
 def _number_in(column: Column, text: str) -> float:
     from teb_deploy.data.table.raw import quote
-    from teb_deploy.data.table.spelling.cells import MINUS_SIGNS, NO_NUMBER
+    from teb_deploy.data.table.spelling.cells import LIMIT, MINUS_SIGNS, NO_NUMBER
 
     spelling = text.strip().lower()
     if spelling in NO_NUMBER or spelling in column.missing_words:
         return math.nan
-    spelling = re.sub(f"[{MINUS_SIGNS}]", "-", spelling)
+    spelling = re.sub(f"[{MINUS_SIGNS}]", "-", re.sub(f"^{LIMIT}", "", spelling))
     if not _PLAIN_NUMBER.fullmatch(spelling):
         raise TebError(f"{quote(column.name)} holds {quote(text)}, which is not a number.")
     return float(spelling)

@@ -89,7 +89,7 @@ def batch(
 ) -> pa.RecordBatch:
     """Columns by their index as text, and under "row" the numbers by which users find the rows.
 
-    A live feed adds "error": for each line that could not be split into cells, why not.
+    Bad lines in a pipe add "error": for each line that could not be split into cells, why not.
     """
     cells = {str(index): column for index, column in columns.items()}
     if errors is not None:

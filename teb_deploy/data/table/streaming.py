@@ -14,7 +14,7 @@ from teb_deploy.data.table.order.oldest_first import oldest_first
 from teb_deploy.data.table.settle.columns import names_in, refs_of
 from teb_deploy.data.table.settle.hidden_series import OneSeriesCheck
 from teb_deploy.data.table.settle.parts import Part, positions_in
-from teb_deploy.data.table.settle.plan import Plan, settle
+from teb_deploy.data.table.settle.plan import Plan, note_limits, settle
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.errors import option
 from teb_deploy.schema import Layout
@@ -59,7 +59,9 @@ def _as_they_come(part: Part, plan: Plan) -> Iterator[Recording]:
         check = OneSeriesCheck(part.candidates)
     known_series: set[str] = set()
     for cells in part.table.read(indices):
-        plan = plan.settled_by(well_split(cells))
+        earlier, plan = plan, plan.settled_by(well_split(cells))
+        if plan is not earlier:
+            note_limits(plan.with_limits - earlier.with_limits)
         rows, good = decode_with_errors(plan, cells, known_series)
         known_series.update(rows.series_names)
         if check:

@@ -16,9 +16,9 @@ from teb_deploy.data.table.spelling.labels import numbered
 
 def well_split(cells: pa.RecordBatch) -> pa.RecordBatch:
     """Without the lines that could not be split into cells."""
-    if "error" not in cells.schema.names or cells["error"].null_count == len(cells):
+    if "error" not in cells.schema.names:
         return cells
-    return cells.filter(cells["error"].is_null())
+    return cells.filter(cells["error"].is_null()).drop_columns("error")
 
 
 def decode_with_errors(
@@ -38,7 +38,7 @@ def decode_with_errors(
         except BadCells as bad:
             for number, message in bad.by_row():
                 errors[np.searchsorted(cells["row"].to_numpy(), number)] = message
-            good = cells.filter(~errors.astype(bool))
+            good = well_split(cells.filter(~errors.astype(bool)))
     if len(good) == len(cells):
         return rows, good
     is_bad = errors.astype(bool)

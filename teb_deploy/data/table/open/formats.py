@@ -27,7 +27,8 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*("|$)')
+_JSON = re.compile(rb'(\xef\xbb\xbf)?(\s*(#|%|//|```)[^\r\n]*[\r\n])*\s*(\[\s*)?\{\s*("|$)')
+"""An object or an array of them, after any comments."""
 _DAMAGE = (
     *(pa.ArrowException, OSError, OverflowError, UnicodeError),
     *(EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile),

@@ -66,6 +66,12 @@ class Plan:
         """Whether the rows have times, and those are dates rather than a counter's."""
         return self.time is not None and not self.time.is_counter
 
+    @property
+    def with_limits(self) -> set[str]:
+        """The columns that have cells such as <0.8."""
+        numeric = (each for each in self.spellings.values() if isinstance(each, Numbers))
+        return {numbers.name for numbers in numeric if numbers.has_limits}
+
     def settled_by(self, cells: pa.RecordBatch) -> "Plan":
         """With what these cells show of the spellings that are still open. The rest never change.
 
@@ -118,7 +124,17 @@ def settle(
     if model is None:
         parts = without_constant_matches(parts)
     layout = model or layout_of(parts, categorical, options)
-    return [Planned(part.source, Plan.of(part, layout, options), part.chunks) for part in parts]
+    files = [Planned(part.source, Plan.of(part, layout, options), part.chunks) for part in parts]
+    note_limits({name for file in files for name in file.plan.with_limits})
+    return files
+
+
+def note_limits(names: set[str]) -> None:
+    for name in sorted(names):
+        note(
+            f"Column {quote(name)} has values past a limit of measurement, marked with < or >. "
+            "Each is read as that limit."
+        )
 
 
 def _note_totals(parts: list[Part], totals: list[Array]) -> None:

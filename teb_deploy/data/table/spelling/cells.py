@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.data.recording import Array
-from teb_deploy.data.table.raw import fold, listing, quote
+from teb_deploy.data.table.raw import HEAD_ROWS, fold, listing, quote
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import MAX_CLASSES, Column
 
@@ -33,6 +33,11 @@ NO_NUMBER = (
 MINUS_SIGNS = "−–\u2012\u2010\u2011\uff0d"
 SIGN = f"[-+{MINUS_SIGNS}]?"
 CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪]|(?:USD|EUR|GBP|CHF|JPY) )"
+LIMIT = "(?:[<>]=?|[≤≥]) ?"
+"""A laboratory writes <0.8 for a value below what it can measure."""
+_AT_A_LIMIT = rf"^ *{LIMIT}({SIGN}[.,]?[0-9])"
+_FEW_CELLS = 32
+_NO_TEXT = pa.scalar(None, pa.string())
 _AFFIXED = re.compile(
     rf"[-+(]?(?P<sign>{CURRENCY})?\s?[-+]?[.,]?\d[\d.,\s'\u2019]*?(?:[eE][-+]?\d+)?"
     r"\s?(?P<unit>(?:[^\W\d]|[%‰°$€£¥])[^\s()]{0,11})?\)?"
@@ -71,7 +76,43 @@ def first_cells(cells: pa.Array, most: int = 3) -> list[str]:
 def as_text(cells: pa.Array, missing: tuple[str, ...] = NO_NUMBER) -> pa.Array:
     """Trimmed text, null where a cell is missing."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), _as_array(missing)), _NO_TEXT, text)
+
+
+@lru_cache(64)
+def _as_array(words: tuple[str, ...]) -> pa.Array:
+    return pa.array(words, pa.string())
+
+
+def matching(text: pa.Array, pattern: str) -> pa.Array:
+    """Arrow compiles a pattern anew at each call, which takes longer than a pipe's few cells do."""
+    if len(text) > _FEW_CELLS:
+        return pc.match_substring_regex(text, pattern)
+    search = re.compile(pattern, re.ASCII).search
+    return pa.array([None if c is None else bool(search(c)) for c in text.to_pylist()], pa.bool_())
+
+
+def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Arrow's own reading, if it takes every cell. A failure is slow, so a few are tried first."""
+    try:
+        if len(text) > HEAD_ROWS:
+            text[:HEAD_ROWS].cast(kind)
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _may_hold(text: pa.Array, characters: str) -> bool:
+    """A quick look at a column's bytes. A slice shares those with its neighbours."""
+    data = bytes(text.buffers()[2] or b"")
+    return any(character.encode() in data for character in characters)
+
+
+def _without_limits(text: pa.Array) -> pa.Array:
+    """The very same array, if no cell has such a sign."""
+    if not (_may_hold(text, "<>≤≥") and matching(text, _AT_A_LIMIT).true_count):
+        return text
+    return pc.replace_substring_regex(text, _AT_A_LIMIT, r"\1")
 
 
 class BadCells(TebError):
@@ -84,6 +125,8 @@ def refuse(
     wrong: pa.Array | Array, name: str, cells: pa.Array, rows: Array, reason: str, remedy: str = ""
 ) -> None:
     """Name the first cell that is `wrong`, if there is one."""
+    if not (wrong.any() if isinstance(wrong, np.ndarray) else wrong.true_count):
+        return
     mask = pa.array(wrong) if isinstance(wrong, np.ndarray) else wrong
 
     def message(at: int) -> str:
@@ -93,21 +136,22 @@ def refuse(
         for at in pc.indices_nonzero(mask).to_pylist():
             yield int(rows[at]), message(at)
 
-    if (first := pc.index(mask, True).as_py()) >= 0:
-        error = BadCells(message(first), remedy)
-        error.by_row = by_row
-        raise error
+    error = BadCells(message(pc.index(mask, True).as_py()), remedy)
+    error.by_row = by_row
+    raise error
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The mark that most cells call for, of those that are a number in only one spelling."""
     points = commas = either = 0
     for cells in filter(is_text, columns):
+        if not _may_hold(cells, ".,"):
+            continue
         text = pc.utf8_trim_whitespace(cells)
-        point, comma = (pc.match_substring_regex(text, _NUMBER[mark]) for mark in ".,")
+        point, comma = (matching(text, _NUMBER[mark]) for mark in ".,")
         points += pc.and_not(point, comma).true_count
         commas += pc.and_not(comma, point).true_count
-        either += pc.match_substring_regex(text.filter(pc.and_(point, comma)), "[.,]").true_count
+        either += matching(text.filter(pc.and_(point, comma)), "[.,]").true_count
     # One mistyped 2,5 must not turn a whole column of 1.234 into thousands.
     if points == commas or max(points, commas) < either / 100:
         return None
@@ -161,12 +205,18 @@ class Numbers:
     """None until a cell has been seen."""
     affix_is_in_doubt: bool = False
     """In a pipe, a lone first cell such as 4.2x may be a bad one, and no sign of a unit."""
+    has_limits: bool = False
+    """Whether a cell such as <0.8 or >500 has been seen. Each is read as its limit."""
 
     def settled_by(self, cells: pa.Array) -> "Numbers":
         """With what these cells show of the matters that are still open."""
         if not is_text(cells):
             return self
-        numbers = self._with_affix(cells) if self.affix is None or self.affix_is_in_doubt else self
+        numbers, written, cells = self, cells, _without_limits(cells)
+        if cells is not written and not self.has_limits:
+            numbers = replace(numbers, has_limits=True)
+        if self.affix is None or self.affix_is_in_doubt:
+            numbers = numbers._with_affix(cells)
         if numbers.mark:
             return numbers
         bare = numbers.affix.dropped(self._text(cells)) if numbers.affix else cells
@@ -195,10 +245,22 @@ class Numbers:
         kind = cells.type
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             numbers = cells.cast(pa.float64(), safe=False)
-        else:
-            numbers = self._parse(self._text(cells), rows)
+        elif (numbers := self._plain(cells)) is None:
+            text = self._text(cells)
+            numbers = self._parse(_without_limits(text) if self.has_limits else text, rows)
         values = numbers.to_numpy(zero_copy_only=False)
         return np.where(np.isfinite(values), values, np.nan)
+
+    def _plain(self, cells: pa.Array) -> pa.Array | None:
+        """The numbers, in the usual case that every cell is one as programs write them."""
+        if not is_text(cells) or self.affix or self.missing_words:
+            return None
+        mark = self.mark or self.table_mark
+        if (mark == "," or (mark is None and self.semicolons)) and _may_hold(cells, "."):
+            return None  # A point may set off thousands.
+        if mark == ",":
+            cells = pc.replace_substring(cells, ",", ".")
+        return cast_or_none(cells, pa.float64())
 
     def _parse(self, text: pa.Array, rows: Array) -> pa.Array:
         if self.affix:
@@ -206,11 +268,10 @@ class Numbers:
             refuse(self.affix.is_lacking(text), self.name, text, rows, reason)
             text = self.affix.dropped(text)
         mark = self.mark or self.table_mark
-        if mark == ".":
-            with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no more
-                return text.cast(pa.float64())
-        fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
-        other = pc.match_substring_regex(text, _NUMBER["." if mark == "," else ","])
+        if mark == "." and (numbers := cast_or_none(text, pa.float64())) is not None:
+            return numbers
+        fits = matching(text, _NUMBER[mark or "."])
+        other = matching(text, _NUMBER["." if mark == "," else ","])
         remedy = (
             f"Correct that cell, or name it with {option('missing')}. "
             f"A column of classes can be named with {option('categorical')}."
@@ -222,7 +283,7 @@ class Numbers:
         )
         refuse(pc.invert(fits), self.name, text, rows, reason, remedy)
         if mark is None:
-            doubtful = pc.match_substring_regex(text, "[.,]" if self.semicolons else ",")
+            doubtful = matching(text, "[.,]" if self.semicolons else ",")
             remedy = f"Pass the decimal mark, '.' or ',', with {option('decimal')}."
             refuse(doubtful, self.name, text, rows, "may have decimals or thousands", remedy)
         plain = pc.replace_substring_regex(text, _THOUSANDS[mark or "."], "")
@@ -241,12 +302,12 @@ def holds_classes(cells: pa.Array) -> bool:
     text = as_text(cells)
     if text.null_count == len(text):
         return len(pc.unique(as_text(cells, NO_VALUE)).drop_null()) > 1
-    if affix := Affix.of(text):
+    if affix := Affix.of(_without_limits(text)):
         text = affix.dropped(text)
-        is_whole = not pc.match_substring_regex(text, "[.,]").true_count
+        is_whole = not matching(text, "[.,]").true_count
         if affix.unit.isalpha() and is_whole and len(pc.unique(text)) <= _FEW_LEVELS:
             return True
-    return not pc.match_substring_regex(text, "|".join(_NUMBER.values())).true_count
+    return not matching(text, "|".join(_NUMBER.values())).true_count
 
 
 def classes_of(name: str, cells: pa.Array) -> tuple[str, ...]:

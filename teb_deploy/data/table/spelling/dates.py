@@ -19,8 +19,11 @@ from teb_deploy.data.table.spelling.cells import (
     BadCells,
     Numbers,
     as_text,
+    cast_or_none,
     first_cells,
     is_number,
+    is_text,
+    matching,
     refuse,
 )
 from teb_deploy.errors import TebError, option
@@ -204,10 +207,9 @@ def _times(text: pa.Array, order: str) -> Array:
 
 def _moments(text: pa.Array, order: str) -> Moments:
     """NaT where a cell is unreadable. dateutil is slow, so it sees each day only once."""
-    try:
-        return _as_written(text.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        first = text.drop_null()[:_CELLS_TO_TELL_SPELLING].to_pylist()
+    if moments := _in_iso_8601(text):
+        return moments
+    first = text.drop_null()[:_CELLS_TO_TELL_SPELLING].to_pylist()
     # A column has one spelling, so a pass over it is spared unless its first cells call for one.
     for pattern, replacement in _RESPELLINGS:
         if any(re.match(pattern, cell) for cell in first):
@@ -221,6 +223,19 @@ def _moments(text: pa.Array, order: str) -> Moments:
     has_offset = ~np.isnat(east)
     times = np.where(has_offset, times - east, times) + _time_in_date(text)
     return Moments(times, np.where(has_offset, east / _SECOND, NO_OFFSET))
+
+
+def _in_iso_8601(text: pa.Array) -> Moments | None:
+    """Arrow reads these quickly, if all of them are such, and end in one way."""
+    if (times := cast_or_none(text, pa.timestamp("us"))) is not None:
+        return _as_written(times.to_numpy(zero_copy_only=False))
+    if text.null_count or (times := cast_or_none(text, pa.timestamp("us", "UTC"))) is None:
+        return None
+    for ending, length in (("Z$", 1), (r"[-+]\d\d:\d\d$", 6)):
+        if not matching(text, ending).false_count:
+            local = pc.utf8_slice_codeunits(text, 0, -length).cast(pa.timestamp("us"))
+            return Moments(times.to_numpy(), (local.to_numpy() - times.to_numpy()) / _SECOND)
+    return None
 
 
 def _as_written(times: Array) -> Moments:
@@ -318,13 +333,15 @@ class DateFormat:
             times = self._from_numbers(cells, rows)
             is_unix_time = self.unit != "days" and not self.is_counter
             return Moments(times, np.zeros(len(times))) if is_unix_time else _as_written(times)
+        if self.unit == "text" and is_text(cells) and (moments := _in_iso_8601(cells)):
+            return moments
         text = as_text(cells)
         times, offsets = _moments(self._spelled(text), self.orders[0])
         others = [_times(self._spelled(text), order) for order in self.orders[1:]]
         is_no_date = np.isnat(times) & np.asarray(text.is_valid())
         refuse(is_no_date, self.name, text, rows, "is not a date", remedy_for_a_time())
         if self.cut_short:
-            is_cut = pc.match_substring_regex(text, self.cut_short)
+            is_cut = matching(text, self.cut_short)
             refuse(
                 is_cut, self.name, text, rows, "is only the start of a date", "Correct that row."
             )

@@ -66,6 +66,11 @@ def is_comment(cells: list[str], width: int) -> bool:
     return bool(mark and (len(cells) != width or cells[0][mark.end() :].startswith(" ")))
 
 
+def is_legible(text: str) -> bool:
+    """Stray bytes are no comment, even if the first of them is a comment's mark."""
+    return " ".join(text.split()).isprintable() and "\ufffd" not in text
+
+
 def _is_blank(row: Row) -> bool:
     return not "".join(row[1]).strip()
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 from statistics import median_high, mode
 
 from teb_deploy.data.table.raw import (
@@ -14,18 +14,22 @@ from teb_deploy.data.table.raw import (
     default_name,
     is_pattern,
     matches,
+    quote,
     spaced,
 )
-from teb_deploy.data.table.spelling.cells import CURRENCY, NO_NUMBER, SIGN
+from teb_deploy.data.table.spelling.cells import CURRENCY, LIMIT, NO_NUMBER, SIGN
 from teb_deploy.data.table.spelling.dates import is_clock, is_date
 from teb_deploy.errors import TebError, option
 
 COMMENT = re.compile(r"\s*(#+|%+|//|```)")
 _DIGITS = re.compile(
-    rf"{SIGN}({CURRENCY})?{SIGN}[.,]?\d[-+−\d\s.,:/'\u2019eETZ]*([AP]M|%|°[CF]?|{CURRENCY})?"
+    rf"({LIMIT})?{SIGN}({CURRENCY})?{SIGN}[.,]?\d[-+−\d\s.,:/'\u2019eETZ]*([AP]M|%|°[CF]?|{CURRENCY})?"
     rf"|{SIGN}\d+([.,]\d+ ?| )[^\W\d]\S{{0,7}}"
 )
-_UNIT_SIGN = re.compile(r"[/%°^]|deg")
+_UNIT = re.compile(r"[(\[]?[^(\[]*([/%°^]|deg)")
+"""A unit on its own, such as m/s or [%], and not one in brackets after a name."""
+_YEAR = re.compile(r"(1[6-9]|20)\d\d")
+_FEWEST_TIMES_ACROSS = 4
 _MOST_LABEL_ROWS = 16
 _UNITS = ("m", "mm")
 """In capitals these mark a missing value."""
@@ -123,6 +127,8 @@ def locate(
     if not plain:
         raise NoRows("The table is empty.")
     body = Body.of(list(plain.values()))
+    if header is None and not (wanted and any(has_names(cells, wanted) for cells in rows.values())):
+        _refuse_time_across(plain)
     if header is None and not (header := _header(rows, body, wanted)):
         _refuse_numbered_header(plain)
     if not header:
@@ -180,9 +186,8 @@ def _header(rows: dict[int, list[str]], body: Body, wanted: Sequence[str]) -> in
         full = [n for n in above if n not in comments and len(names[n]) >= min(body.width, 2)]
         adjoining = [n for n in full if all(i in rows for i in range(n, full[-1]))]
         found = [n for n in adjoining if any(map(is_word, names[n]))]
-        commented = [n for n in above[-2:] if n in comments and len(names[n]) == body.width]
-        has_units = [bool(_UNIT_SIGN.search(" ".join(names[n]))) for n in commented]
-        found += commented[:1] if has_units == [False, True] else {*commented} & {*above[-1:]}
+        nearest = takewhile(lambda n: n in comments and len(names[n]) == body.width, above[::-1])
+        found += _commented_header({number: names[number] for number in nearest})
 
     def fullness(n: int) -> tuple[int, ...]:
         return len(names[n]) == body.width, n not in comments, len(set(filter(is_word, names[n])))
@@ -190,11 +195,43 @@ def _header(rows: dict[int, list[str]], body: Body, wanted: Sequence[str]) -> in
     return max(found, key=fullness, default=0)
 
 
+def _commented_header(comments: dict[int, list[str]]) -> list[int]:
+    """Of the comments just above the data with a cell for each column, the one with the names.
+
+    That is the nearest, and they are given nearest first. A row of units is passed over.
+    """
+    with_names = [n for n, cells in comments.items() if not any(map(_UNIT.match, cells))]
+    return (with_names or [*comments])[:1]
+
+
 def _uncommented(cells: list[str], width: int) -> list[str]:
     """A header without the mark that numpy and others write before it."""
     if len(cells) == width + 1 and COMMENT.fullmatch(cells[0]):
         return cells[1:]
     return [re.sub(r"^(#+\s*|%+\s+)(?=\S)", "", cells[0]), *cells[1:]]
+
+
+def _refuse_time_across(rows: dict[int, list[str]]) -> None:
+    """Statistical offices publish a row for each country, and a column for each year or date."""
+    for (number, cells), (_, below) in pairwise(rows.items()):
+        if (times := _closing_times(cells)) and is_word(below[0]) and not _closing_times(below):
+            raise TebError(
+                f"Time runs across this table: row {number} has a column for each time, from "
+                f"{quote(times[0])} to {quote(times[-1])}.",
+                f"Transpose it, or pass {option('header', number)} to take those for names.",
+            )
+        if times:  # Rows of data may close with several dates.
+            return
+
+
+def _closing_times(cells: list[str]) -> list[str]:
+    """The dates, or the evenly spaced years, that take up most of a row up to its end."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    times = [*takewhile(lambda cell: _YEAR.fullmatch(cell) or is_date(cell), filled[::-1])][::-1]
+    years = [int(time) for time in times if time.isdecimal()]
+    is_even = len({later - earlier for earlier, later in pairwise(years)}) <= 1
+    is_most = len(set(times)) >= max(_FEWEST_TIMES_ACROSS, len(filled) / 2)
+    return times if is_most and is_even else []
 
 
 def _refuse_numbered_header(rows: dict[int, list[str]]) -> None:

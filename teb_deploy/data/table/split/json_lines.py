@@ -9,7 +9,8 @@ import pyarrow as pa
 from teb_deploy.console import note
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.raw import HEAD_ROWS, RawTable, batch, listing
-from teb_deploy.data.table.split.header import has_names
+from teb_deploy.data.table.split.data_block import is_legible
+from teb_deploy.data.table.split.header import COMMENT, has_names
 from teb_deploy.data.table.split.sampling import MOST_DOUBTFUL_ROWS, has_any_name, lacks_time
 from teb_deploy.errors import TebError
 
@@ -26,7 +27,7 @@ def json_table(
     """The columns are the keys of the first rows. If `live`, those are the first good ones."""
     faults: dict[int, str] | None = {} if live else None
     chunks = _records(pieces, faults)
-    head, sample = _start_of_feed(chunks, options, wanted) if live else _start_of_file(chunks)
+    head, sample = _start_of_pipe(chunks, options, wanted) if live else _start_of_file(chunks)
     names = list(dict.fromkeys(name for _, cells in sample for name in cells))
 
     def column(records: list[Record], name: str) -> pa.Array:
@@ -42,8 +43,8 @@ def json_table(
 
         for records in filter(None, chain([head], chunks)):
             chosen = {index: column(records, names[index]) for index in indices}
-            errors = list(starmap(error, records)) if live else None
-            yield batch(chosen, [number for number, _ in records], errors)
+            errors = list(starmap(error, records)) if live else []
+            yield batch(chosen, [number for number, _ in records], errors if any(errors) else None)
 
     first = [column(sample, name) for name in names]
     return RawTable(names=[name.strip() for name in names], head=first, read=read, decimal=".")
@@ -59,7 +60,7 @@ def _start_of_file(chunks: Iterator[list[Record]]) -> tuple[list[Record], list[R
     return head, head[:HEAD_ROWS]
 
 
-def _start_of_feed(
+def _start_of_pipe(
     chunks: Iterator[list[Record]], options: TableOptions, wanted: Sequence[str]
 ) -> tuple[list[Record], list[Record]]:
     """The same, reading no further than the first good row. A log line may be JSON too."""
@@ -81,14 +82,15 @@ def _start_of_feed(
 
 def _records(pieces: Iterator[list[str]], faults: dict[int, str] | None) -> Iterator[list[Record]]:
     """With `faults`, a bad line is a record without cells, and its error goes there."""
-    done = 0
+    done, has_begun = 0, False
     for lines in pieces:
-        if not done and "".join(lines).lstrip().startswith("["):
-            array = _parsed("".join(chain(lines, chain.from_iterable(pieces))), 1)
-            yield [_record(row, value) for row, value in enumerate(array, 1)]
+        filled = [(row, line) for row, line in enumerate(lines, done + 1) if is_content(line)]
+        if filled and not has_begun and filled[0][1].lstrip().startswith("["):
+            whole = chain(lines, chain.from_iterable(pieces))
+            text = "".join(line if is_content(line) else "\n" for line in whole)
+            yield [_record(row, value) for row, value in enumerate(_parsed(text, done + 1), 1)]
             return
-        filled = [(row, line) for row, line in enumerate(lines, done + 1) if line.strip()]
-        done += len(lines)
+        done, has_begun = done + len(lines), has_begun or bool(filled)
         records: list[Record] = []
         for row, line in filled:
             try:
@@ -102,9 +104,14 @@ def _records(pieces: Iterator[list[str]], faults: dict[int, str] | None) -> Iter
             yield records
 
 
+def is_content(line: str) -> bool:
+    """Whether a line is neither empty nor a comment."""
+    return bool(line.strip()) and not (COMMENT.match(line) and is_legible(line))
+
+
 def _parsed(text: str, row: int) -> list[object]:
     try:
-        return _decode(text.strip())
+        return _decode(text.rstrip())
     except (json.JSONDecodeError, RecursionError) as error:
         row += getattr(error, "lineno", 1) - 1
         raise TebError(f"Row {row} is not valid JSON.", "Write one whole object a line.") from error

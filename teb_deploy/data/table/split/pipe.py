@@ -3,6 +3,8 @@
 import csv
 import json
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, starmap, zip_longest
 
 import pyarrow as pa
@@ -17,9 +19,9 @@ from teb_deploy.data.table.raw import (
     default_name,
     quote,
 )
-from teb_deploy.data.table.split.data_block import is_comment, note_footer
+from teb_deploy.data.table.split.data_block import is_comment, is_legible, note_footer
 from teb_deploy.data.table.split.header import COMMENT, Body, has_names, is_value, is_word, locate
-from teb_deploy.data.table.split.json_lines import json_table
+from teb_deploy.data.table.split.json_lines import is_content, json_table
 from teb_deploy.data.table.split.sampling import MOST_DOUBTFUL_ROWS, lacks_time
 from teb_deploy.data.table.split.text import delimiter_of
 
@@ -95,70 +97,123 @@ class _Splitter:
         return number, [_UNSPLIT]
 
 
+@dataclass(frozen=True)
+class _Heading:
+    """What a pipe's first lines show of all its rows."""
+
+    delimiter: str
+    names: list[str]
+    rows: list[list[str]]
+    """The rows above the data, which come again wherever files were joined."""
+    body: Body
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def is_aside(self, cells: list[str]) -> bool:
+        """An empty line, the heading again, or a comment."""
+        if _is_empty(cells):
+            return True
+        if is_comment(cells, self.width):
+            return is_legible("".join(cells))
+        return cells in self.rows and not is_value(cells[0])
+
+    def well_formed(self, rows: Iterable[Row]) -> list[list[str]]:
+        fitting = (cells for _, cells in rows if len(cells) in (self.width, self.body.width))
+        return [cells for cells in fitting if not self.is_aside(cells)]
+
+    def timed(
+        self, rows: list[list[str]], options: TableOptions, wanted: Sequence[str]
+    ) -> list[list[str]]:
+        return [
+            cells
+            for cells in rows
+            if not lacks_time(zip_longest(self.names, cells, fillvalue=""), options, wanted)
+        ]
+
+    def misfit(self, row: Row, last_used: int) -> str | None:
+        """An error for a row of another width. If the first rows end early, so may the others."""
+        number, cells = row
+        fewest = max(min(self.width, self.body.width), last_used + 1)
+        if len(cells) >= fewest and not "".join(cells[self.width :]).strip():
+            return None
+        text = quote(self.delimiter.join(cells))
+        return f"Row {number} does not have the table's {self.width} cells: {text}."
+
+
 def pipe_table(
     pieces: Iterator[list[str]], options: TableOptions, wanted: Sequence[str]
 ) -> RawTable:
-    """Reads no further than the first good row. Its batches have the column "error"."""
-    lines: list[str] = []
-    for piece in pieces:
-        lines += piece
-        if (first_row := _first_json_row(lines, options, wanted)) is not None:
-            # The lines above it are bad ones, and `[INFO] …` must not pass for a JSON array.
-            lines[:first_row] = [line.strip() and _UNSPLIT for line in lines[:first_row]]
-            return json_table(chain([lines], pieces), options, wanted, live=True)
-        if len(lines) >= HEAD_ROWS or any(
-            _reaches_data(lines[: len(lines) - unseen], options, wanted)
-            for unseen in range(len(piece))
-        ):
-            break
+    """Reads no further than the first good row. A batch with bad lines has the column "error"."""
+    lines = _opening_lines(pieces, options, wanted)
+    if (first_row := _first_json_row(lines, options, wanted)) is not None:
+        # The lines above it are bad ones, and `[INFO] …` must not pass for a JSON array.
+        above = [_UNSPLIT if is_content(line) else "" for line in lines[:first_row]]
+        return json_table(chain([above + lines[first_row:]], pieces), options, wanted, live=True)
     delimiter = delimiter_of(lines, options, wanted)
-    first = _Splitter(delimiter, prose=range(MAX_LINE_CHARS))
-    head = list(first.rows(lines[:HEAD_ROWS]))
-    # A lone cell below the header is a log line, which must not pass for a row of units.
-    wide = [row for row in head if len(row[1]) > 1]
-    names, above, body = locate(wide or head, options.header, wanted)
-    width, heading = len(names), [cells for number, cells in head if number <= above]
-    below = [row for row in head if row[0] > above]
-    start = min((number for number, _ in (*below, *first.open)), default=len(lines) + 1)
+    splitter = _Splitter(delimiter, prose=range(MAX_LINE_CHARS))
+    heading, below = _heading_of(list(splitter.rows(lines[:HEAD_ROWS])), delimiter, options, wanted)
+    done = min((number for number, _ in (*below, *splitter.open)), default=len(lines) + 1) - 1
 
-    def candidates(rows: Iterable[Row]) -> list[list[str]]:
-        fitting = (cells for _, cells in rows if len(cells) in (width, body.width))
-        return [cells for cells in fitting if not _is_aside(cells, heading, width)]
-
-    def has_time(cells: list[str]) -> bool:
-        return not lacks_time(zip_longest(names, cells[:width], fillvalue=""), options, wanted)
-
-    sample = candidates(below)
-    while 0 < len(sample) < MOST_DOUBTFUL_ROWS and not any(map(has_time, sample)):
+    # A first row that lacks its time may be a bad one, so a few more are awaited.
+    sample = heading.well_formed(below)
+    while 0 < len(sample) < MOST_DOUBTFUL_ROWS and not heading.timed(sample, options, wanted):
         if len(lines) >= HEAD_ROWS or (more := next(pieces, None)) is None:
             break
         lines += more
-        sample += candidates(first.rows(more[:HEAD_ROWS]))
-    sample = [*filter(has_time, sample)] or sample
+        sample += heading.well_formed(splitter.rows(more[:HEAD_ROWS]))
+    sample = heading.timed(sample, options, wanted) or sample
 
-    def read(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        prose = set(range(width)) - {*indices, *body.valued}
-        splitter = _Splitter(delimiter, prose, done=start - 1)
-        chunks = chain(map(splitter.rows, chain([lines[start - 1 :]], pieces)), [splitter.rest()])
-        # A feed may leave out blank cells at the end, if its first rows do.
-        fewest = max(min(width, body.width), max(indices) + 1)
+    columns = ([cells[i] for cells in sample if i < len(cells)] for i in range(heading.width))
+    return RawTable(
+        names=heading.names,
+        head=[pa.array(column, pa.string()) for column in columns],
+        read=partial(_batches, heading, chain([lines[done:]], pieces), done),
+        semicolons=delimiter == ";",
+    )
 
-        def error(number: int, cells: list[str]) -> str | None:
-            if number in splitter.faults:
-                return splitter.faults.pop(number)
-            if len(cells) < fewest or "".join(cells[width:]).strip():
-                text = quote(delimiter.join(cells))
-                return f"Row {number} does not have the table's {width} cells: {text}."
-            return None
 
-        for chunk in _without_legend(chunks, body):
-            if rows := [row for row in chunk if not _is_aside(row[1], heading, width)]:
-                chosen = {index: _column(rows, index) for index in indices}
-                yield batch(chosen, [number for number, _ in rows], list(starmap(error, rows)))
+def _opening_lines(
+    pieces: Iterator[list[str]], options: TableOptions, wanted: Sequence[str]
+) -> list[str]:
+    """What has arrived by the time that a row of data has."""
+    lines: list[str] = []
+    for piece in pieces:
+        lines += piece
+        if len(lines) >= HEAD_ROWS or _first_json_row(lines, options, wanted) is not None:
+            break
+        ends = range(len(lines), len(lines) - len(piece), -1)
+        if any(_reaches_data(lines[:end], options, wanted) for end in ends):
+            break
+    return lines
 
-    columns = ([cells[i] for cells in sample if i < len(cells)] for i in range(width))
-    first_cells = [pa.array(column, pa.string()) for column in columns]
-    return RawTable(names=names, head=first_cells, read=read, semicolons=delimiter == ";")
+
+def _heading_of(
+    head: list[Row], delimiter: str, options: TableOptions, wanted: Sequence[str]
+) -> tuple[_Heading, list[Row]]:
+    """The heading, and the rows below it."""
+    # A lone cell below the header is a log line, which must not pass for a row of units.
+    wide = [row for row in head if len(row[1]) > 1]
+    names, last, body = locate(wide or head, options.header, wanted)
+    above = [cells for number, cells in head if number <= last]
+    return _Heading(delimiter, names, above, body), [row for row in head if row[0] > last]
+
+
+def _batches(
+    heading: _Heading, pieces: Iterable[list[str]], done: int, indices: Sequence[int]
+) -> Iterator[pa.RecordBatch]:
+    """The chosen columns of the lines after the first `done`, as those arrive."""
+    prose = set(range(heading.width)) - {*indices, *heading.body.valued}
+    splitter, last_used = _Splitter(heading.delimiter, prose, done), max(indices)
+    chunks = chain(map(splitter.rows, pieces), [splitter.rest()])
+    for chunk in _without_legend(chunks, heading.body):
+        if rows := [row for row in chunk if not heading.is_aside(row[1])]:
+            errors = [
+                splitter.faults.pop(row[0], None) or heading.misfit(row, last_used) for row in rows
+            ]
+            chosen = {index: _column(rows, index) for index in indices}
+            yield batch(chosen, [number for number, _ in rows], errors if any(errors) else None)
 
 
 def _first_json_row(lines: list[str], options: TableOptions, wanted: Sequence[str]) -> int | None:
@@ -201,16 +256,6 @@ def _without_legend(chunks: Iterable[Iterable[Row]], body: Body) -> Iterator[lis
 
 def _is_empty(cells: list[str]) -> bool:
     return len(cells) < 2 and not "".join(cells).strip()
-
-
-def _is_aside(cells: list[str], heading: list[list[str]], width: int) -> bool:
-    """An empty line, the heading again, or a comment, unless that is stray bytes."""
-    if _is_empty(cells):
-        return True
-    if is_comment(cells, width):
-        text = "".join(cells).replace("\t", " ")
-        return text.isprintable() and "\ufffd" not in text
-    return cells in heading and not is_value(cells[0])
 
 
 def _reaches_data(lines: list[str], options: TableOptions, wanted: Sequence[str]) -> bool:
