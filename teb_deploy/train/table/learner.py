@@ -99,7 +99,9 @@ class Learner:
     def baseline(self, prior: FrozenPrior) -> Baseline:
         """A source-blind control over the prior, which stays frozen."""
         with self._reproducibly(1):
-            conversion, prior_features = reading_of(prior, self)
+            conversion, prior_features = reading_of(
+                prior, self.rows, self.lags, self.survey, self.scaling
+            )
             architecture = TableHeadArchitecture(
                 lags=rebuilt(self.lags, bends=TABLES.bends),
                 sizes=self.sizes,

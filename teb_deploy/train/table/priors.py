@@ -1,7 +1,6 @@
 """How a frozen prior reads a table: in which units, and how well."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,17 +12,16 @@ from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.scaling import StoredScaling, Units
 from teb_deploy.nn.table.architecture import consultant_of
 from teb_deploy.nn.table.consulting import Translator
+from teb_deploy.nn.table.features import Lags
 from teb_deploy.nn.table.members import probe_leads
 from teb_deploy.nn.table.model import TablePrior
 from teb_deploy.nn.table.standard import View
+from teb_deploy.schema import Schema
 from teb_deploy.train.resources import one_thread
-from teb_deploy.train.table.rows.examples import some_of
+from teb_deploy.train.table.rows.examples import Rows, some_of
 from teb_deploy.train.table.rows.folds import FORWARD, IN_THE_FILE
 from teb_deploy.train.table.start.survey import Survey
 from teb_deploy.train.table.start.units import plain_units
-
-if TYPE_CHECKING:
-    from teb_deploy.train.table.learner import Learner
 
 _SAMPLED_FORECASTS = 4000
 """Rows times targets, on which a prior's readings are compared."""
@@ -31,55 +29,63 @@ _MOST_TESTED_FORECASTS = 200_000
 
 
 @torch.no_grad()
-def forward_forecasts(prior: FrozenPrior, learner: "Learner") -> tuple[Array, Array, Array]:
+def forward_forecasts(prior: FrozenPrior, rows: Rows, lags: Lags) -> tuple[Array, Array, Array]:
     """On the last fifth, by a new prior's forward members: its forecast, the last value, and the
     future. Each is (rows, leads, targets).
     """
-    rows = learner.rows
     later = rows.usable[rows.folds.is_later[rows.usable]]
     most = _MOST_TESTED_FORECASTS // math.prod(rows.memory.schema.forecast_shape)
     found = []
     with one_thread():
         for part in rows.parts_at(some_of(later, most)):
-            own = _forecast(prior, {}, learner, part.view, FORWARD)
+            own = _forecast(prior, {}, rows.memory.schema, lags, part.view, FORWARD)
             found.append((own, part.view.roles["target"].columns.newest(), rows.future(part)))
     forecast, last, future = (torch.cat(each).numpy() for each in zip(*found, strict=True))
     return forecast, last, future
 
 
 @torch.no_grad()
-def reading_of(prior: FrozenPrior, learner: "Learner") -> tuple[StoredScaling, int]:
+def reading_of(
+    prior: FrozenPrior, rows: Rows, lags: Lags, survey: Survey, scaling: StoredScaling
+) -> tuple[StoredScaling, int]:
     """The conversion to the prior's units that forecasts best, and how many features it gives."""
-    best, *others = candidates = _conversions(prior, learner.survey, learner.scaling)
+    best, *others = candidates = _conversions(prior, survey, scaling)
     if others:
-        best = min(candidates, key=lambda each: np.nanmean(abs(_errors_of(prior, each, learner))))
+        best = min(
+            candidates, key=lambda each: np.nanmean(abs(_errors_of(prior, each, rows, lags)))
+        )
     if isinstance(prior.network, TablePrior):
         return best, 0
-    consultant = consultant_of(prior, learner.schema, learner.lags, best)
-    features = consultant(next(learner.rows.parts(1)).view).features
+    consultant = consultant_of(prior, survey.schema, lags, best)
+    features = consultant(next(rows.parts(1)).view).features
     return best, 0 if features is None else features.shape[1]
 
 
 @torch.no_grad()
-def _errors_of(prior: FrozenPrior, conversion: StoredScaling, learner: "Learner") -> Array:
+def _errors_of(prior: FrozenPrior, conversion: StoredScaling, rows: Rows, lags: Lags) -> Array:
     """Of its point forecast on some rows, in standard units: (rows, a few leads, targets)."""
-    rows, schema, errors = learner.rows, learner.schema, []
+    schema, errors = rows.memory.schema, []
     for part in rows.parts(_SAMPLED_FORECASTS // schema.target.size, intact=True):
-        forecast = _forecast(prior, conversion, learner, part.view, IN_THE_FILE)
+        forecast = _forecast(prior, conversion, schema, lags, part.view, IN_THE_FILE)
         error = rows.memory.turns(forecast - rows.future(part)) / part.view.roles["target"].spread
         errors.append(error[:, probe_leads(schema.horizon)])
     return torch.cat(errors).numpy()
 
 
 def _forecast(
-    prior: FrozenPrior, conversion: StoredScaling, learner: "Learner", view: View, members: slice
+    prior: FrozenPrior,
+    conversion: StoredScaling,
+    schema: Schema,
+    lags: Lags,
+    view: View,
+    members: slice,
 ) -> Tensor:
     """In the data's units: (batch, horizon, targets). A mere encoder stands for persistence."""
-    schema, target = learner.schema, view.roles["target"]
+    target = view.roles["target"]
     if isinstance(network := prior.network, TablePrior):
         blind = network.features(Translator(prior.schema, schema, conversion)(view))
         return network.with_members(members).predict(blind)[:, : schema.horizon]
-    move = consultant_of(prior, schema, learner.lags, conversion)(view).move
+    move = consultant_of(prior, schema, lags, conversion)(view).move
     last = target.columns.newest()
     return last.expand(-1, schema.horizon, -1) if move is None else last + move * target.spread
 

@@ -39,7 +39,7 @@ def table_prior_figures(trained: TrainedPrior, learner: Learner) -> Figures:
     """
     schema, (forecast, last, future) = (
         trained.schema,
-        forward_forecasts(trained.frozen, learner),
+        forward_forecasts(trained.frozen, learner.rows, learner.lags),
     )
     unit = trained.architecture.scaling["target"].spread if schema.target.size > 1 else 1
     rmse = {
