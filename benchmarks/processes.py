@@ -221,3 +221,13 @@ def two_of_many(rows, seed, columns=20):
     others = [kinds[i % len(kinds)](shock) for i, shock in enumerate(shocks)]
     target = autoregression(0.5 * np.roll(first, 1) + 0.8 * abs(np.roll(second, 2)) + noise, 0.6)
     return Pair(np.column_stack([first, second, *others]), target)
+
+
+def finely_coupled(rows, seed, echo=0.0, drive=0.0, is_curved=False):
+    """A row a minute. The source has `echo` of the target's last step, and the target `drive` of
+    the source's own noise."""
+    own, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    target = signal.lfilter([1], [1, -RHO], noise + drive * np.roll(own, 3))
+    last = np.roll(np.diff(target, prepend=0), 1)
+    source = own + echo * (last * abs(last) if is_curved else last)
+    return Pair(source, target, time=pd.date_range("2024-01-01 00:01", periods=rows, freq="min"))

@@ -18,15 +18,21 @@ import teb_deploy as teb
 from teb_deploy.evidence.verdict import LEVEL, RULED_OUT
 
 RUNS = 100
+THINNED_RUNS = 20
 NULL_ROWS = (200, 365, 700, 1200, 2000)
 
 
 def measure(pair, seed=0, **options):
-    """A pair that has times is fitted with the calendar."""
+    """A pair that has times is fitted with the calendar, unless those are for a grid."""
     streams = {"source": pair.source, "target": pair.target, "given": pair.given}
     if pair.time is not None:
         frame = pd.DataFrame({"time": pair.time, "x": pair.source, "y": pair.target})
-        streams = {"data": frame, "source": "x", "target": "y", "calendar": True}
+        streams = {
+            "data": frame,
+            "source": "x",
+            "target": "y",
+        }
+        streams["calendar"] = "every" not in options
     with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
         return teb.fit(**streams, seed=seed, export=False, output=scratch, **options)
 
@@ -104,6 +110,26 @@ def nulls_with_blanks():
     yield from nulls({name: with_blanks(make) for name, make in NULLS.items()})
 
 
+def thinned():
+    """Means of five rows, beside Granger's test on those means. The first two have no link."""
+    cases = {
+        "a target that drives the source": {"echo": 1.0},
+        "the same, through a curve": {"echo": 1.0, "is_curved": True},
+        "a source that drives the target": {"drive": 0.3},
+        "both at once": {"echo": 1.0, "drive": 0.3},
+    }
+    table("under `--every`", "runs", "`transfer`", "`inconclusive`", "`none`", "Granger")
+    for name, link in cases.items():
+        verdicts, by_granger = Counter(), 0
+        for seed, rows in enumerate(np.resize(NULL_ROWS, THINNED_RUNS)):
+            fine = processes.finely_coupled(5 * rows, seed, **link)
+            means = (values.reshape(rows, 5).mean(1) for values in fine[:2])
+            by_granger += granger(processes.Pair(*means)) < LEVEL
+            verdicts[measure(fine, seed, every="5min").verdict] += 1
+        counts = (verdicts[each] for each in ("transfer", "inconclusive", "none"))
+        yield name, THINNED_RUNS, *counts, by_granger
+
+
 def weak_prior():
     """A nonlinear target, over a prior that has seen only white noise."""
     noise = np.random.default_rng(RUNS).standard_normal(3000)
@@ -138,4 +164,4 @@ def missed():
 
 
 if __name__ == "__main__":
-    main(power, nulls, more_nulls, nulls_with_blanks, weak_prior, missed)
+    main(power, nulls, more_nulls, nulls_with_blanks, thinned, weak_prior, missed)

@@ -43,6 +43,8 @@ _WARM_UP = 3
 """Rows: enough for a step, and for the one before it."""
 LONGEST_BLANK = 24
 """A column that is blank for more rows than this is lost, and starts afresh when it comes back."""
+UNTIL_THE_NEXT = 2**31 - 1
+"""The `hold` of a column whose last value stands for as long as no other comes."""
 
 Kind = Literal["real", "positive", "count", "class", "angle"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -96,6 +98,8 @@ class Column:
     ceiling: float | None = field(default=None, compare=False)
     """For a target of kind "real" or "positive": values at which it stops, as humidity does at 100.
     The floor of a positive one is 0, which is not repeated here."""
+    summed: bool = field(default=False, compare=False)
+    """Whether a row of the layout's grid holds its total, in place of its mean."""
 
     @cached_property
     def codes(self) -> tuple[float, ...]:
@@ -215,6 +219,15 @@ class RoutinePause:
         return fits & ((end - self.earliest_end) % self.period <= self.leeway)
 
 
+@dataclass(frozen=True)
+class Grid:
+    """Equal intervals. A row stands for the one that ends at its time, and includes that moment."""
+
+    seconds: float
+    origin: float = 0.0
+    """The end of one of them, in seconds since 1970."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """The streams of a recording. A prior's has no source."""
@@ -238,6 +251,15 @@ class Layout:
     skips_repeats: bool = False
     """Whether a row with the time and values of the one before it is the same message again, and
     no step. It is false where times often repeated in training, and in formats 1 and 2."""
+    grid: Grid | None = None
+    """On which a table's rows are put as they are read. None takes each row as a step."""
+    min_gap: float = 0.0
+    """A pause of fewer usual steps than this is a break. Only a change of rate sets it."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Those of all the roles, in the order of `signals`."""
+        return tuple(column for signal in self.signals.values() for column in signal.columns)
 
     @property
     def ahead_columns(self) -> tuple[tuple[str, int], ...]:
@@ -290,7 +312,7 @@ class Layout:
         return LONGEST_BLANK if self.is_table else 0
 
     def interrupts(self, pause: Any, end: Any = None) -> Any:
-        """Whether a pause in seconds, or each in an array, leaves rows out or goes back.
+        """Whether a pause in seconds, or each in an array, is no single step forward.
 
         `end` is the time of the row after the pause, in seconds since 1970.
         """
@@ -299,7 +321,8 @@ class Layout:
         too_long = pause > longest
         for routine in self.routine_pauses or ():
             too_long = too_long ^ (too_long & routine.covers(pause, end))
-        return (pause < 0) | too_long
+        too_short = (pause > 0) & (pause < self.min_gap * (self.step_seconds or 0))
+        return (pause < 0) | too_short | too_long
 
     def with_column(self, column: Column) -> Self:
         """With `column` in place of the one of its name."""

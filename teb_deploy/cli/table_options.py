@@ -32,6 +32,15 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "COLUMN",
         "help": "A slow column, whose last value stands until the next is due. Repeatable.",
     },
+    "every": {
+        "metavar": "DURATION",
+        "help": "Put the rows on a grid, such as 5min or 14d. Each holds its interval's means.",
+    },
+    "sum": {
+        "multiple": True,
+        "metavar": "COLUMN",
+        "help": "A column to add up over each interval, to 0 where there are no rows. Repeatable.",
+    },
 }
 
 

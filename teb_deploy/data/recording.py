@@ -38,6 +38,10 @@ class Recording:
     """True for each blank row that stands for one that a short pause left out. None for none."""
     utc_offset: Array | None = None
     """The offset that each time was written with; see `teb_deploy.data.clock.Moments`."""
+    finer_target: Array | None = None
+    """Where a grid has thinned the target; see `teb_deploy.data.cleaning.finer_rows`."""
+    carried: frozenset[str] = frozenset()
+    """The columns in which each row repeats the value that stands, so that a blank ends a hold."""
 
     def __len__(self) -> int:
         return len(self.breaks)
@@ -53,6 +57,7 @@ class Recording:
             errors=None if self.errors is None else self.errors[rows],
             is_absent=None if self.is_absent is None else self.is_absent[rows],
             utc_offset=None if self.utc_offset is None else self.utc_offset[rows],
+            finer_target=None if self.finer_target is None else self.finer_target[rows],
         )
 
     def is_own(self) -> Array:

@@ -6,7 +6,8 @@ less half the squared move, so a test of it throws most of the evidence away.
 A head can also mend a weak baseline, and such a move agrees with its errors though it is no news.
 So a move counts only as far as it differs from the one that an idle source gives. A source may in
 turn echo the target, so both factors are then cleared of what the target's past, the given columns,
-the calendar and the baseline itself say.
+the calendar and the baseline itself say. Where a grid has thinned the target, its past includes the
+finer rows that the model does not see.
 """
 
 from typing import NamedTuple
@@ -59,6 +60,8 @@ class Agreement(NamedTuple):
     that echoes the target wins them from a weak baseline."""
     idle_gain: float = 0.0
     """The nats that the head gains even with an idle source, by mending its baseline."""
+    is_thinned: bool = False
+    """Whether the target has finer rows than the model sees, of which the products are cleared."""
 
 
 def agreement(
@@ -89,11 +92,14 @@ def agreement_of(
         for target in range(schema.target.size):
             is_fair = past.is_whole(origins, target)
             most = min(is_fair.sum() // _ROWS_PER_TERM, _MOST_TERMS)
+            terms = past.terms(origins, target)[:, :most]
+            if past.finer is not None:
+                terms = np.hstack([terms, _bends(_explained(move[rows, 0, target], terms))])
             shortfalls, moves = _cleared(
                 shortfall=np.where(is_fair[:, None], outcomes.shortfall[rows, :, target], np.nan),
                 move=move[rows, :, target],
                 baseline=outcomes.blind_change[rows, :, target] / past.unit[origins, target, None],
-                terms=past.terms(origins, target)[:, :most],
+                terms=terms,
             )
             products[rows, :, target] = shortfalls * moves
             variance = np.maximum(
@@ -104,7 +110,17 @@ def agreement_of(
     echo_gain = explained / np.isfinite(products).sum(0).clip(min=1) / 2
     scatter = np.nansum(products**2, 0, dtype=float).clip(min=np.finfo(float).tiny)
     error_share = np.sqrt(np.minimum(by_luck, scatter) / scatter)
-    return Agreement(products, error_share, echo_gain)
+    return Agreement(products, error_share, echo_gain, is_thinned=past.finer is not None)
+
+
+def _explained(move: Array, terms: Array) -> Array:
+    """The part of the moves that is linear in the terms.
+
+    Finer rows can explain nearly all of a move. An outcome's rank then bends along that part, and
+    so does a clipped move, so the two would agree even after straight lines were taken out.
+    """
+    move = np.nan_to_num(move)
+    return move - residuals(terms, move[:, None])[:, 0]
 
 
 def _idle(source: Array) -> Array:
@@ -153,7 +169,12 @@ class _Past:
         self.blank_targets = np.isnan(recording.values["target"])
         self.blank_given = np.isnan(recording.values.get("given", self.blank_targets[:, :0])).any(1)
         self.first_row = first_rows(recording)
-        _, self.unit = _series_units(recording, "target")
+        target_centre, self.unit = _series_units(recording, "target")
+        self.finer = recording.finer_target
+        """(rows, targets, lengths), in those units; see `teb_deploy.data.cleaning.finer_rows`."""
+        if self.finer is not None:
+            self.finer = (self.finer - target_centre[..., None]) / self.unit[..., None]
+            self.finer = np.nan_to_num(self.finer)
         self.values: dict[str, Array] = {}
         """Each role in its series' units, with a blank at its mean."""
         for role in schema.without_source().signals:
@@ -164,7 +185,8 @@ class _Past:
         own = self._lags(self.values["target"][:, target], rows, _LAGS)
         others = np.delete(self.values["target"], target, 1)[:, :_MOST_TERMS]
         given = self.values.get("given", others[:, :0])
-        parts = [own[:, :_BENT_LAGS], self.blank_sources[rows], *self._calendar(rows)]
+        parts = [own[:, :_BENT_LAGS], *self._finer(rows, target), self.blank_sources[rows]]
+        parts += self._calendar(rows)
         parts += [self._lags(given, rows, _OTHERS_LAGS), *self._given_ahead(rows)]
         parts += [_bends(own[:, lag]) for lag in range(_BENT_LAGS)]
         parts += [_bends(column) for column in given[rows].T]
@@ -183,6 +205,13 @@ class _Past:
     def _lags(self, values: Array, rows: Array, count: int) -> Array:
         earlier = np.maximum(rows[:, None] - np.arange(count), self.first_row[rows, None])
         return values[earlier].reshape(len(rows), -1)
+
+    def _finer(self, rows: Array, target: int) -> list[Array]:
+        """The target's own, a response that bends to its last reading, and the others' last."""
+        if self.finer is None:
+            return []
+        own, last_of_others = self.finer[rows, target], np.delete(self.finer[rows, :, 0], target, 1)
+        return [own, _bends(own[:, 0]), last_of_others[:, :_LAGS]]
 
     def _calendar(self, rows: Array) -> list[Array]:
         if not self.schema.calendar:

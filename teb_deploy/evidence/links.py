@@ -100,6 +100,7 @@ class Links:
             missed=float(self.missed[targets].max()),
             echo_gain=float(self.agreement.echo_gain[leads, targets].sum(1).mean()),
             idle_gain=self.agreement.idle_gain,
+            is_thinned=self.agreement.is_thinned,
             error_factor=self.error_factor
             * self.agreement.error_share[leads, targets].max().item(),
         )

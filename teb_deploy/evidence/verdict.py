@@ -50,6 +50,9 @@ class Evidence:
     """The largest link that the baseline's errors leave room for."""
     idle_gain: float = 0.0
     """The part of the gain that the head has without the source."""
+    is_thinned: bool = False
+    """Whether a grid hid the target's finer rows from the baseline. The gain then includes what an
+    echo of those rows wins, and only the agreement is cleared of them."""
 
     @classmethod
     def of(
@@ -62,6 +65,7 @@ class Evidence:
         missed: float = 0.0,
         echo_gain: float = 0.0,
         idle_gain: float = 0.0,
+        is_thinned: bool = False,
         error_factor: float = 1.0,
     ) -> "Evidence":
         """From each row's values, in order. Those of rows `block` apart are unrelated.
@@ -74,7 +78,8 @@ class Evidence:
         agreed = replace(agreed, error=agreed.error * error_factor)
         unlearned = _UNLEARNED / max(min(len(gain), calibration.training_rows or len(gain)), 1)
         means = Mean.of(gain), agreed, tested_gain
-        return cls(*means, len(gain), unlearned, calibration.calibrated, missed, idle_gain)
+        evidence = cls(*means, len(gain), unlearned, calibration.calibrated, missed, idle_gain)
+        return replace(evidence, is_thinned=is_thinned)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -93,6 +98,8 @@ class Evidence:
 
         So a gain that is clearly above what a head wins by luck also counts.
         """
+        if self.is_thinned:
+            return self.agreement.p_value
         luck = RULED_OUT + self.unlearned + self.idle_gain
         beyond_luck = replace(self.tested_gain, value=self.tested_gain.value - luck)
         return min(self.agreement.p_value, beyond_luck.p_value if self.is_transfer_entropy else 1)
@@ -189,6 +196,11 @@ def _decide(evidence: Evidence, calibration: Calibration, level: float) -> tuple
         )
     if evidence.p_value < level:
         return "transfer", f"The source informs the target, by {measured}."
+    if evidence.is_thinned and evidence.gain.value >= RULED_OUT:
+        return "inconclusive", (
+            f"The source gives {measured}, but no more than the target's own finer rows do. It may "
+            f"only echo what {option('every')} has averaged away. A finer grid can tell."
+        )
     if not calibration.calibrated:
         return "inconclusive", f"No link was found, though none can be ruled out: {measured}."
     if 1 - evidence.agreement.p_value < level:

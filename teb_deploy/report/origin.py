@@ -8,9 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from teb_deploy.data.arrays import is_array_file
+from teb_deploy.data.durations import seconds_in, spelled
 from teb_deploy.data.table.options import DEFAULTS, TableOptions, listed
 from teb_deploy.data.table.order.series import BY_FILE
-from teb_deploy.schema import Schema
+from teb_deploy.schema import Grid, Schema
 
 
 class ScoredRows(Enum):
@@ -104,6 +105,8 @@ def _unused(folder: Path, stem: str, suffix: str = "") -> str:
 
 def _table_flags(table: TableOptions) -> list[str]:
     words = []
+    if table.every is not None and not isinstance(table.every, Grid):
+        table = replace(table, every=spelled(seconds_in(table.every)))
     if table.clips is not None:
         words.append("--clips" if table.clips else "--no-clips")
     for name, values in vars(replace(table, clips=None)).items():
@@ -121,6 +124,8 @@ def _with_remembered(table: TableOptions, schema: Schema) -> TableOptions:
         by=table.by or (None if schema.by == BY_FILE else schema.by),
         missing=listed(table.missing) or [*words],
         hold=listed(table.hold) or [column.name for column in columns if column.hold],
+        every=spelled(schema.grid.seconds) if schema.grid else None,
+        sum=[column.name for column in columns if column.summed],
     )
 
 

@@ -37,6 +37,12 @@ def as_rows(
     if time is not None and rows.time is not None:
         raise TebError("These rows have times of their own.", f"Leave out {option('time')}.")
 
+    if is_table and rows.place is None and ahead is not None:
+        raise TebError(
+            f"These rows are pivoted or put on a grid, so {option('ahead')} cannot follow them.",
+            "Leave it out, and the later rows give its values.",
+        )
+
     def in_order_of_rows(values: Array) -> Array:
         return values[rows.place] if is_table else values
 

@@ -8,9 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from teb_deploy.console import note
 from teb_deploy.data.cleaning.pauses import seconds
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.errors import option
 from teb_deploy.schema import Layout, RoutinePause
+
+_MANY_ABSENT = 0.02
+"""A smaller share of the rows would hardly move the target's mean, whatever they stood for."""
+_NO_OUTAGE = 0.2
+"""Measurements, unlike counts, are taken for amounts only if this share of the rows is absent."""
 
 
 def with_absent_rows(rows: Recording, pauses: Array, untimed: Array | None = None) -> Recording:
@@ -35,6 +42,23 @@ def with_absent_rows(rows: Recording, pauses: Array, untimed: Array | None = Non
     return _inserted(rows, earlier) if earlier else rows
 
 
+def note_dropped_zeros(rows: Recording) -> None:
+    """A log of sales or faults has no row where there were none, which looks like a missing one."""
+    if rows.is_absent is None or rows.time is None or rows.is_absent.mean() < _MANY_ABSENT:
+        return
+    for column, values in zip(rows.layout.target.columns, rows.values["target"].T, strict=True):
+        present = values[~np.isnan(values)]
+        if column.classes or not len(present):
+            continue
+        # An amount whose least value is near zero, as its spread goes, ought to have zeros too.
+        lacks_zeros = 0 < present.min() < 3 * present.std()
+        if lacks_zeros and ((present % 1 == 0).all() or rows.is_absent.mean() > _NO_OUTAGE):
+            note(
+                f"{rows.is_absent.sum():,} of {len(rows):,} rows are absent, and count as missing. "
+                f"If they stand for a zero in {column.name!r}, pass {option('sum', column.name)}."
+            )
+
+
 def with_ahead(rows: Recording, ahead: Array) -> Recording:
     """`rows` with these values ahead, of which those of the absent rows are worked out."""
     if rows.is_absent is not None:
@@ -46,6 +70,8 @@ def _absent_in(layout: Layout, pause: float, end: float | None, untimed: int) ->
     """The seconds from each absent row to the pause's end, oldest first. None is for a break."""
     step, most = layout.step_seconds, layout.longest_blank + untimed
     if not (step and layout.longest_blank and 0 < pause <= (most + 2) * layout.longest_pause):
+        return None
+    if pause < layout.min_gap * step:
         return None
     # Rows were due at even steps from the pause's end back to a routine pause, and so on.
     routines = [] if end is None else _routines_within(layout, pause, end)
@@ -97,6 +123,8 @@ def _inserted(rows: Recording, earlier: dict[int, list[float]]) -> Recording:
     rows = rows[np.arange(len(rows)).repeat(copies)]
     for role in rows.layout.signals:
         rows.values[role][is_new] = np.nan
+    if rows.finer_target is not None:
+        rows.finer_target[is_new] = np.nan
     if rows.time is not None:
         before = np.concatenate(list(earlier.values()))
         rows.time[is_new] -= np.round(before * 1e6).astype("timedelta64[us]")

@@ -25,6 +25,10 @@ _LONGEST_HOLIDAY = 2 * DAY
 PAUSES_TO_JUDGE_RATE = 10
 _NEARLY_ALL = 0.8
 """An uneven clock has many short and long pauses too, but never this share of either."""
+_SINGLE_TICKS = 0.25
+"""A clock that has kept a smaller share of its rows is better taken as an uneven one."""
+_ON_TICKS = 0.95
+"""Of the pauses of an even clock. The rest are left to restarts and to summer time."""
 
 
 def seconds(times: Array) -> Array:
@@ -33,8 +37,27 @@ def seconds(times: Array) -> Array:
 
 
 def usual_step(pauses: Array) -> float | None:
+    """The median pause, or the tick of an even clock that has lost so many rows as to move that."""
     forward = pauses[pauses > 0]
-    return float(np.quantile(forward, 0.5, method="lower")) if len(forward) else None
+    if not len(forward):
+        return None
+    median, tick = float(np.quantile(forward, 0.5, method="lower")), _tick(forward)
+    return tick if tick and median > _NO_ROW_MISSING * tick else median
+
+
+def _tick(pauses: Array) -> float | None:
+    """The shortest common pause, if nearly all the others are whole multiples of it.
+
+    A second does not count, since any clock that shows whole seconds has that tick.
+    """
+    if len(pauses) < PAUSES_TO_JUDGE_RATE:
+        return None
+    short = np.quantile(pauses, _SINGLE_TICKS / 2, method="lower")
+    single = pauses[abs(pauses - short) <= _ALIKE * short]
+    tick = float(np.quantile(single, 0.5, method="lower"))
+    is_on_tick = abs(pauses / tick - np.round(pauses / tick).clip(min=1)) <= _ALIKE
+    is_even = len(single) >= _SINGLE_TICKS * len(pauses) and is_on_tick.mean() >= _ON_TICKS
+    return tick if is_even and tick > 1 else None
 
 
 def with_routine(rows: Recording, pauses: Array) -> Layout:
@@ -56,6 +79,8 @@ def with_routine(rows: Recording, pauses: Array) -> Layout:
 
 def _longest_jitter(pauses: Array, step: float, *, dated: bool) -> float:
     """The longest pause that the unevenness of the clock explains."""
+    if _tick(pauses):  # The clock is even, and its longer pauses have lost rows.
+        return step
     low, high = np.quantile(pauses, [0.25, 0.75], method="lower")
     fence = high + 3 * (high - low)  # Tukey's, for values that are far out
     # A clock that shows whole seconds writes a step of 1.05 s as 1 s, and now and then as 2 s.

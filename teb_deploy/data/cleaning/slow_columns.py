@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from teb_deploy.data.cleaning.pauses import duration
+from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
 
 _FEWEST_VALUES = 5
+_OFTEN_ZERO = 0.1
+"""A level is hardly ever exactly zero for such a share of the time."""
 
 
 def rows_to_hold(values: Array) -> int:
@@ -32,19 +35,41 @@ def check_one_rate(recording: Recording) -> None:
             if step:
                 rates = f"{duration(rows * step)}, but the rows come every {duration(step)}"
             remedy = f"Pass {option('hold', column.name)} to carry its last value forward."
-            if role == "target":
+            if role == "target" and step:
+                remedy = _advice_to_use_grid(recording, rows * step)
+            elif role == "target":
                 remedy = "Keep only the rows in which the target has a value."
             raise TebError(f"Column {column.name!r} has a value only every {rates}.", remedy)
 
 
+def _advice_to_use_grid(recording: Recording, every: float) -> str:
+    """Columns that are often zero and never less, as rain is, are likely to be amounts."""
+    amounts = [
+        column.name
+        for role, signal in recording.layout.signals.items()
+        for column, values in zip(signal.columns, recording.values[role].T, strict=True)
+        if role != "target" and not column.classes and not (values < 0).any()
+        if (values == 0).sum() > _OFTEN_ZERO * np.isfinite(values).sum()
+    ]
+    advice = f"Pass {option('every', spelled(rounded(every)))} for the means of such intervals"
+    if not amounts:
+        return f"{advice}, and {option('sum')} for any column whose total matters."
+    return f"{advice}, with {option('sum', ','.join(amounts))} for the total."
+
+
 class Holder:
-    """Fills the blanks of each column that has `hold`, through consecutive chunks of rows."""
+    """Fills the blanks of each column that has `hold`, through consecutive chunks of rows.
+
+    Rows on a grid have been filled already.
+    """
 
     def __init__(self) -> None:
         self._last: dict[tuple[str, str], tuple[float, int]] = {}
         """By series and column: the last value, and the rows that have followed it."""
 
     def __call__(self, chunk: Recording) -> Recording:
+        if chunk.layout.grid and chunk.time is not None:
+            return chunk
         values = dict(chunk.values)
         for role, signal in chunk.layout.signals.items():
             for index, column in enumerate(signal.columns):

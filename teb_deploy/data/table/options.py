@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TypedDict
 
+from teb_deploy.data.durations import Duration, seconds_in
 from teb_deploy.errors import TebError, option
+from teb_deploy.schema import Grid
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _CODE = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
@@ -27,6 +29,8 @@ class TableKeywords(TypedDict, total=False):
     max_gap: float | None
     missing: str | float | Sequence[str | float] | None
     hold: str | int | Sequence[str | int] | None
+    every: Duration | None
+    sum: str | int | Sequence[str | int] | None
     clips: bool | None
 
 
@@ -54,6 +58,10 @@ class TableOptions:
     """Numbers or words that stand for a missing value. With "none", no others are looked for."""
     hold: str | int | Sequence[str | int] | None = None
     """Slow columns, whose last value stands until the next is due."""
+    every: Duration | Grid | None = None
+    """The intervals of a grid to put the rows on, such as "5min". A `Grid` fixes their ends too."""
+    sum: str | int | Sequence[str | int] | None = None
+    """Columns of which a row of the grid holds the total, in place of the mean."""
     clips: bool | None = None
     """For arrays: whether their first axis counts clips, and their second is time."""
 
@@ -70,6 +78,8 @@ class TableOptions:
             raise TebError(f"{option('header')} takes a row number from 1, or 0 for no header.")
         if not isinstance(self.clips, bool | None):
             raise TebError(f"{option('clips')} takes True or False, not {self.clips!r}.")
+        if self.every is not None and not isinstance(self.every, Grid):
+            seconds_in(self.every)
         gap = 1 if self.max_gap is None else self.max_gap
         if not (isinstance(gap, Real) and 1 <= float(gap) < math.inf):
             raise TebError(f"{option('max_gap')} takes a finite number of usual steps, 1 or more.")

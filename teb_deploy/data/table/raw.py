@@ -49,6 +49,8 @@ class RawTable:
     decimal: str | None = None
     """The decimal mark, where the format fixes it."""
     semicolons: bool = False
+    carried: frozenset[str] = frozenset()
+    """For a table that was pivoted; see `Recording.carried`."""
 
     def find(self, ref: ColumnRef) -> int | None:
         """A column by its exact name, its name in any case, or its position (3, column_3)."""

@@ -10,8 +10,12 @@ import numpy as np
 import pandas as pd
 
 from teb_deploy.console import note
+from teb_deploy.data.cleaning.absent import note_dropped_zeros
+from teb_deploy.data.cleaning.choosing_grid import with_grid_chosen
 from teb_deploy.data.cleaning.codes import with_codes_found
+from teb_deploy.data.cleaning.grids import on_grid
 from teb_deploy.data.cleaning.pauses import usual_step, with_routine
+from teb_deploy.data.cleaning.rates import at_one_rate
 from teb_deploy.data.cleaning.repeats import with_repeats_judged
 from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
 from teb_deploy.data.clock import Moments, clock_of
@@ -22,6 +26,8 @@ from teb_deploy.data.table.order.direction import Clocks
 from teb_deploy.data.table.order.finishing import Finisher
 from teb_deploy.data.table.order.oldest_first import grouped, oldest_first
 from teb_deploy.data.table.order.series import BY_FILE
+from teb_deploy.data.table.pivot.request import Request
+from teb_deploy.data.table.pivot.widening import widened
 from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
 from teb_deploy.data.table.settle.columns import (
     Refs,
@@ -29,12 +35,11 @@ from teb_deploy.data.table.settle.columns import (
     names_in,
     refs_of,
 )
-from teb_deploy.data.table.settle.layout import UNTIL_THE_NEXT
 from teb_deploy.data.table.settle.plan import settle
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.errors import TebError, option
-from teb_deploy.schema import Layout, Signal
+from teb_deploy.schema import UNTIL_THE_NEXT, Grid, Layout, Signal
 
 
 def read_recording(
@@ -57,19 +62,24 @@ def read_recording(
         raise TebError(f"Name the column to forecast with {option('target')}.")
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs, options, categorical=listed(categorical))
-    rows = with_repeats_judged(rows) if is_dated else rows
-    pauses = Clocks().pauses(rows)
-    if repeated := int((pauses == 0).sum()):
-        note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
     _note_look_alikes(rows.series_names)
-    rows = replace(rows, layout=_with_timing(rows, pauses, options, is_dated=is_dated))
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
+    rows = gridded(rows, options, is_dated=is_dated)
+    rows = with_repeats_judged(rows) if is_dated else rows
+    pauses = Clocks().pauses(rows)
+    if is_dated and not options.max_gap:
+        rows = at_one_rate(rows, pauses)
+        pauses = pauses if len(rows) == len(pauses) else Clocks().pauses(rows)
+    if repeated := int((pauses == 0).sum()):
+        note(f"{repeated:,} rows repeat the time before them; each counts as a step.")
+    rows = replace(rows, layout=_with_timing(rows, pauses, options, is_dated=is_dated))
     finisher = Finisher(is_dated=is_dated)
     rows = finisher.held(_with_holds_measured(finisher.spaced(rows)))
     rows = _without_constant_sources(rows)
     _check_varies(rows)
     check_one_rate(rows)
+    note_dropped_zeros(rows)
     return rows
 
 
@@ -78,7 +88,7 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
-    return Finisher(is_dated=is_dated)(rows)
+    return Finisher(is_dated=is_dated)(on_grid(rows) if is_dated else rows)
 
 
 def from_arrays(
@@ -130,8 +140,18 @@ def decoded_rows(
     categorical: Sequence[ColumnRef] = (),
 ) -> tuple[Recording, bool]:
     """All rows in order, and whether their times are dates rather than a counter's."""
-    files = settle(sources, refs, options, model=model, categorical=categorical)
-    return grouped(list(oldest_first(files, options))), files[0].plan.is_dated
+    wide = widened(
+        sources, Request([ref for role in refs.values() for ref in role], options, model)
+    )
+    files = settle(wide.sources, refs, wide.options, model=model, categorical=categorical)
+    return wide.marked(grouped(list(oldest_first(files, wide.options)))), files[0].plan.is_dated
+
+
+def gridded(rows: Recording, options: TableOptions, *, is_dated: bool) -> Recording:
+    """Decoded rows for training, on a grid if they need one."""
+    dated = rows if is_dated else replace(rows, time=None)
+    layout = with_grid_chosen(dated, is_fixed=isinstance(options.every, Grid))
+    return on_grid(replace(rows, layout=layout)) if layout.grid else rows
 
 
 def _with_timing(
@@ -155,10 +175,11 @@ def _note_look_alikes(names: Sequence[str]) -> None:
 
 
 def _with_holds_measured(rows: Recording) -> Recording:
+    """On a grid, a value is held for as long as no other comes."""
     layout = rows.layout
     for role, signal in rows.layout.signals.items():
         for column, values in zip(signal.columns, rows.values[role].T, strict=True):
-            if column.hold == UNTIL_THE_NEXT:
+            if layout.grid is None and column.hold == UNTIL_THE_NEXT:
                 layout = layout.with_column(replace(column, hold=rows_to_hold(values)))
     return replace(rows, layout=layout)
 

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from teb_deploy.console import note
+from teb_deploy.data.cleaning.grids import chunks_on_grid
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.decode.bad_lines import decode_with_errors, well_split
 from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import DEFAULTS, TableOptions
 from teb_deploy.data.table.order.finishing import Finisher
 from teb_deploy.data.table.order.oldest_first import oldest_first
+from teb_deploy.data.table.pivot.pipes import widened_pipe
+from teb_deploy.data.table.pivot.request import Request
+from teb_deploy.data.table.pivot.widening import widened
 from teb_deploy.data.table.settle.columns import names_in, refs_of
 from teb_deploy.data.table.settle.hidden_series import OneSeriesCheck
 from teb_deploy.data.table.settle.parts import Part, positions_in
@@ -38,18 +42,24 @@ def _from_files(
     sources: Sequence[Source], layout: Layout, options: TableOptions
 ) -> Iterator[Recording]:
     with tempfile.TemporaryFile() as spool:
-        files = settle(sources, refs_of(layout), options, model=layout, spool=spool)
-        finisher = Finisher(is_dated=files[0].plan.is_dated)
-        yield from _finished(oldest_first(files, options, spool), finisher)
+        wide = widened(sources, Request(names_in(layout), options, layout), spool)
+        files = settle(wide.sources, refs_of(layout), wide.options, model=layout, spool=spool)
+        chunks = map(wide.marked, oldest_first(files, wide.options, spool))
+        yield from _finished(chunks, is_dated=files[0].plan.is_dated)
 
 
 def _from_pipe(source: Source, layout: Layout, options: TableOptions) -> Iterator[Recording]:
-    with open_table(source, options, names_in(layout), streaming=True) as table:
-        positions = positions_in(table, refs_of(layout), options, layout)
-        part = Part.of(source, table, positions, options)
-        plan = Plan.of(part, layout, options)
-        finisher = Finisher(is_dated=plan.is_dated, is_live=True)
-        yield from _finished(_as_they_come(part, plan), finisher)
+    request = Request(names_in(layout), options, layout)
+    with (
+        open_table(source, options, request.refs, streaming=True) as piped,
+        widened_pipe(source, piped, request) as wide,
+        open_table(wide.sources[0], wide.options) as table,
+    ):
+        positions = positions_in(table, refs_of(layout), wide.options, layout)
+        part = Part.of(source, table, positions, wide.options)
+        plan = Plan.of(part, layout, wide.options)
+        chunks = map(wide.marked, _as_they_come(part, plan))
+        yield from _finished(chunks, is_dated=plan.is_dated, is_live=True)
 
 
 def _as_they_come(part: Part, plan: Plan) -> Iterator[Recording]:
@@ -69,8 +79,11 @@ def _as_they_come(part: Part, plan: Plan) -> Iterator[Recording]:
         yield rows
 
 
-def _finished(chunks: Iterable[Recording], finisher: Finisher) -> Iterator[Recording]:
-    has_told = False
+def _finished(
+    chunks: Iterable[Recording], *, is_dated: bool, is_live: bool = False
+) -> Iterator[Recording]:
+    finisher, has_told = Finisher(is_dated=is_dated, is_live=is_live), False
+    chunks = chunks_on_grid(chunks) if is_dated else chunks
     for chunk in map(finisher, filter(len, chunks)):
         if not has_told and (has_told := bool(chunk.breaks.any())):
             note(

@@ -121,7 +121,7 @@ def _check_whole(fitter: Fitter, held: HeldTable, first_step: int) -> str | None
     prepared = fitter.prepare(held.selection)
     if prepared.earlier is None:
         return None
-    later = prepared.recording[held.steps[prepared.recording.place] >= first_step]
+    later = prepared.recording[held.steps[held.places_of(prepared.recording)] >= first_step]
     share = share_trained_on(later, prepared.earlier.head.calibration.provenance)
     caution = training_caution(share)
     return caution and f"The fits start from an earlier model. {caution}"

@@ -8,6 +8,7 @@ from typing import Unpack
 import torch
 
 from teb_deploy.console import note
+from teb_deploy.data.cleaning.finer_rows import note_if_thinned
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords
 from teb_deploy.data.table.raw import listing
@@ -79,6 +80,7 @@ def estimate(
     if plot is not None:
         claim_picture(Path(plot), force)
     recording, drifting = with_steps_for_levels(read_table(selection))
+    note_if_thinned(recording)
     directions = [recording, _reversed(recording)] if both else [recording]
     memories = source_history or history, target_history or history
     plans = [(each, *_memories(each, *memories)) for each in directions]

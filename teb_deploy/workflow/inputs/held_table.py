@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from teb_deploy.console import holding_notes
 from teb_deploy.data.arrays import is_array_file
+from teb_deploy.data.cleaning.grids import places_by_time
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.pauses import seconds
 from teb_deploy.data.cleaning.repeats import without_repeats
@@ -22,7 +24,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
 from teb_deploy.data.table.open.sources import sources_of
 from teb_deploy.data.table.options import listed
-from teb_deploy.data.table.reading import decoded_rows
+from teb_deploy.data.table.reading import decoded_rows, gridded
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.schema import Column, Schema
 from teb_deploy.workflow.inputs.arguments import Selection, require_source
@@ -50,6 +52,8 @@ class HeldTable:
     or, without times, if they share a place in their series."""
     selection: Selection
     """The same rows as a DataFrame, with the options that read it."""
+    row_of_cells: Array | None = None
+    """If `rows` are on a grid, the DataFrame has the finer ones. This says where each went."""
 
     @classmethod
     def read(cls, selection: Selection, model: Schema | None) -> "HeldTable":
@@ -69,6 +73,12 @@ class HeldTable:
         names: dict[str, Any] = {role: signal.names for role, signal in rows.layout.signals.items()}
         frame, options = _frame(rows, is_dated), _options(rows, selection.table)
         selection = replace(selection, data=frame, table=options, categorical=None, **names)
+        with holding_notes():  # The first fit repeats them.
+            on_grid = gridded(rows, options, is_dated=is_dated)
+        if grid := on_grid.layout.grid:
+            held = [column.name for column in on_grid.layout.columns if column.hold]
+            selection = replace(selection, table=replace(options, every=grid, hold=held or None))
+            return cls(on_grid, _steps(on_grid), selection, places_by_time(rows, on_grid))
         return cls(rows if is_dated else replace(rows, time=None), _steps(rows), selection)
 
     @cached_property
@@ -93,6 +103,9 @@ class HeldTable:
         is_kept = np.zeros(len(self.rows), bool)
         for _, own in self.rows.rows_by_series():
             is_kept[own[: (self.steps[own] < stop).sum() + schema.horizon - 1]] = True
+        if self.row_of_cells is not None:
+            # Intervals without rows are written out only up to a later one that has some.
+            is_kept[self.row_of_cells[1:][is_kept[self.row_of_cells[:-1]]]] = True
         cells, options = self._cells(is_kept), self.selection.table
         classed = (c for signal in schema.signals.values() for c in signal.columns if c.classes)
         for column in classed:
@@ -100,10 +113,17 @@ class HeldTable:
         recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
         recording = without_repeats(recording)
         recording = without_interpolation(recording, options)  # No monitor had such values live.
-        return recording, np.flatnonzero(is_kept)[recording.place]
+        return recording, self.places_of(recording, is_kept)
+
+    def places_of(self, recording: Recording, is_kept: Array | None = None) -> Array:
+        """Where in `rows` each row lies, of a recording that was read from all or from a mask."""
+        if recording.place is None:
+            return places_by_time(recording, self.rows)
+        return recording.place if is_kept is None else np.flatnonzero(is_kept)[recording.place]
 
     def _cells(self, is_kept: Array) -> pd.DataFrame:
         assert isinstance(self.selection.data, pd.DataFrame)
+        is_kept = is_kept if self.row_of_cells is None else is_kept[self.row_of_cells]
         return self.selection.data[is_kept].reset_index(drop=True)
 
 

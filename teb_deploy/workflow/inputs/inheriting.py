@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from teb_deploy.data.cleaning.codes import without_codes
+from teb_deploy.data.durations import spelled
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, find_name
@@ -24,10 +25,13 @@ def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Se
     ahead = [c.name for signal in left_out.values() for c in signal.columns if c.ahead]
     shared = [c for signal in model.signals.values() for c in signal.columns if header.has(c.name)]
     categorical = [column.name for column in shared if column.classes]
+    in_use = [*shared, *(column for signal in left_out.values() for column in signal.columns)]
     inherited: dict[str, Any] = {
         "by": model.by if model.by and header.has(model.by) else None,
         "missing": [word for column in shared for word in column.missing_words] or None,
         "hold": [column.name for column in shared if column.hold] or None,
+        "every": spelled(model.grid.seconds) if model.grid else None,
+        "sum": [column.name for column in in_use if column.summed] or None,
     }
     unset = {name: v for name, v in inherited.items() if getattr(selection.table, name) is None}
     return replace(

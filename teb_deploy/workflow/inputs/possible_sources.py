@@ -13,6 +13,8 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import column_names
 from teb_deploy.data.table.open.sources import sources_of
 from teb_deploy.data.table.options import listed
+from teb_deploy.data.table.pivot.request import Request
+from teb_deploy.data.table.pivot.widening import widened
 from teb_deploy.data.table.raw import check_size
 from teb_deploy.data.table.split.holding import held_in_memory
 from teb_deploy.errors import TebError
@@ -55,6 +57,8 @@ def read_possible_sources(selection: Selection) -> PossibleSources:
         found = PossibleSources(read_table(selection))
         if by := found.alone.layout.by:
             selection = replace(selection, table=replace(selection.table, by=by))
+        if grid := found.alone.layout.grid:
+            selection = replace(selection, table=replace(selection.table, every=grid))
         # Every head stands on one baseline, so no source may change what its columns are.
         signals = found.alone.layout.signals.values()
         taken = {column.name: column.kind for signal in signals for column in signal.columns}
@@ -84,8 +88,9 @@ def read_once(selection: Selection) -> Iterator[Selection]:
     # Names that must be there help to tell the header from a title.
     known = [*listed(cast("Columns", selection.target)), *listed(cast("Columns", selection.given))]
     with sources_of(selection.data) as sources:
-        held = held_in_memory(sources, selection.table, known)
-        yield replace(selection, data=cast("Data", held))
+        wide = widened(sources, Request(known, selection.table, keeps_all=True))
+        held = held_in_memory(wide.sources, wide.options, known)
+        yield replace(selection, data=cast("Data", held), table=wide.options)
 
 
 def check_count(columns: int) -> None:

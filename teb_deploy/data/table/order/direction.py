@@ -130,7 +130,7 @@ def check_rate(layout: Layout, pauses: Array, *, refuse: bool) -> None:
     if refuse and layout.routine_pauses is not None:
         raise TebError(
             f"{rates}",
-            f"Resample them, or fit a model at their rate. {option('time', 0)} takes each row as "
-            "one step regardless.",
+            f"Resample them, as {option('every')} does for faster rows, or fit a model at their "
+            f"rate. {option('time', 0)} takes each row as one step regardless.",
         )
     note(rates)

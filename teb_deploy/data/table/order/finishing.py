@@ -6,6 +6,7 @@ import numpy as np
 
 from teb_deploy.data.cleaning.absent import with_absent_rows
 from teb_deploy.data.cleaning.pauses import PAUSES_TO_JUDGE_RATE
+from teb_deploy.data.cleaning.rates import RateWatch
 from teb_deploy.data.cleaning.slow_columns import Holder
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.order.direction import Clocks, check_rate
@@ -17,7 +18,7 @@ class Finisher:
     def __init__(self, *, is_dated: bool, is_live: bool = False) -> None:
         """A live pipe at another rate than its model's gets a note, and goes on."""
         self._is_dated, self._refuses_rate = is_dated, is_dated and not is_live
-        self._clocks, self._holder = Clocks(), Holder()
+        self._clocks, self._rates, self._holder = Clocks(), RateWatch(), Holder()
         self._first_pauses = np.zeros(0)
 
     def __call__(self, chunk: Recording) -> Recording:
@@ -30,7 +31,7 @@ class Finisher:
             self._first_pauses = np.append(self._first_pauses, pauses[pauses > 0])
             check_rate(chunk.layout, self._first_pauses, refuse=self._refuses_rate)
         chunk = chunk if self._is_dated else replace(chunk, time=None)
-        return with_absent_rows(chunk, pauses, untimed)
+        return with_absent_rows(self._rates(chunk, pauses), pauses, untimed)
 
     def held(self, chunk: Recording) -> Recording:
         return self._holder(chunk)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.console import note
+from teb_deploy.data.durations import seconds_in
 from teb_deploy.data.table.options import TableOptions, listed
 from teb_deploy.data.table.raw import ColumnRef, RawTable, listing, quote
 from teb_deploy.data.table.settle.columns import Positions, check_roles, columns_of
@@ -19,10 +20,7 @@ from teb_deploy.data.table.spelling.cells import (
     is_text,
 )
 from teb_deploy.errors import TebError, option
-from teb_deploy.schema import Column, Layout, Signal
-
-UNTIL_THE_NEXT = 2**31 - 1
-"""The `hold` of a column whose rate has not been measured."""
+from teb_deploy.schema import UNTIL_THE_NEXT, Column, Grid, Layout, Signal
 
 
 def _cells(parts: list[Part], role: str, place: int) -> pa.Array:
@@ -81,19 +79,45 @@ def as_told(layout: Layout, table: RawTable, positions: Positions, options: Tabl
         layout = replace(layout, max_gap=options.max_gap, routine_pauses=None)
     if positions.by:
         layout = replace(layout, by=",".join(table.names[index] for index in positions.by))
-    held = columns_of(table, listed(options.hold))
+    layout = replace(layout, grid=_grid_as_told(layout, options))
+    held, summed = (columns_of(table, listed(refs)) for refs in (options.hold, options.sum))
     for role, signal in layout.signals.items():
         for index, column in zip(positions.roles[role], signal.columns, strict=True):
-            if index in held and role == "target":
+            if index in held and role == "target" and layout.grid is None:
                 raise TebError(
                     f"{option('hold')} cannot fill in the target {quote(column.name)}: "
-                    "held values would pass for perfect forecasts."
+                    "held values would pass for perfect forecasts.",
+                    f"If it is written only when it changes, pass {option('every')} too.",
                 )
             if index in held and not column.hold:
                 column = replace(column, hold=UNTIL_THE_NEXT)
-            if index in held or options.missing is not None:
+            if index in summed:
+                column = _as_summed(column)
+            if index in held | summed or options.missing is not None:
                 layout = layout.with_column(_with_missing(column, options))
     return layout
+
+
+def _grid_as_told(layout: Layout, options: TableOptions) -> Grid | None:
+    """A model's own grid stands, and so does its rate where only a sum is asked for."""
+    if isinstance(options.every, Grid):
+        return options.every
+    if options.every is not None:
+        told = Grid(seconds_in(options.every))
+        return layout.grid if layout.grid and layout.grid.seconds == told.seconds else told
+    if options.sum is not None and layout.grid is None and layout.step_seconds:
+        return Grid(layout.step_seconds)
+    return layout.grid
+
+
+def _as_summed(column: Column) -> Column:
+    if column.classes or column.hold:
+        why = "holds classes" if column.classes else "is held"
+        raise TebError(
+            f"Column {quote(column.name)} {why}, so it has no total.",
+            f"Leave it out of {option('sum')}.",
+        )
+    return replace(column, summed=True)
 
 
 def _with_missing(column: Column, options: TableOptions) -> Column:

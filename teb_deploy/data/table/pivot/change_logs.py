@@ -1,0 +1,40 @@
+"""Tags that are written only when they change, so that each value stands until the next."""
+
+import numpy as np
+import pyarrow as pa
+
+from teb_deploy.data.recording import Array
+
+_FEW_REPEATS = 0.01
+"""The share of readings that repeat the one before, as they do after a logger's restart."""
+_REPEATS_DUE = 10
+"""If chance alone would give so many repeats, their absence is no accident."""
+_LATE = 0.05
+"""Readings on change come late at least this often, where late is 1.5 times their short pauses."""
+
+
+def logged_on_change(readings: pa.RecordBatch) -> set[int]:
+    """The columns that come unevenly and never repeat, from readings in time order.
+
+    Fine measurements never repeat anyway, so one column must be coarse enough to prove the rule.
+    """
+    series = readings["series"].dictionary_encode().indices.to_numpy()
+    columns, times = readings["column"].to_numpy(), readings["time"].to_numpy()
+    order = np.lexsort((series, columns))
+    found, is_proved = set(), False
+    for rows in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
+        follows = np.diff(series[rows]) == 0
+        pauses = np.diff(times[rows])[follows]
+        if not len(pauses) or np.mean(pauses > 1.5 * np.quantile(pauses, 0.25)) < _LATE:
+            continue
+        cells = readings["cell"].take(rows).fill_null("").dictionary_encode().indices.to_numpy()
+        if np.mean(np.diff(cells)[follows] == 0) < _FEW_REPEATS:
+            found.add(int(columns[rows[0]]))
+            is_proved |= _repeats_due(cells) >= _REPEATS_DUE
+    return found if is_proved else set()
+
+
+def _repeats_due(cells: Array) -> float:
+    """How many cells would equal the one before them, were they shuffled."""
+    counts = np.bincount(cells)
+    return float((counts * (counts - 1)).sum() / len(cells))

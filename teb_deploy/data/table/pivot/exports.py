@@ -1,0 +1,229 @@
+"""What one file offers: its own columns, or a column for each of its tags."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from teb_deploy.data.names import any_word, words_of
+from teb_deploy.data.table.options import TableOptions
+from teb_deploy.data.table.raw import ColumnRef, RawTable, is_pattern
+from teb_deploy.data.table.settle.columns import find_positions
+from teb_deploy.data.table.spelling.cells import first_cells
+from teb_deploy.data.table.spelling.signs_of_time import holds_dates
+from teb_deploy.data.table.spelling.time_index import TimeIndex
+from teb_deploy.data.table.split.header import is_word
+
+_TAG_NAME = any_word(
+    "tag(name|id|path)?|field|metric|variable|parameter|entity|point|signal|channel|key|series|name"
+)
+_SITE_NAME = any_word("site|station|host|device|machine|asset|location|plant|store|sensor")
+_VALUE_NAME = any_word(
+    "(v|int|float|string|str|num|bool)?value|val|v|state|reading|avg|average|mean"
+)
+_QUALITY_NAME = any_word("quality|status")
+_ASIDE_NAME = any_word("table|id|index|units?|uom|flags?|comment|annotation|description")
+"""Such a column says something about a reading, and is neither its value nor its tag."""
+_MOST_LABELS = 8
+"""Columns that may name a tag. Each pair of them is tried too."""
+_MOST_COMBINATIONS = 200_000
+"""Of their cells. A table with more has free text in them, and the rest is not looked at."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A column that can be made from a file."""
+
+    name: str
+    tag: str | None
+    """That of its rows. None takes them all."""
+    values: tuple[int, ...]
+    """The file's columns, of which the first that is filled has the value."""
+
+
+@dataclass(frozen=True)
+class Naming:
+    """One way of reading a file."""
+
+    key: tuple[int, ...]
+    """The columns that spell a row's tag, with a dot between them."""
+    offers: tuple[Offer, ...]
+    is_by_own_names: bool = False
+    """Whether the offers are simply the file's columns."""
+
+    def chosen_by(self, refs: Iterable[ColumnRef]) -> "Naming":
+        """With only the offers that these names, lists and patterns stand for."""
+        names = [offer.name for offer in self.offers]
+        places = {place for ref in refs for place in places_of(ref, names)}
+        return replace(self, offers=tuple(self.offers[place] for place in sorted(places)))
+
+
+@dataclass(frozen=True)
+class Export:
+    """What the columns of one file are for, going by their names and first cells."""
+
+    name: str
+    table: RawTable
+    time: TimeIndex
+    by: tuple[int, ...]
+    labels: tuple[int, ...]
+    """Those that may hold tags or sites, the likeliest tags first."""
+    values: tuple[int, ...]
+    quality: int | None
+    combinations: frozenset[tuple[str, ...]] = frozenset()
+    """Of the labels' cells, as far as they have been seen."""
+
+    @classmethod
+    def of(
+        cls, name: str, table: RawTable, options: TableOptions, refs: Sequence[ColumnRef]
+    ) -> "Export | None":
+        """None for a table without times."""
+        by = options.by if options.by is not None and table.has(options.by) else None
+        items = (item for ref in refs for item in table.split(ref))
+        own = [item for item in items if not is_pattern(item) and places_of(item, table.names)]
+        positions = find_positions(table, {"target": own}, replace(options, by=by))
+        if not positions.time:
+            return None
+        roles = defaultdict(list)
+        for index, column in enumerate(table.names):
+            if index not in (*positions.time.values(), *positions.by):
+                roles[_role(column, table.head[index])].append(index)
+        time = TimeIndex.of(table, positions.time, options.date_order)
+        labels = tuple(roles["tag"] + roles["label"])[:_MOST_LABELS]
+        quality = next(iter(roles["quality"]), None)
+        return cls(name, table, time, tuple(positions.by), labels, tuple(roles["value"]), quality)
+
+    @property
+    def looks_tagged(self) -> bool:
+        """Whether its very names say that it has a row for each tag and time."""
+        return bool(self.labels and self._main_values()) and any(
+            self._is_named(index, _TAG_NAME) or self._is_named(index, _SITE_NAME)
+            for index in self.labels
+        )
+
+    def indices(self, refs: Sequence[ColumnRef]) -> list[int]:
+        """The columns that any way of reading it may need."""
+        own = [offer.values[0] for offer in self._own_columns().chosen_by(refs).offers]
+        quality = [] if self.quality is None else [self.quality]
+        found = [*self.time.columns.values(), *self.by, *self.labels, *self.values, *own, *quality]
+        return list(dict.fromkeys(found))
+
+    def having_seen(self, cells: pa.RecordBatch) -> "Export":
+        seen = replace(self, time=self.time.settled_by(cells))
+        if not self.labels or len(self.combinations) > _MOST_COMBINATIONS:
+            return seen
+        labels = pa.table({str(index): text_of(cells[str(index)]) for index in self.labels})
+        distinct = labels.group_by(labels.column_names, use_threads=False).aggregate([])
+        new = zip(*(distinct[name].to_pylist() for name in labels.column_names), strict=True)
+        return replace(seen, combinations=self.combinations.union(new))
+
+    def naming_for(self, refs: Sequence[ColumnRef], *, may_use_file_name: bool) -> Naming:
+        """The first way of reading it that gives most of the columns that are asked for by name."""
+
+        def merit(naming: Naming) -> tuple[int, int]:
+            names = [offer.name for offer in naming.offers]
+            items = (item for ref in refs for item in table_of(names).split(ref))
+            found = [item for item in items if places_of(item, names)]
+            return sum(not is_pattern(ref) for ref in found), len(found)
+
+        by_tags = [*map(self._by_tags, self._keys())] if self.values else []
+        others = [self._own_columns()]
+        if may_use_file_name:
+            by_name = Naming((), self._offers(self.name, None))
+            is_anonymous = any(self._is_named(index, _VALUE_NAME) for index in self.values)
+            others.insert(0 if is_anonymous else 1, by_name)
+        return max(by_tags + others if self.looks_tagged else others + by_tags, key=merit)
+
+    def varying_labels(self, naming: Naming) -> list[int]:
+        """The other labels that take several values for one of the tags on offer."""
+        tags = {offer.tag for offer in naming.offers}
+        cells = defaultdict(set)
+        for combination in self.combinations:
+            tag = self._tag(naming.key, combination) if naming.key else None
+            for index, cell in zip(self.labels, combination, strict=True):
+                if tag in tags:
+                    cells[index, tag].add(cell)
+        varying = {index for (index, _), seen in cells.items() if len(seen) > 1}
+        own = {index for offer in naming.offers for index in offer.values}
+        return [index for index in self.labels if index in varying - own]
+
+    def is_named_like_a_site(self, index: int) -> bool:
+        return self._is_named(index, _SITE_NAME)
+
+    def _keys(self) -> Iterator[tuple[int, ...]]:
+        yield from permutations(self.labels, 1)
+        yield from permutations(self.labels, 2)
+
+    def _own_columns(self) -> Naming:
+        taken = (*self.time.columns.values(), *self.by)
+        columns = enumerate(self.table.names)
+        offers = tuple(Offer(name, None, (at,)) for at, name in columns if at not in taken)
+        return Naming((), offers, is_by_own_names=True)
+
+    def _by_tags(self, key: tuple[int, ...]) -> Naming:
+        tags = sorted({self._tag(key, combination) for combination in self.combinations} - {""})
+        return Naming(key, tuple(offer for tag in tags for offer in self._offers(tag, tag)))
+
+    def _tag(self, key: tuple[int, ...], combination: tuple[str, ...]) -> str:
+        return ".".join(combination[self.labels.index(index)] for index in key)
+
+    def _offers(self, name: str, tag: str | None) -> tuple[Offer, ...]:
+        """The value goes by the plain name, and any other, such as a maximum, as "name.max"."""
+        main = self._main_values() or (self.values if len(self.values) == 1 else ())
+        others = (index for index in self.values if index not in main)
+        dotted = tuple(Offer(f"{name}.{self.table.names[at]}", tag, (at,)) for at in others)
+        return (Offer(name, tag, main), *dotted) if main else dotted
+
+    def _main_values(self) -> tuple[int, ...]:
+        """Databases have one such column for each type, and fill one of them in each row."""
+        return tuple(index for index in self.values if self._is_named(index, _VALUE_NAME))
+
+    def _is_named(self, index: int, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.search(words_of(self.table.names[index])))
+
+
+def table_of(names: Sequence[str]) -> RawTable:
+    """A table without rows, in which names are looked up as in any other."""
+    return RawTable(names=list(names), head=[], read=lambda _: iter(()))
+
+
+def places_of(ref: ColumnRef, names: Sequence[str]) -> list[int]:
+    """Where a name, list or pattern stands among `names`. A number is a name, as a tag's is."""
+    table, places = table_of(names), []
+    for item in map(str, table.split(ref)):
+        if item.isdecimal():
+            places += [place for place, name in enumerate(names) if name == item]
+        elif (place := table.find(item)) is not None:
+            places.append(place)
+        elif is_pattern(item):
+            places += table.matching(item)
+    return places
+
+
+def text_of(cells: pa.Array) -> pa.Array:
+    """Trimmed, and empty where a cell is null. A number keeps all its digits."""
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+
+
+def _role(name: str, head: pa.Array) -> str:
+    if pa.types.is_nested(head.type) or holds_dates(name, head):
+        return "aside"
+    named = {
+        "quality": _QUALITY_NAME,
+        "value": _VALUE_NAME,
+        "tag": _TAG_NAME,
+        "label": _SITE_NAME,
+        "aside": _ASIDE_NAME,
+    }
+    for role, pattern in named.items():
+        if pattern.search(words_of(name)):
+            return role
+    if not (cells := first_cells(head)):
+        return "aside"
+    return "label" if all(map(is_word, cells)) else "value"

@@ -1,0 +1,143 @@
+"""A live pipe with a row for each tag and time."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from teb_deploy.console import holding_notes, note
+from teb_deploy.data.recording import Array
+from teb_deploy.data.table.open.sources import Source
+from teb_deploy.data.table.pivot.exports import Export, Naming
+from teb_deploy.data.table.pivot.files import (
+    ALWAYS,
+    HeldExport,
+    offer_all,
+)
+from teb_deploy.data.table.pivot.readings import Merged, readings_in, times_of
+from teb_deploy.data.table.pivot.request import Request
+from teb_deploy.data.table.pivot.wide_table import Wide, WideTable, with_table
+from teb_deploy.data.table.raw import (
+    RawTable,
+    natural_order,
+    quote,
+)
+from teb_deploy.data.table.settle.parts import Spool, held
+from teb_deploy.data.table.spelling.cells import BadCells
+
+_FAR_BACK = 10
+"""A pipe whose last tag starts before so many times that have passed lists tag after tag."""
+_LONG_WAIT = 1000
+"""After so many lines, the user is told which tag has not come."""
+
+
+@contextmanager
+def widened_pipe(source: Source, table: RawTable, request: Request) -> Iterator[Wide]:
+    """A table with tags is read until each of them has come, and from then on row by row."""
+    if export := _with_tags(source, table, request):
+        with tempfile.TemporaryFile() as spool:
+            yield _pivoted(source, export, request, spool)
+    else:
+        yield Wide([with_table(source, table)], request.options)
+
+
+def _with_tags(source: Source, table: RawTable, request: Request) -> Export | None:
+    """A pipe that has some of the columns merely lacks the rest, and must not wait for them."""
+    if request.options.time in (0, "0") or len(request.lacking(table.names)) < len(request.refs):
+        return None
+    export = request.export(source.name, table)
+    return export if export and export.labels and export.values else None
+
+
+def _pivoted(source: Source, export: Export, request: Request, spool: Spool) -> Wide:
+    table = export.table
+    batches = map(_well_split, table.read(export.indices(request.refs)))
+    start = _Start(export, request)
+    chunks = held(start.of(batches), spool)
+    file = HeldExport(start.export, chunks, start.naming)
+    if not offer_all([file], request):
+        table.index(request.refs[0])  # This refuses, and lists the columns.
+    file = replace(file, naming=file.naming.chosen_by(request.refs))
+    names = sorted(file.names, key=natural_order)
+    first, later = (_good_readings(each, file, names) for each in (chunks, batches))
+    readings: Iterable[pa.RecordBatch]
+    if _lists_tag_after_tag(file, names):
+        note("The rows come one tag after another, so they are answered when all have come.")
+        readings = Merged(chain(first, later), spool)
+    else:
+        readings = chain(Merged(first, spool), later)
+    summed = dict.fromkeys(request.summed(names), ALWAYS)
+    wide = WideTable(file.export, names, file.by, request.held_on_grid(names), summed)
+    return wide.in_place_of(source, request.options, readings, None)
+
+
+class _Start:
+    """Follows a pipe's first batches, until some way of reading them gives all the columns."""
+
+    def __init__(self, export: Export, request: Request) -> None:
+        self.export, self._request = export, request
+        self.naming = Naming((), ())
+
+    def of(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        lines = 0
+        for cells in filter(len, batches):
+            yield cells
+            known, self.export = self.export.combinations, self.export.having_seen(cells)
+            if self.export.combinations != known:
+                self.naming = self.export.naming_for(self._request.refs, may_use_file_name=False)
+            if not (lacking := self._request.lacking([each.name for each in self.naming.offers])):
+                return
+            if lines < _LONG_WAIT <= lines + len(cells):
+                note(f"No row has had the tag {quote(lacking[0])} yet. The answers wait for it.")
+            lines += len(cells)
+
+
+def _well_split(cells: pa.RecordBatch) -> pa.RecordBatch:
+    """A bad line is one reading of no known tag, so it is no step."""
+    if "error" not in cells.schema.names:
+        return cells
+    for error in cells["error"].drop_null().to_pylist():
+        note(f"{error} The line is left out.")
+    return cells.filter(cells["error"].is_null())
+
+
+def _good_readings(
+    batches: Iterable[pa.RecordBatch], file: HeldExport, names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Less the lines whose time cannot be read."""
+    for cells in batches:
+        while True:
+            try:
+                readings = readings_in(cells, file.export, file.naming, names)
+                break
+            except BadCells as bad:
+                errors = dict(bad.by_row())
+                for error in errors.values():
+                    note(f"{error} The line is left out.")
+                cells = cells.filter(~np.isin(cells["row"].to_numpy(), list(errors)))
+        yield readings
+
+
+def _lists_tag_after_tag(file: HeldExport, names: Sequence[str]) -> bool:
+    """Whether some tag starts well before the times that its series has reached by then."""
+    latest: dict[str, Array] = {}
+    started: set[tuple[str, int]] = set()
+    with holding_notes():
+        for readings in _good_readings(file.chunks, file, names):
+            for series in readings["series"].unique().to_pylist():
+                own = readings.filter(pc.equal(readings["series"], series))
+                earlier = latest.get(series, np.zeros(0, np.int64))
+                times = np.append(earlier, times_of(own))
+                columns, firsts = np.unique(own["column"].to_numpy(), return_index=True)
+                for column, at in zip(columns.tolist(), firsts + len(earlier), strict=True):
+                    passed = np.unique(times[:at][times[:at] > times[at]])
+                    if (series, column) not in started and len(passed) >= _FAR_BACK:
+                        return True
+                    started.add((series, column))
+                latest[series] = np.unique(times)[-_FAR_BACK:]
+    return False

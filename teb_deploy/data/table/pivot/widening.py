@@ -1,0 +1,152 @@
+"""The way in: sources that lack the wanted columns, as one source that has them if any can."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+from teb_deploy.console import holding_notes, note
+from teb_deploy.data.table.open.sources import Source, blaming
+from teb_deploy.data.table.order.series import BY_FILE
+from teb_deploy.data.table.pivot.change_logs import logged_on_change
+from teb_deploy.data.table.pivot.files import (
+    ALWAYS,
+    HeldExport,
+    Span,
+    as_series_if_they_overlap,
+    check_share_time,
+    offer_all,
+    with_shared_date_order,
+    with_sites,
+)
+from teb_deploy.data.table.pivot.readings import Merged
+from teb_deploy.data.table.pivot.request import Request
+from teb_deploy.data.table.pivot.wide_table import Wide, WideTable
+from teb_deploy.data.table.raw import (
+    RawTable,
+    check_size,
+    is_pattern,
+    listing,
+    natural_order,
+    quote,
+)
+from teb_deploy.data.table.settle.parts import Spool
+from teb_deploy.data.table.split.tables import cells_in_chunks, one_batch, open_table
+from teb_deploy.errors import TebError
+
+
+def widened(sources: Sequence[Source], request: Request, spool: Spool = None) -> Wide:
+    """Sources that have the columns stay as they are, and so do those from which none can be made.
+
+    With a `spool`, what is read waits in that, and the result is good for as long as it is open.
+    """
+    as_given = Wide(sources, request.options)
+    if request.options.time in (0, "0") or not _may_need_widening(sources, request):
+        return as_given
+    files, rows = [], 0
+    for source in sources:
+        with (
+            blaming(source, sources),
+            open_table(source, request.options, request.refs, streaming=spool is not None) as table,
+        ):
+            export = request.export(source.name, table)
+            if export is None:
+                return as_given
+            indices = export.indices(["*"] if request.keeps_all else request.refs)
+            files.append(HeldExport.of(export, cells_in_chunks(table, indices), spool))
+            if spool is None:
+                rows += sum(map(len, files[-1].chunks))
+                check_size(rows, len(indices))
+    return _joined(files, request, spool, sources[0]) or as_given
+
+
+def _may_need_widening(sources: Sequence[Source], request: Request) -> bool:
+    """Going by the first table. Whatever is wrong with that is reported when it is read."""
+    with (
+        suppress(TebError),
+        holding_notes(),
+        open_table(sources[0], request.options, request.refs) as table,
+    ):
+        is_named = any(not is_pattern(ref) for ref in request.refs)
+        # Whoever wants all the columns of several files wants those that only some of them have.
+        if request.keeps_all and _have_other_columns(sources[1:], table, request):
+            return request.export(sources[0].name, table) is not None
+        if is_named and request.is_met_by(table):
+            return False
+        export = request.export(sources[0].name, table)
+        if not is_named:
+            return export is not None and export.looks_tagged
+        return export is not None and bool(len(sources) > 1 or (export.labels and export.values))
+    return False
+
+
+def _have_other_columns(others: Sequence[Source], first: RawTable, request: Request) -> bool:
+    """Going by the next file: whether it shares at most two columns, for the time and the site."""
+    if not others:
+        return False
+    with open_table(others[0], request.options) as table:
+        shared = set(table.names) & set(first.names)
+        return len(shared) <= 2 and shared < set(table.names) and shared < set(first.names)
+
+
+def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Source) -> Wide | None:
+    files = [_named(file, request, among=len(files)) for file in with_shared_date_order(files)]
+    if not offer_all(files, request):
+        return None
+    if not request.keeps_all:
+        files = [replace(file, naming=file.naming.chosen_by(request.refs)) for file in files]
+    for file in files:
+        if not file.names:
+            note(f"{quote(file.export.name)} has none of the columns, and is left out.")
+    files = with_sites([file for file in files if file.names])
+    names = sorted({name for file in files for name in file.names}, key=natural_order)
+    summed = dict.fromkeys(request.summed(names), ALWAYS)
+    if len(files) > 1:
+        files, spans = _checked(files)
+        summed = {place: _covered(names[place], spans) for place in summed}
+        note(f"The {len(files):,} files are joined on their times.")
+    merged = Merged(chain.from_iterable(file.readings(names) for file in files), spool)
+    carried = request.held_on_grid(names)
+    if request.model is None and merged.utc_offsets:
+        carried |= _change_logs(merged, names, summed)
+    by = files[0].by or (BY_FILE if files[0].series else "")
+    table = WideTable(files[0].export, names, by, carried, summed)
+    return table.in_place_of(first, request.options, merged, merged.utc_offsets)
+
+
+def _named(file: HeldExport, request: Request, among: int) -> HeldExport:
+    naming = file.export.naming_for(request.refs, may_use_file_name=among > 1)
+    return replace(file, naming=naming)
+
+
+def _checked(files: list[HeldExport]) -> tuple[list[HeldExport], list[dict[str, Span]]]:
+    if len({file.export.time.is_counter for file in files}) > 1:
+        raise TebError(
+            "Some of the files have dates and others only count steps, so they cannot be joined.",
+            "Give them the same kind of time.",
+        )
+    spans = []
+    for file in files:
+        try:
+            spans.append(file.spans())
+        except TebError as error:
+            raise TebError(f"In {file.export.name}: {error.cause}", error.remedy) from error
+    if not any(file.naming.key for file in files):
+        check_share_time(spans)
+    return files if files[0].export.by else as_series_if_they_overlap(files, spans), spans
+
+
+def _covered(name: str, spans: list[dict[str, Span]]) -> Span:
+    """The time of the files that have this column. Outside it, no reading is not a total of 0."""
+    own = [span for each in spans if name in each for span in each.values()] or [ALWAYS]
+    return min(start for start, _ in own), max(end for _, end in own)
+
+
+def _change_logs(merged: Merged, names: list[str], summed: Collection[int]) -> set[int]:
+    found = logged_on_change(one_batch(list(merged))).difference(summed)
+    if found:
+        note(
+            "Written only on change, so that each value is held until the next: "
+            f"{listing([names[place] for place in sorted(found)])}."
+        )
+    return found
