@@ -144,6 +144,21 @@ def test_a_file_for_each_day_keeps_its_sites_apart(tmp_path):
     assert_array_equal(found[1], table["y"])
 
 
+def test_training_finds_the_sites_in_a_pipe(piped):
+    table = pd.concat([daily(20, seed, site=site) for seed, site in enumerate("abc")])
+    text = table.assign(note="").to_csv(index=False)
+    text = text.replace(",\n", ',"1\n2"\n', 1)  # A live pipe takes such a cell for a bad line.
+    recording = read_recording(piped(text, 9), source=["x"], target=["y"])
+    assert recording.series_names == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("slip", ["NORTH", "north.", "\uff4eorth"])
+def test_series_that_are_spelled_nearly_alike_get_a_note(capsys, slip):
+    table = daily(30, site=[slip] + 29 * ["north"])
+    read_recording(table, target=["y"], options=TableOptions(by="site"))
+    assert "spell them alike" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("lengths", [(300, 10), (10, 300), (100, 100)])
 def test_each_series_is_turned_round_on_its_own(saved, lengths):
     first, second = daily(lengths[0], 1, site="a"), daily(lengths[1], 2, site="b")

@@ -169,7 +169,7 @@ def _note_look_alikes(names: Sequence[str]) -> None:
     """Such names are often a slip, but they stay apart, since ids may well differ only in case."""
     first_spellings: dict[str, str] = {}
     for name in names:
-        if (first := first_spellings.setdefault(fold(name), name)) != name:
+        if (first := first_spellings.setdefault(fold(name).strip(".,;"), name)) != name:
             note(f"{quote(first)} and {quote(name)} are two series. If not, spell them alike.")
             return
 

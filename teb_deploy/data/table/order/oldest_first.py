@@ -32,16 +32,14 @@ def oldest_first(
         spans.append(span)
     names = series_of_files([source.name for source in sources], spans)
     layout = _shared_layout([file.plan for file in files], names, options)
-    earlier_series: set[str] = set()
+    last_files: dict[str, int] = {}
     for index in file_order(spans):
-        unbroken = set() if files[index].plan.time else set(earlier_series)
         for chunk in chunks[index]:
             chunk = replace(_named(chunk, names[index]) if layout.by else chunk, layout=layout)
-            # Only times can show that one file goes on where another ends.
-            for name, rows in chunk.rows_by_series() if unbroken else ():
-                chunk.breaks[rows[0]] = name in unbroken
-                unbroken.discard(name)
-            earlier_series.update(chunk.series_names)
+            # Only times can show that a series goes on where it ended in another file.
+            for name, rows in chunk.rows_by_series() if chunk.time is None else ():
+                chunk.breaks[rows[:1]] = last_files.get(name, index) != index
+                last_files[name] = index
             yield chunk
 
 

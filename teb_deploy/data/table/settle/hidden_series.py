@@ -67,8 +67,9 @@ def _key(
         return None
     labels = []
     for part, cells in files:
+        is_file = not part.source.piped  # A pipe's copy is read whole, as it was the first time.
         # The first reading has given this file's notes.
-        with holding_notes(), open_table(part.source, options, wanted, streaming=True) as table:
+        with holding_notes(), open_table(part.source, options, wanted, streaming=is_file) as table:
             labels.append(_beside(cells["row"], table.read(first.candidates.labels)))
     if len({batch.schema for batch in labels}) > 1:
         return None
