@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -87,7 +87,7 @@ class RawTable:
 
 
 def batch(
-    columns: dict[int, pa.Array], rows: Sequence[int], errors: Sequence[str | None] | None = None
+    columns: dict[int, pa.Array], rows: Iterable[int], errors: Sequence[str | None] | None = None
 ) -> pa.RecordBatch:
     """Columns by their index as text, and under "row" the numbers by which users find the rows.
 

@@ -36,7 +36,8 @@ CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪]|(?:USD|EUR|GBP|CHF|JPY) )"
 LIMIT = "(?:[<>]=?|[≤≥]) ?"
 """A laboratory writes <0.8 for a value below what it can measure."""
 _AT_A_LIMIT = rf"^ *{LIMIT}({SIGN}[.,]?[0-9])"
-_FEW_CELLS = 32
+FEW_CELLS = 32
+"""Arrow compiles a pattern anew at each call, so Python is quicker on a pipe's few cells."""
 _NO_TEXT = pa.scalar(None, pa.string())
 _AFFIXED = re.compile(
     rf"[-+(]?(?P<sign>{CURRENCY})?\s?[-+]?[.,]?\d[\d.,\s'\u2019]*?(?:[eE][-+]?\d+)?"
@@ -85,11 +86,18 @@ def _as_array(words: tuple[str, ...]) -> pa.Array:
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
-    """Arrow compiles a pattern anew at each call, which takes longer than a pipe's few cells do."""
-    if len(text) > _FEW_CELLS:
+    if len(text) > FEW_CELLS:
         return pc.match_substring_regex(text, pattern)
     search = re.compile(pattern, re.ASCII).search
     return pa.array([None if c is None else bool(search(c)) for c in text.to_pylist()], pa.bool_())
+
+
+def respelled(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """With the first match in each cell replaced."""
+    if len(text) > FEW_CELLS:
+        return pc.replace_substring_regex(text, pattern, replacement, max_replacements=1)
+    replace_in = re.compile(pattern, re.ASCII).sub
+    return pa.array([c and replace_in(replacement, c, 1) for c in text.to_pylist()], pa.string())
 
 
 def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -16,6 +16,7 @@ from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.raw import HEAD_ROWS
 from teb_deploy.data.table.spelling.cells import (
+    FEW_CELLS,
     BadCells,
     Numbers,
     as_text,
@@ -25,6 +26,7 @@ from teb_deploy.data.table.spelling.cells import (
     is_text,
     matching,
     refuse,
+    respelled,
 )
 from teb_deploy.errors import TebError, option
 
@@ -213,9 +215,8 @@ def _moments(text: pa.Array, order: str) -> Moments:
     # A column has one spelling, so a pass over it is spared unless its first cells call for one.
     for pattern, replacement in _RESPELLINGS:
         if any(re.match(pattern, cell) for cell in first):
-            text = pc.replace_substring_regex(text, pattern, replacement)
-    days = pc.replace_substring_regex(text, _CLOCK_IN_DATE, " 00:00", max_replacements=1)
-    days = days.dictionary_encode()
+            text = respelled(text, pattern, replacement)
+    days = respelled(text, _CLOCK_IN_DATE, " 00:00").dictionary_encode()
     midnights = [_date(day[:64], order) for day in days.dictionary.to_pylist()]
     written = pa.array([day and day.replace(tzinfo=None) for day in midnights], pa.timestamp("us"))
     offsets = pa.array([day and day.utcoffset() for day in midnights], pa.duration("us"))
@@ -267,13 +268,22 @@ def time_of_day(text: pa.Array) -> Array:
     return spans.take(coded.indices).to_numpy(zero_copy_only=False)
 
 
-def _time_in_date(text: pa.Array) -> Array:
-    *fields, half = (f.fill_null("") for f in pc.extract_regex(text, _CLOCK_IN_DATE).flatten())
-    hour, minute, second = (
-        pc.utf8_lpad(pc.replace_substring(field, ",", "."), 1, "0").cast(pa.float64()).to_numpy()
-        for field in fields
-    )
+def _clock_fields(text: pa.Array) -> tuple[Array, Array, Array]:
+    """Each cell's hour, minute and second, as (3, cells), and whether it says AM, or PM."""
+    if len(text) <= FEW_CELLS:
+        found = (re.search(_CLOCK_IN_DATE, cell or "", re.ASCII) for cell in text.to_pylist())
+        fields = [match.groups("") if match else ("",) * 4 for match in found]
+        clocks = [[float(part.replace(",", ".") or 0) for part in own[:3]] for own in fields]
+        halves = np.array([own[3].lower() for own in fields], str)
+        return np.reshape(clocks, (-1, 3)).T, halves == "a", halves == "p"
+    *parts, half = (f.fill_null("") for f in pc.extract_regex(text, _CLOCK_IN_DATE).flatten())
+    digits = (pc.utf8_lpad(pc.replace_substring(part, ",", "."), 1, "0") for part in parts)
     am, pm = (np.asarray(pc.equal(pc.utf8_lower(half), letter)) for letter in "ap")
+    return np.array([part.cast(pa.float64()).to_numpy() for part in digits]), am, pm
+
+
+def _time_in_date(text: pa.Array) -> Array:
+    (hour, minute, second), am, pm = _clock_fields(text)
     hour = hour - 12 * (am & (hour == 12)) + 12 * (pm & (hour < 12))
     return np.round((hour * 3600 + minute * 60 + second) * 1e6).astype("timedelta64[us]")
 
@@ -298,7 +308,9 @@ class DateFormat:
         sample = next(iter(samples), "")
         numbers = list(filter(PLAIN_NUMBER.fullmatch, samples))
         unit = unit_of(name, numbers) if PLAIN_NUMBER.fullmatch(sample) else "text"
-        spelled = _respelled(pa.array([sample]), unit)[0].as_py() if unit in DIGIT_DATES else sample
+        spelled = (
+            _digits_as_dates(pa.array([sample]), unit)[0].as_py() if unit in DIGIT_DATES else sample
+        )
         may_be_year_first = not order and bool(_SHORT_YEAR.match(spelled))
         # No custom writes the month first with dots.
         either = _OPEN_ORDER.search(spelled) and not re.match(r"\d\d?\.", spelled)
@@ -324,7 +336,7 @@ class DateFormat:
         return replace(self, orders=tuple(orders))
 
     def _spelled(self, text: pa.Array) -> pa.Array:
-        return _respelled(text, self.unit) if self.unit in DIGIT_DATES else text
+        return _digits_as_dates(text, self.unit) if self.unit in DIGIT_DATES else text
 
     def moments(self, cells: pa.Array, rows: Array) -> Moments:
         if pa.types.is_timestamp(cells.type):
@@ -387,7 +399,7 @@ def _leaps(times: Array) -> bool:
     return len(steps) > 0 and bool(steps.max() > 20 * np.median(steps))
 
 
-def _respelled(digits: pa.Array, unit: str) -> pa.Array:
+def _digits_as_dates(digits: pa.Array, unit: str) -> pa.Array:
     coded = digits.dictionary_encode()
     pattern, replacement = DIGIT_DATES[unit]
     numbers = map(_plain_digits, coded.dictionary.to_pylist())

@@ -34,7 +34,7 @@ def parquet_table(file: IO[bytes]) -> RawTable:
     def read(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         done = 0
         for part in parquet.iter_batches(CHUNK_ROWS, columns=[names[i] for i in indices]):
-            rows = range(done + 1, done + len(part) + 1)
+            rows = np.arange(done + 1, done + len(part) + 1)
             yield batch({i: _flat(names[i], part[names[i]]) for i in indices}, rows)
             done += len(part)
 
@@ -53,7 +53,7 @@ def _arrow_table(table: pa.Table) -> RawTable:
     def read(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         if len(table):
             cells = {i: _flat(names[i], table.column(i).combine_chunks()) for i in indices}
-            yield batch(cells, range(1, len(table) + 1))
+            yield batch(cells, np.arange(1, len(table) + 1))
 
     head = [_plain(column[:HEAD_ROWS].combine_chunks()) for column in table.columns]
     return RawTable(names=names, head=head, read=read, rows=len(table))
@@ -81,7 +81,7 @@ def _frame_table(frame: pd.DataFrame) -> RawTable:
     def read(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         if len(frame):
             cells = {i: _flat(names[i], _arrow(columns[i])) for i in indices}
-            yield batch(cells, range(1, len(frame) + 1))
+            yield batch(cells, np.arange(1, len(frame) + 1))
 
     head = [_arrow(column.iloc[:HEAD_ROWS]) for column in columns]
     return RawTable(names=names, head=head, read=read, rows=len(frame))
