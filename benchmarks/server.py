@@ -5,12 +5,15 @@ release  CPU a step beside an earlier release, whose checkout TEB_BENCH_RELEASE 
 kills    100 kills, and a change of model, under load
 flood    10,000 streams with their largest requests, and 1,000 stalled clients
 
-In `release`, each side serves its own default fit. The other sections share one model, which is
-fitted unless TEB_BENCH_MODEL names one with the columns of `server_harness.river`.
+In `release`, each side serves its own default fit, or the files that TEB_BENCH_RELEASE_MODEL and
+TEB_BENCH_MODEL name. TEB_BENCH_TABLE names a CSV file with their columns, if those are not the
+columns of `server_harness.river`. The other sections share one model of the river's columns, which
+is fitted unless TEB_BENCH_MODEL names one. TEB_BENCH_SECONDS and TEB_BENCH_TURNS set the length.
 Each client sends its next row when the last is answered, so with many, latency is mostly queueing.
 """
 
 import asyncio
+import functools
 import gc
 import itertools
 import os
@@ -31,6 +34,7 @@ from server_harness import (
     http,
     megabytes,
     new_model,
+    repeated,
     river,
     websocket,
 )
@@ -45,7 +49,8 @@ SECONDS = float(os.environ.get("TEB_BENCH_SECONDS", 3))
 MOST_STEPS = 20_000
 """For one stream in one run."""
 ROUNDS = 3
-TURNS = 5
+TURNS = int(os.environ.get("TEB_BENCH_TURNS", 5))
+BAND = "?quantile=0.05,0.5,0.95"
 FLAT = 1.05
 CASES = [*itertools.product((http, websocket), (1, STREAMS))]
 
@@ -134,22 +139,31 @@ def release():
     if not (earlier := os.environ.get("TEB_BENCH_RELEASE")):
         print("\nSet TEB_BENCH_RELEASE to compare with an earlier release.")
         return
-    rows, model = as_json(river((2 * TURNS + 1) * MOST_STEPS)), default_fit(ROOT)
-    with ExitStack() as running:
-        servers = [
-            running.enter_context(Server(default_fit(earlier), source=earlier)),
-            running.enter_context(Server(model)),
-            running.enter_context(Server(model, "--compile")),
-        ]
-        loads = [Load(server, rows) for server in servers]
-        table("route", "streams", "release, CPU µs a step", "now", "now, compiled")
-        for route, streams in CASES:
-            turns = np.array(
-                [[uvloop.run(each.run(route, streams))[2] for each in loads] for _ in range(TURNS)]
-            )
-            ratios = (turns[:, 1:] / turns[:, :1]).T
-            shown = [f"{np.median(r):.2f}× ({r.min():.2f} to {r.max():.2f})" for r in ratios]
-            yield route.__name__, streams, f"{np.median(turns[:, 0]):.0f}", *shown
+    models = {
+        earlier: os.environ.get("TEB_BENCH_RELEASE_MODEL") or default_fit(earlier),
+        ROOT: os.environ.get("TEB_BENCH_MODEL") or default_fit(ROOT),
+    }
+    file = os.environ.get("TEB_BENCH_TABLE")
+    count = STREAMS + 4 * (TURNS + 1) * MOST_STEPS
+    rows = as_json(repeated(file, teb.load(models[ROOT]).schema, count) if file else river(count))
+    table("run as", "band", "route", "streams", "release, CPU µs a step", "now", "ratio")
+    for run_as, options in {"ONNX": (), "C": ("--compile",)}.items():
+        with ExitStack() as running:
+            loads = [
+                Load(running.enter_context(Server(model, *options, source=source)), rows)
+                for source, model in models.items()
+            ]
+            for query, (route, streams) in itertools.product(("", BAND), CASES):
+                asking = functools.partial(route, query=query)
+                before, now = np.transpose(
+                    [[uvloop.run(x.run(asking, streams))[2] for x in loads] for _ in range(TURNS)]
+                )
+                ratios = now / before
+                yield (
+                    *(run_as, "yes" if query else "no", route.__name__, streams),
+                    *(f"{np.median(cpu):.0f}" for cpu in (before, now)),
+                    f"{np.median(ratios):.2f}× ({ratios.min():.2f} to {ratios.max():.2f})",
+                )
 
 
 if __name__ == "__main__":

@@ -45,6 +45,17 @@ def river(rows):
     )
 
 
+def repeated(file, schema, rows):
+    """A model's columns of a CSV file, round and round, with regular times if it has a step."""
+    names = {name for signal in schema.signals.values() for name in signal.names}
+    table = pd.read_csv(file, usecols=names)
+    table = table.astype(object).where(table.notna(), None).iloc[np.arange(rows) % len(table)]
+    if not schema.step_seconds:
+        return table
+    times = (np.arange(rows) * schema.step_seconds).astype("datetime64[s]")
+    return table.assign(_time=times.astype(str))
+
+
 def as_json(table):
     return [json.dumps(row) for row in table.to_dict("records")]
 
@@ -81,7 +92,7 @@ class Server:
         self.log = Path(scratch.name, "log")
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", model, "--port=0", "--state", state, *options],
+                [*COMMAND, "serve", Path(model).resolve(), "--port=0", "--state", state, *options],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 **within(source),
@@ -140,17 +151,17 @@ async def ask(port, method, path):
 
 
 @asynccontextmanager
-async def http(port, stream):
+async def http(port, stream, query=""):
     async with connection(port) as call:
-        yield functools.partial(call, "POST", f"/streams/{stream}")
+        yield functools.partial(call, "POST", f"/streams/{stream}{query}")
 
 
 @asynccontextmanager
-async def websocket(port, stream):
+async def websocket(port, stream, query=""):
     async def send(body):
         await socket.send(body)
         return await socket.recv()
 
-    address = f"ws://{HOST}:{port}/streams/{stream}"
+    address = f"ws://{HOST}:{port}/streams/{stream}{query}"
     async with connect(address, compression=None, proxy=None, open_timeout=30) as socket:
         yield send
