@@ -26,6 +26,7 @@ from teb_deploy.monitor.stream import MonitoredStream, Stepper
 from teb_deploy.monitor.tally import Tally
 from teb_deploy.monitor.view import View
 from teb_deploy.runtime.extra_inputs import as_moments
+from teb_deploy.runtime.results import Reading
 from teb_deploy.runtime.rows import as_rows
 from teb_deploy.schema import FIELDS, Column, Signal, Thresholds
 
@@ -96,7 +97,10 @@ def test_streams_that_share_a_stepper_may_change_how_they_advance_at_any_row(see
             }
             times = np.concatenate([row.time for row in rows])
             moments = as_moments(times, times.shape)
-            keep(waiting, stepper.step_together([streams[key] for key in waiting], values, moments))
+            own = [streams[key] for key in waiting]
+            steps = stepper.step_together(own, values, moments)
+            numbers, alarms = [each.steps - 1 for each in own], [each.active for each in own]
+            keep(waiting, Reading.after(steps, numbers, times, alarms))
     assert_carries_on(lines, 0)
 
 

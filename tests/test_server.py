@@ -16,7 +16,6 @@ from websockets.sync.client import connect
 import teb_deploy as teb
 from teb_deploy.runtime.engine import CpuEngine
 from teb_deploy.schema import ALARMS, Column, Schema, Signal
-from teb_deploy.serve.server import deployment
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, MAX_WAITING
 from teb_deploy.serve.server.metrics import Metrics
 from teb_deploy.serve.server.records import RECENT_STEPS, Records
@@ -152,26 +151,21 @@ def test_steps_that_arrive_together_are_one_batch_which_a_bad_row_cannot_disturb
 
 
 @pytest.mark.parametrize("fit", ["table_fit", "mixed_fit"])
-def test_a_lone_row_gets_the_line_record_and_point_that_a_batch_gives(
-    fit, table, request, monkeypatch
-):
+def test_single_rows_and_their_retries_get_the_monitors_lines(fit, table, request):
     file = request.getfixturevalue(fit).model
-    alone = service_for(file)
-    monkeypatch.setattr(deployment, "can_step_alone", lambda _: False)
-    batched = service_for(file)
-    rows = as_rows(table[:40].drop(index=range(10, 15)), first_step=0)
-    rows[3]["valve"] = rows[4]["time"] = None
-    for row in rows[25:]:
-        row["rain"] = row["flow"] = None
+    service, faulty = service_for(file), table[:40].drop(index=range(10, 15))
+    faulty.loc[30:, ["rain", "flow"]] = np.nan
 
-    async def singly(service):
+    async def singly():
+        rows = as_rows(faulty, first_step=0)
         return [line for row in rows for line in await send(service, "a", [row])]
 
-    lines = asyncio.run(singly(alone))
-    assert lines == asyncio.run(singly(batched)) and lines[-1]["alarm_columns"] == ["rain", "flow"]
-    for part in ("recent", "rows", "drawing", "monitored"):
-        assert getattr(alone.streams["a"], part) == getattr(batched.streams["a"], part)
-    assert asyncio.run(singly(alone)) == lines, "a retry is answered from the records"
+    lines = asyncio.run(singly())
+    assert lines[-1]["alarm_columns"] == ["rain", "flow"]
+    expected = teb.Monitor(file).run(faulty)
+    np.testing.assert_allclose(np.array([x["gain"] for x in lines], float), expected.gain, 1e-4, 1e-4)
+    assert [line["alarms"] for line in lines] == expected.to_dict()["alarms"]
+    assert asyncio.run(singly()) == lines
 
 
 def test_a_long_queue_is_refused_and_a_failed_batch_hangs_nobody(table_model, monkeypatch):

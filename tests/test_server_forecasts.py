@@ -1,14 +1,19 @@
 """Quantiles, the derived scores and the extra inputs, on each of the server's routes."""
 
+import asyncio
 import json
 
+import msgspec
 import numpy as np
 import pytest
-from server_support import Server
+from server_support import Server, send, service_for
 from sites import as_dicts
 from websockets.sync.client import connect
 
 import teb_deploy as teb
+from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.monitor.lines import Questions
+from teb_deploy.serve.server.layouts import Conversion
 
 ASKED = "?quantile=0.05,0.95&above=1"
 
@@ -46,6 +51,42 @@ def test_the_id_names_the_series_and_a_retry_may_ask_for_quantiles(server, sites
     drawn = server.call("GET", "/live?stream=north&target=flow")[1]["chosen"]
     assert_close(drawn["target"]["low"][1:-1], readings.quantile(0.05)[:, 0, 1])
     assert_close(drawn["scores"]["expected_gain"], readings.expected_gain)
+
+
+def test_the_files_own_band_comes_with_the_step_and_stays_for_a_retry(
+    sites, sites_model, monkeypatch
+):
+    service, (rows, readings) = service_for(sites_model), site_rows(sites, sites_model, "north")
+    rows[0]["step"] = 0
+    monkeypatch.delattr(Distribution, "quantile")
+    lines, again = (
+        asyncio.run(send(service, "north", rows, asked=Questions((0.95, 0.05)))) for _ in range(2)
+    )
+    assert lines == again and [*lines[-1]["quantiles"]] == ["0.95", "0.05"]
+    for level in (0.05, 0.95):
+        assert_close([line["quantiles"][str(level)] for line in lines], readings.quantile(level))
+
+
+def test_other_levels_go_beside_those_of_the_band(sites, sites_model):
+    service, (rows, readings) = service_for(sites_model), site_rows(sites, sites_model, "north")
+    lines = asyncio.run(send(service, "north", rows, asked=Questions((0.8, 0.5, 0.1))))
+    assert [*lines[-1]["quantiles"]] == ["0.8", "0.5", "0.1"]
+    for level in (0.8, 0.5, 0.1):
+        assert_close([line["quantiles"][str(level)] for line in lines], readings.quantile(level))
+
+
+def test_a_retry_gets_a_band_that_its_saved_records_lack(sites, sites_model):
+    rows, readings = site_rows(sites, sites_model, "north")
+    rows[0]["step"] = 0
+    service = service_for(sites_model)
+    asyncio.run(send(service, "north", rows[:8]))
+    stream, layout = service.streams["north"], service.deployment.layout
+    fields = tuple(field for field in layout.record if not field[0].startswith("quantile"))
+    older = msgspec.structs.replace(layout, record=fields)
+    stream.recent = Conversion(layout, older).records(stream.recent)
+    service.restore("north", stream, Conversion(older, layout))
+    lines = asyncio.run(send(service, "north", rows, asked=Questions((0.95,))))
+    assert_close([line["quantiles"]["0.95"] for line in lines], readings.quantile(0.95))
 
 
 def test_a_websocket(server, sites, sites_model):

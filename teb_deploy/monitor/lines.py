@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import repeat
@@ -25,7 +25,7 @@ Forecast = float | list["Forecast"]
 """A lone forecast is a number, and any other a nested list."""
 
 Columns = dict[str, Any]
-"""By a line's key, an array with a first axis of rows, or again such a mapping."""
+"""By a line's key, a list or an array with a first axis of rows, or again such a mapping."""
 
 ALARM_FIELDS = ("alarm", "alarm_columns", "alarms")
 MAX_QUESTIONS = 32
@@ -56,6 +56,10 @@ class Line(msgspec.Struct, gc=False):
     alarm_columns: tuple[str, ...]
     alarms: Active
     error: str | UnsetType
+
+
+_NO_CELLS = dict.fromkeys(Line.__struct_fields__, repeat(UNSET))
+_MICROSECONDS = np.dtype("datetime64[us]")
 
 
 @dataclass(frozen=True)
@@ -111,23 +115,23 @@ def named_chances(schema: Schema, parameters: Array) -> Columns | None:
 
 
 def as_lines(columns: Columns) -> list[Line]:
-    return list(map(Line, *[as_cells(columns.get(key)) for key in Line.__struct_fields__]))
+    cells = _NO_CELLS | {key: as_cells(each) for key, each in columns.items() if each is not None}
+    return list(map(Line, *cells.values()))
 
 
 def encode(columns: Columns) -> bytes:
     return msgspec.json.Encoder().encode_lines(as_lines(columns))
 
 
-def as_cells(column: Array | Columns | None) -> Iterable[Any]:
+def as_cells(column: Array | Columns | list[Any]) -> list[Any]:
     """A plain value for each row."""
-    if column is None:
-        return repeat(UNSET)
+    if isinstance(column, np.ndarray):
+        column = column.astype(_MICROSECONDS) if column.dtype.kind == "M" else column
+        return (column.ravel() if column.size == len(column) else column).tolist()
     if isinstance(column, dict):
         rows = zip(*map(as_cells, column.values()), strict=True)
         return [dict(zip(column, row, strict=True)) for row in rows]
-    if column.dtype.kind == "M":
-        return column.astype("datetime64[us]").tolist()
-    return (column.ravel() if column.size == len(column) else column).tolist()
+    return column
 
 
 def parts(rows: int, schema: Schema) -> Iterator[slice]:

@@ -6,7 +6,7 @@ a `Stepper`. So they agree on what a pause means, how steps count, and when an a
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, repeat
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,7 @@ from teb_deploy.schema import Layout
 NO_TIME = -(1 << 63)
 """NumPy's NaT, as an integer."""
 
+_MICROSECONDS = np.dtype("datetime64[us]")
 _MICROSECONDS_PER_SECOND = 1e6
 _ONE_STREAM = slice(1)
 
@@ -166,14 +167,13 @@ class Stepper:
 
     def step_together(
         self, streams: Sequence[MonitoredStream], values: Mapping[str, Array], moments: Moments
-    ) -> Reading:
-        """One row of each stream, as a batch. Its time may be NaT.
+    ) -> Step:
+        """One row of each stream, as a batch. Its time may be NaT. The streams hold the alarms.
 
         `values` are checked numbers by role, and under "ahead" if the model takes that. They and
         the result have a first axis of streams.
         """
         model, count, times = self.model, len(streams), _microseconds(moments.time)
-        numbers = np.array([stream.steps for stream in streams])
         inputs = dict(values)
         if model.extras.signals:
             inputs |= model.extras.of_tick((count,), values.get("ahead"), moments)
@@ -182,10 +182,9 @@ class Stepper:
             rows = _one_row_each(model.schema, inputs, moments)
             self._catch_up([streams[at] for at in paused], rows[np.array(paused)])
         step, states = self.batches.step(inputs, self._states(streams))
-        alarms = alarms_of(step)
-        for stream, state, time, active in zip(streams, states, times, alarms, strict=True):
-            self._keep(stream, state.tobytes(), 1, time, active)
-        return Reading.after(step, numbers, moments.time, alarms)
+        for at, active in enumerate(active_by_row(self._names, step.is_named, step.blame)):
+            self._keep(streams[at], states[at].tobytes(), 1, times[at], active)
+        return step
 
     def _run(
         self, rows: Recording, grouping: Grouping, streams: Sequence[MonitoredStream]
@@ -251,8 +250,7 @@ def _interrupted(
     streams: Sequence[MonitoredStream], times: Sequence[int | None], layout: Layout
 ) -> list[int]:
     """The places of the streams whose next row, at its time, does not follow on."""
-    answers = map(MonitoredStream.is_interrupted, streams, times, repeat(layout))
-    return list(compress(range(len(streams)), answers))
+    return [at for at, stream in enumerate(streams) if stream.is_interrupted(times[at], layout)]
 
 
 def _one_row_each(layout: Layout, values: dict[str, Array], moments: Moments) -> Recording:
@@ -261,5 +259,5 @@ def _one_row_each(layout: Layout, values: dict[str, Array], moments: Moments) ->
 
 
 def _microseconds(times: Array) -> list[int | None]:
-    integers = times.astype("datetime64[us]").view(np.int64).tolist()
+    integers = times.astype(_MICROSECONDS, copy=False).view(np.int64).tolist()
     return [None if time == NO_TIME else time for time in integers]

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,10 @@ class Batches:
     def step(self, inputs: dict[str, Array], state: Array) -> tuple[Step, Array]:
         """One tick of each stream, and their next states."""
         count, widest = len(state), self.engines.batch_widths[-1]
-        outputs, *rest = (
-            self._advance(inputs, state, slice(start, min(start + widest, count)))
-            for start in range(0, count, widest)
-        )
-        if rest:
-            outputs = {n: np.concatenate([part[n] for part in (outputs, *rest)]) for n in outputs}
+        outputs = self._advance(inputs, state, slice(0, min(count, widest)))
+        for start in range(widest, count, widest):
+            more = self._advance(inputs, state, slice(start, min(start + widest, count)))
+            outputs = {name: np.concatenate([outputs[name], more[name]]) for name in outputs}
         target = inputs["target"].copy() if self.info.freedom else None
         next_state = outputs.pop("next_state")
         return Step.of(self.info, outputs, target, self.left_out), next_state
@@ -83,11 +81,13 @@ class Batches:
             engine.write_state(rows, state[chosen])
             engine.advance()
             outputs = {name: output[rows].copy() for name, output in engine.outputs.items()}
-            return outputs | {"next_state": engine.read_state(rows)}
+            outputs["next_state"] = engine.read_state(rows)
+            return outputs
         finally:
             self._idle[engine.width].append(engine)
 
     def _borrow(self, width: int) -> Engine:
-        with suppress(IndexError):
+        try:
             return self._idle[width].pop()  # atomic, so no two threads get the same one
-        return self.engines(width)
+        except IndexError:
+            return self.engines(width)

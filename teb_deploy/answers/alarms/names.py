@@ -23,8 +23,9 @@ def active_alarms(names: tuple[str, ...], alarms: Array, blame: Array) -> Active
 
 def active_by_row(names: tuple[str, ...], alarms: Array, blame: Array) -> list[Active]:
     active: list[Active] = [{}] * len(alarms)
-    for row in np.flatnonzero(alarms.any((1, 2))).tolist():
-        active[row] = active_alarms(names, alarms[row], blame[row])
+    if True in alarms.tobytes():  # For a few rows, this is far quicker than NumPy's `any`.
+        for row in alarms.any((1, 2)).nonzero()[0].tolist():
+            active[row] = active_alarms(names, alarms[row], blame[row])
     return active
 
 

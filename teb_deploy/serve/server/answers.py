@@ -11,11 +11,7 @@ from teb_deploy.serve.server.streams import Job
 
 
 def lines_of(records: Records, answers: Iterable[bytes], asked: Questions) -> list[Line]:
-    unpacked = records.unpack(answers)
-    columns = records.columns(unpacked)
-    if asked and len(unpacked):
-        columns |= asked.answers(records.forecast(unpacked))
-    return as_lines(columns)
+    return as_lines(records.columns(records.unpack(answers), asked))
 
 
 def write_lines(jobs: Iterable[Job]) -> None:

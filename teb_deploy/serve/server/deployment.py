@@ -11,12 +11,12 @@ import numpy as np
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.stream import Stepper
+from teb_deploy.runtime.batches import MAX_BATCH
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.serve.server.drawings import Drawings
 from teb_deploy.serve.server.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.lone import LoneStepper, can_step_alone
 from teb_deploy.serve.server.records import Records, split
 from teb_deploy.serve.server.retries import RetryMemory
 from teb_deploy.serve.server.rows import RowReader
@@ -38,10 +38,8 @@ class Deployment:
         self.retries = RetryMemory(self.records, self.streams, changed)
         self.layout = StreamLayout.of(model.digest, self.records, self.drawings.point)
         self.layout_key = self.layout.key
-        self._stepper = Stepper(model, sensitivity, levels=())
-        self._lone = None
-        if can_step_alone(model.info):
-            self._lone = LoneStepper(self._stepper, self.records, self.drawings.point)
+        self._stepper = Stepper(model, sensitivity, self.records.levels)
+        self._no_offsets = np.full(MAX_BATCH, NO_OFFSET)
         self._history_bytes = model.schema.history * self.records.row.itemsize
         self._warm_up_bytes = model.schema.warm_up * self.records.row.itemsize
 
@@ -49,37 +47,25 @@ class Deployment:
         """Take the next row of each job, and keep its record."""
         self.retries.share()
         self.drawings.share()
-        if self._lone and len(batch) == 1:
-            return self._step_alone(self._lone, batch)
         records, rows = self.records, [job.rows[len(job.answers)] for job, _ in batch]
         inputs = np.frombuffer(b"".join(rows), records.row)
         values = {name: inputs[name] for name in records.inputs}
         monitored = [stream.monitored for _, stream in batch]
         moments = Moments(inputs["time"], self._utc_offsets(batch))
-        readings = self._stepper.step_together(monitored, values, moments)
-        results = records.of(inputs, readings)
+        steps = self._stepper.step_together(monitored, values, moments)
+        results = records.of(inputs, steps, monitored)
         packed = split(results.tobytes(), records.size)
-        points = self.drawings.packed_points(results, readings.parameters)
-        self._keep(batch, rows, packed, points, readings.ready.tolist())
-        return readings.kl.tolist(), readings.gain.tolist()
+        points = self.drawings.packed_points(results, steps.parameters)
+        self._keep(batch, rows, packed, points, steps.ready.tolist())
+        return steps.kl.tolist(), steps.gain.tolist()
 
     def _utc_offsets(self, batch: Batch) -> Array:
         """Those of each job's next row, which its stream then keeps. Only a calendar needs them."""
         if not self.model.schema.calendar:
-            return np.full(len(batch), NO_OFFSET)
+            return self._no_offsets[: len(batch)]
         for job, stream in batch:
             stream.utc_offset = job.utc_offsets[len(job.answers)] if job.utc_offsets else NO_OFFSET
         return np.array([stream.utc_offset for _, stream in batch])
-
-    def _step_alone(self, lone: LoneStepper, batch: Batch) -> Scores:
-        [(job, stream)] = batch
-        row = job.rows[len(job.answers)]
-        reading = lone.step(stream.monitored, row)
-        record = lone.record(row, reading)
-        self._keep(batch, [row], [record], [lone.point(record)], [reading.ready])
-        if job.wants_lines and len(job.rows) == 1 and not job.asked:
-            job.lines = [lone.line(reading)]
-        return [reading.kl], [reading.gain]
 
     def _keep(
         self,

@@ -33,12 +33,9 @@ class Drawings:
     def __init__(self, records: Records, streams: Mapping[str, Drawn]) -> None:
         self._records, self._streams = records, streams
         self._class_places = class_places(records.info)
-        self.point = np.dtype(
-            [
-                (name, values.dtype, values.shape[1:])
-                for name, values in self._fields(np.zeros(1, records.record), None).items()
-            ]
-        )
+        self._taken = _taken_from(records)
+        fields = self._fields(np.zeros(1, records.record), None)
+        self.point = np.dtype([(name, each.dtype, each.shape[1:]) for name, each in fields.items()])
         self._most_points = RECENT_STEPS + records.info.schema.horizon - 1
         self.most_bytes = self._most_points * self.point.itemsize
         """How long each drawing may be now."""
@@ -82,27 +79,31 @@ class Drawings:
         return points
 
     def _fields(self, records: Array, parameters: Array | None) -> dict[str, Array]:
-        info = self._records.info
-        is_table = info.schema.is_table
-        scores = [name for name in SCORES if name in self._records.fields]
-        scores += self._records.scores_by_source
-        fields = {name: records[name] for name in ("step", "time", "alarm", *scores)}
-        for role, signal in info.schema.signals.items():
-            values = records[role]
-            fields[role] = values if signal.columns else _reduced(values, leading_axes=1)
-        for name in ("prediction", "baseline"):
-            fields[name] = records[name] if is_table else _reduced(records[name], leading_axes=2)
-        if info.freedom:
-            # Quantiles are slow to find, so they are worked out only for the chart on show.
-            fields["parameters"] = records["parameters"]
-        elif is_table:
-            fields["scale"] = records["scale"]
+        fields = {
+            name: records[name] if kept_axes is None else _reduced(records[name], kept_axes)
+            for name, kept_axes in self._taken.items()
+        }
         if self._class_places and parameters is not None:
             fields["baseline_chances"] = parameters[:, 1][..., self._class_places]
         elif self._class_places:  # records do not hold them
-            shape = (len(records), info.schema.horizon, len(self._class_places))
+            shape = (len(records), self._records.info.schema.horizon, len(self._class_places))
             fields["baseline_chances"] = np.full(shape, np.nan)
         return fields
+
+
+def _taken_from(records: Records) -> dict[str, int | None]:
+    """A point's fields that a record has too. Any that is reduced says after how many axes."""
+    schema = records.info.schema
+    scores = [name for name in SCORES if name in records.fields]
+    taken: dict[str, int | None] = dict.fromkeys(
+        ("step", "time", "alarm", *scores, *records.scores_by_source)
+    )
+    taken |= {role: None if signal.columns else 1 for role, signal in schema.signals.items()}
+    taken |= dict.fromkeys(("prediction", "baseline"), None if schema.is_table else 2)
+    if schema.is_table:
+        # The chart on show works out its own quantiles from the parameters.
+        taken["parameters" if records.info.freedom else "scale"] = None
+    return taken
 
 
 def class_places(info: ModelInfo) -> list[int]:

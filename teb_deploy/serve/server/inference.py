@@ -148,7 +148,7 @@ def _outputs(records: Records, results: Array) -> dict[str, Array]:
     }
 
 
-def _as_json_texts(values: Array) -> Array:
+def _as_json_texts(values: list[object]) -> Array:
     """A tensor has no ragged axis, and a name may hold any separator."""
     return np.array([msgspec.json.encode(value).decode() for value in values], object)
 

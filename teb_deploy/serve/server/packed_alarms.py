@@ -6,7 +6,7 @@ alarm of `ALARMS` and column by column.
 """
 
 from functools import lru_cache
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -33,33 +33,26 @@ class AlarmPacking:
         self._packed = lru_cache(_MOST_REMEMBERED)(self._pack)
         self._unpacked = lru_cache(_MOST_REMEMBERED)(self._unpack)
 
-    def pack(self, alarms: Active) -> tuple[int, bytes]:
-        """A record's `alarm`, and the bytes of its `blamed`."""
-        return self._packed(*alarms.items())
-
     def write(self, records: Array, alarms: list[Active]) -> None:
         """Put each step's `alarms` into its record, whose two fields are zero."""
         if any(alarms):
-            codes, blamed = zip(*map(self.pack, alarms), strict=True)
+            codes, blamed = zip(*[self._packed(*each.items()) for each in alarms], strict=True)
             records["alarm"] = codes
             records["blamed"] = np.frombuffer(b"".join(blamed), self.dtype)
 
     def read(self, records: Array) -> Columns:
         """The `alarm`, `alarm_columns` and `alarms` of the lines of `records`."""
-        columns, alarms = np.empty((2, len(records)), object)
-        columns.fill(())
-        alarms.fill({})
-        codes, blamed = records["alarm"], records["blamed"]
-        for at in np.flatnonzero(codes).tolist():
-            alarms[at] = in_force = self._unpacked(codes.item(at), blamed[at].tobytes())
-            columns[at] = next(iter(in_force.values()))
-        return {"alarm": gravest_alarms(records), "alarm_columns": columns, "alarms": alarms}
-
-    def as_recorded(self, alarms: Active) -> Active:
-        """`alarms` as a record gives them back: a column in two roles is named once."""
-        return alarms and self._unpacked(*self.pack(alarms))
+        codes = records["alarm"].tolist()
+        alarms: list[Active] = [{}] * len(codes)
+        columns: list[tuple[str, ...]] = [()] * len(codes)
+        gravest: list[str | None] = [None] * len(codes)
+        for at in compress(range(len(codes)), codes):
+            alarms[at] = self._unpacked(codes[at], records["blamed"][at].tobytes())
+            gravest[at], columns[at] = next(iter(alarms[at].items()))
+        return {"alarm": gravest, "alarm_columns": columns, "alarms": alarms}
 
     def _pack(self, *alarms: tuple[str, tuple[str, ...]]) -> tuple[int, bytes]:
+        """A record's `alarm`, and the bytes of its `blamed`."""
         pairs = dict.fromkeys((alarm, name) for alarm, names in alarms for name in names)
         numbers = np.array([self._numbers[pair] for pair in pairs], self._number_type)
         gravest = alarms[0][0] if alarms else None

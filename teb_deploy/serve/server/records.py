@@ -4,18 +4,20 @@ A row is one step's inputs and time. A record is a row followed by its results. 
 with a description of their fields. Format 1 saved none: its records are these less `blamed`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.answers.whole import BAND
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.monitor.lines import Columns, named_chances
+from teb_deploy.monitor.lines import Columns, Questions, named_chances
+from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.runtime.batches import MAX_BATCH
 from teb_deploy.runtime.ports import FORECASTS
-from teb_deploy.runtime.results import Reading
-from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
+from teb_deploy.runtime.results import Step
+from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name, label
 from teb_deploy.schema import FIELDS, ModelInfo
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, Refusal
 from teb_deploy.serve.server.packed_alarms import AlarmPacking
@@ -39,7 +41,9 @@ class Records:
         derived = info.derived_scores if info.format_version > 1 else ()
         self.info, self.inputs = info, tuple(signals)
         self.scores_by_source = SCORES_BY_SOURCE if info.sources_told_apart else ()
-        self.fields = (*FIELDS, *derived, *self.scores_by_source, "step")
+        self._of_a_step = (*FIELDS, *derived, *self.scores_by_source)
+        self.fields = (*self._of_a_step, "step")
+        self._has_chances = bool(info.freedom) and any(c.classes for c in schema.target.columns)
         row = [
             *((name, number, signal.shape) for name, signal in signals.items()),
             ("time", "M8[us]"),
@@ -48,6 +52,10 @@ class Records:
         if info.freedom:  # a retry may ask for any quantile
             numbers = sum(column.parameters for column in schema.target.columns)
             forecasts.append(("parameters", number, (schema.horizon, numbers)))
+        self.levels = (info.quantile_levels or BAND) if info.freedom else ()
+        """Those of the band that comes with each step, for a small part of what NumPy would take."""
+        self._band = {level: f"quantile_{label(level)}" for level in self.levels}
+        forecasts += [(field, number, schema.forecast_shape) for field in self._band.values()]
         by_source = [(name, number, signals["source"].shape) for name in self.scores_by_source]
         scores: list[tuple[str, str]] = [(name, number) for name in (*derived, "kl", "gain")]
         scores += [("ready", "?"), ("step", "i8"), ("alarm", "u1")]
@@ -82,34 +90,56 @@ class Records:
         rows["time"] = "NaT" if recording.time is None else recording.time
         return split(rows.tobytes(), self.row.itemsize)
 
-    def of(self, rows: Array, readings: Reading) -> Array:
-        """The records of a batch."""
+    def of(self, rows: Array, steps: Step, streams: Sequence[MonitoredStream]) -> Array:
+        """The records of a batch, whose `streams` have just taken these `steps`."""
         records = np.zeros(len(rows), self.record)
         for field in (*self.inputs, "time"):
             records[field] = rows[field]
-        for field in self.fields:
-            records[field] = getattr(readings, field)
+        for field in self._of_a_step:
+            records[field] = getattr(steps, field)
         if self.info.freedom:
-            records["parameters"] = readings.parameters[:, 0]
-        self.alarms.write(records, readings.alarms.tolist())
+            records["parameters"] = steps.parameters[:, 0]
+        for at, field in enumerate(self._band.values()):
+            records[field] = steps.quantiles[:, at]
+        records["step"] = [stream.steps - 1 for stream in streams]
+        self.alarms.write(records, [stream.active for stream in streams])
         return records
 
     def unpack(self, records: Iterable[bytes | bytearray]) -> Array:
         return np.frombuffer(b"".join(records), self.record)
 
-    def columns(self, records: Array) -> Columns:
+    def columns(self, records: Array, asked: Questions) -> Columns:
         """What the lines of `records` hold."""
         columns: Columns = {field: records[field] for field in self.fields}
         for score in self.scores_by_source:
             columns[score] = by_source_name(self.info, records[score])
         columns |= self.alarms.read(records)
-        if any(records["time"].tolist()):
-            columns["time"] = records["time"]
-        if self.info.freedom:
+        if any(times := records["time"].tolist()):
+            columns["time"] = times
+        if self._has_chances:
             columns["chances"] = named_chances(self.info.schema, records["parameters"])
+        if asked.quantiles and len(records):
+            columns["quantiles"] = self._quantiles(records, asked.quantiles)
+        if asked.above and len(records):
+            columns |= Questions(above=asked.above).answers(self._forecast(records))
         return columns
 
-    def forecast(self, records: Array) -> Distribution:
+    def with_band(self, answers: list[bytes]) -> list[bytes]:
+        """Records that an earlier model or release wrote may lack this one's band."""
+        records = self.unpack(answers).copy()
+        for level, field in self._band.items():
+            is_lacking = records["ready"] & np.isnan(records[field]).all((1, 2))
+            if is_lacking.any():
+                records[field][is_lacking] = self._forecast(records[is_lacking]).quantile(level)
+        return split(records.tobytes(), self.size)
+
+    def _quantiles(self, records: Array, levels: tuple[float, ...]) -> Columns:
+        found = {level: records[field] for level, field in self._band.items()}
+        if others := [level for level in levels if level not in found]:
+            found.update(zip(others, self._forecast(records).quantile(others), strict=True))
+        return {label(level): found[level] for level in levels}
+
+    def _forecast(self, records: Array) -> Distribution:
         if self.info.freedom:
             return Distribution.of_table(self.info, records["parameters"])
         return Distribution.of_frames(self.info.schema, records["prediction"], records["scale"])

@@ -190,7 +190,7 @@ class Service:
                     self.alarm_log.follow(job.stream_id, stream, stream.steps - 1)
 
         complete = [job for job in jobs if job.stream and len(job.answers) == len(job.rows)]
-        write_lines([job for job in complete if job.wants_lines and not job.lines])
+        write_lines([job for job in complete if job.wants_lines])
         for job in complete:
             if job.end:
                 self.drop(job.stream_id)

@@ -121,7 +121,7 @@ class ServedStream:
         for step, (answer, row) in enumerate(zip(answers, job.rows, strict=False), job.step):
             if not answer.startswith(row):
                 raise self._conflict(f"Step {step} was taken with other values.")
-        return answers
+        return self.deployment.records.with_band(answers) if job.asked.quantiles else answers
 
     def _conflict(self, cause: str) -> Refusal:
         return Refusal(409, f"{cause} Send step {self.steps} next.", next_step=self.steps)
