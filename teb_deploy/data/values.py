@@ -6,7 +6,7 @@ in a table. The table reader is imported only once text needs it, since it is sl
 
 import math
 import re
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
@@ -19,6 +19,7 @@ from teb_deploy.schema import Column
 
 NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 """No commas: without the rest of its column, nothing says whether 1,234 is above a thousand."""
 _LONGEST_CACHED_SPELLING = 256
@@ -58,6 +59,8 @@ def decode_time(time: object) -> tuple[int | None, float]:
             return None, NO_OFFSET
         if isinstance(moment, datetime) and (east := moment.utcoffset()) is not None:
             moment, offset = moment.astimezone(UTC).replace(tzinfo=None), east.total_seconds()
+        if type(moment) is datetime:  # NumPy takes several times as long over it.
+            return (moment - _EPOCH) // _MICROSECOND, offset
         if isinstance(moment, date | np.datetime64):
             return int(np.array(moment, "datetime64[us]").view(np.int64)), offset
     except (ValueError, TypeError, OverflowError):
