@@ -163,7 +163,9 @@ def test_single_rows_and_their_retries_get_the_monitors_lines(fit, table, reques
     lines = asyncio.run(singly())
     assert lines[-1]["alarm_columns"] == ["rain", "flow"]
     expected = teb.Monitor(file).run(faulty)
-    np.testing.assert_allclose(np.array([x["gain"] for x in lines], float), expected.gain, 1e-4, 1e-4)
+    np.testing.assert_allclose(
+        np.array([x["gain"] for x in lines], float), expected.gain, 1e-4, 1e-4
+    )
     assert [line["alarms"] for line in lines] == expected.to_dict()["alarms"]
     assert asyncio.run(singly()) == lines
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +20,14 @@ from server_support import (
 )
 
 import teb_deploy as teb
+from teb_deploy.errors import TebError
+from teb_deploy.runtime import fastest
+from teb_deploy.runtime.model import Model
+from teb_deploy.runtime.opened import OpenedFile
 from teb_deploy.serve.server import retries
+from teb_deploy.serve.server.metrics import Metrics
+from teb_deploy.serve.server.reloading import ModelSource, Reloader
+from teb_deploy.serve.server.service import Service, StreamSettings
 
 LOAD = "/v2/repository/models/model/load"
 
@@ -77,7 +86,7 @@ def test_a_request_in_flight_is_finished_by_the_model_that_began_it(table, retra
         first, second = (asyncio.create_task(send(service, "a", r)) for r in (rows[:40], rows[40:]))
         while "a" not in service.streams:
             await asyncio.sleep(0)
-        await service.deploy(teb.load(retrained))
+        await service.deploy(service.prepare(teb.load(retrained)))
         return await first, await second
 
     first, second = asyncio.run(run())
@@ -94,7 +103,7 @@ def test_the_history_is_refilled_even_where_few_records_are_kept(table, retraine
         await send(service, "a", rows[:10])
         new = teb.load(retrained)
         new.digest = "0" * 64
-        await service.deploy(new)
+        await service.deploy(service.prepare(new))
         return await send(service, "a", rows[10:])
 
     # The running sums have only the five rows of the history to start from.
@@ -109,10 +118,67 @@ def test_a_stream_goes_on_scoring_under_a_model_with_a_longer_history(table, ret
     async def run():
         for key, count in (("warm", 3), ("young", 2)):
             await send(service, key, as_rows(table[:count]))
-        await service.deploy(teb.load(retrained))
+        await service.deploy(service.prepare(teb.load(retrained)))
 
     asyncio.run(run())
     assert [service.streams[key].scoring for key in ("warm", "young")] == [True, False]
+
+
+def reloader_for(file, **options):
+    make_service = partial(Service, "m", metrics=Metrics(), settings=StreamSettings())
+    return Reloader(ModelSource(str(file), **options), make_service)
+
+
+def test_rows_are_answered_while_the_whole_step_is_made_and_after_it_is_refused(
+    tmp_path, table, retrained, monkeypatch
+):
+    reloader, rows = reloader_for(shutil.copy(STORED_MODEL, tmp_path)), as_rows(table[:20])
+    service, has_begun, was_answered = reloader.service, threading.Event(), threading.Event()
+
+    def slow_refusal(*_):
+        has_begun.set()
+        assert was_answered.wait(60), "The event loop was held up."
+        raise TebError("Cannot compile it.")
+
+    async def run():
+        reloading = asyncio.create_task(reloader.reload())
+        await asyncio.to_thread(has_begun.wait, 60)
+        meanwhile = await send(service, "a", rows[:10])
+        was_answered.set()
+        with pytest.raises(TebError, match="Cannot compile"):
+            await reloading
+        return meanwhile + await send(service, "a", rows[10:])
+
+    shutil.copy(retrained, tmp_path / "model.onnx")
+    with monkeypatch.context() as patch:
+        patch.setattr(Model, "whole", slow_refusal)
+        lines = asyncio.run(run())
+    assert_scored_by(STORED_MODEL, lines, table)
+
+
+def test_no_batch_waits_for_engines_to_be_timed(tmp_path, table, retrained, monkeypatch):
+    timed_on = []
+
+    def step_seconds(scratch):
+        timed_on.append(threading.current_thread())
+        return [0.0] * len(scratch)
+
+    # ONNX Runtime stands in for the C, which takes long to build.
+    monkeypatch.setattr(OpenedFile, "_compiled", lambda _, program, reference: reference)
+    monkeypatch.setattr(fastest, "_step_seconds", step_seconds)
+    reloader = reloader_for(shutil.copy(STORED_MODEL, tmp_path), compile=True)
+    service, rows = reloader.service, as_rows(table[:250])
+    timed_on.clear()
+
+    async def run():
+        await send(service, "old", rows)
+        shutil.copy(retrained, tmp_path / "model.onnx")
+        await reloader.reload()
+        for count in (1, 5, 70, service.records.max_batch):
+            await asyncio.gather(*(send(service, f"{count}/{n}", rows[:1]) for n in range(count)))
+
+    asyncio.run(run())
+    assert timed_on and threading.main_thread() not in timed_on
 
 
 def test_a_bad_file_is_refused_and_a_restart_deploys_too(tmp_path, table, retrained, table_model):

@@ -119,6 +119,15 @@ def test_open_inference(server, sites, sites_model):
     assert_close(outputs["quantiles"][0], readings.quantile([0.05, 0.95])[:, 5])
     assert_close(outputs["surprise"], readings.surprise[5:6])
 
+    # A retry names the band as an output, which no answer holds unless it is asked for.
+    body["parameters"] = asked | {"step": 5}
+    default = server.call("POST", "/v2/models/model/infer", body)[1]["outputs"]
+    assert {*outputs} - {output["name"] for output in default} == {"quantiles"}
+    body["outputs"] = [{"name": "quantiles"}]
+    [band] = server.call("POST", "/v2/models/model/infer", body)[1]["outputs"]
+    found = np.reshape(band["data"], band["shape"])
+    assert_close(found[0], readings.quantile([0.05, 0.5, 0.95])[:, 5])
+
 
 @pytest.mark.parametrize(
     ("change", "query", "message"),

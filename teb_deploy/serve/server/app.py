@@ -1,18 +1,17 @@
 """The ASGI application: every route, behind one gate."""
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from teb_deploy.errors import TebError
 from teb_deploy.serve.server import inference, live, plain, status
 from teb_deploy.serve.server.access import Access
+from teb_deploy.serve.server.connections import send_json
 from teb_deploy.serve.server.limits import Refusal
 from teb_deploy.serve.server.web import Shared, as_json, metrics_of, refused, shared_by
 
@@ -22,7 +21,7 @@ _NOT_READY = {"/readyz": 503, "/v2/health/ready": 400}
 
 
 def application(shared: Shared, access: Access) -> ASGIApp:
-    return Starlette(
+    router = Router(
         routes=[
             *plain.ROUTES,
             *status.ROUTES,
@@ -31,9 +30,8 @@ def application(shared: Shared, access: Access) -> ASGIApp:
             *(Route(path, _health) for path in ("/healthz", "/v2/health/live", *_NOT_READY)),
             Route("/metrics", _scrape),
         ],
-        middleware=[Middleware(_Gate, shared, access)],
-        exception_handlers={HTTPException: _no_route},
     )
+    return _Gate(router, shared, access)
 
 
 class _Gate:
@@ -43,7 +41,8 @@ class _Gate:
         self._app, self._shared, self._access = app, shared, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["shared"] = self._shared
+        # Within an application, Starlette's router raises its refusals and does not answer them.
+        scope["shared"], scope["app"] = self._shared, self
         try:
             self._access.check(scope)
             # Nearly all traffic is rows, for which the router's layers are too costly.
@@ -51,13 +50,16 @@ class _Gate:
             if is_stream and scope["type"] == "websocket":
                 await plain.follow(WebSocket(scope, receive, send))
             elif is_stream and scope["method"] == "POST":
-                response = await plain.post_rows(Request(scope, receive))
-                await response(scope, receive, send)
+                lines = await plain.post_rows(Request(scope, receive))
+                await send_json(scope, receive, send, lines)
             else:
                 await self._app(scope, receive, send)
             return
         except (ClientDisconnect, WebSocketDisconnect):
             return
+        except HTTPException as error:
+            no_route = Refusal(error.status_code, f"{error.detail}. Rows go to POST /streams/ID.")
+            answer = refused(no_route, self._shared.metrics)
         except TebError as error:
             answer = refused(error, self._shared.metrics)
         response = as_json(answer, answer.status)
@@ -75,8 +77,3 @@ async def _health(request: Request) -> Response:
 
 async def _scrape(request: Request) -> Response:
     return Response(generate_latest(metrics_of(request).registry), media_type=CONTENT_TYPE_LATEST)
-
-
-async def _no_route(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    raise Refusal(error.status_code, f"{error.detail}. Rows go to POST /streams/ID.")

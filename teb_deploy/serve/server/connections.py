@@ -12,8 +12,9 @@ from collections import OrderedDict
 from functools import cached_property
 from typing import Any
 
-from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 
@@ -25,6 +26,9 @@ _WEBSOCKET_SHARE = 0.9
 """Of the cap. Quiet WebSockets are not closed to make room, so probes need the rest."""
 _CONTROL_FRAME_BYTES = 6
 """What a client's ping or pong takes beside its payload."""
+_JSON_ANSWER = (
+    b"HTTP/1.1 200 OK\r\n%bcontent-length: %d\r\ncontent-type: application/json\r\n\r\n%b"
+)
 
 
 class Connections:
@@ -129,6 +133,22 @@ def connection_of(scope: Scope) -> Connection:
     return scope["state"]["connection"]
 
 
+async def send_json(scope: Scope, receive: Receive, send: Send, body: bytes) -> None:
+    """Answer an HTTP request with the status 200, in one write where that can be done.
+
+    `send` must be uvicorn's own, which is a method of the request's cycle.
+    """
+    cycle: RequestResponseCycle = send.__self__  # type: ignore[attr-defined]
+    if cycle.flow.write_paused or cycle.disconnected or not cycle.keep_alive:
+        await Response(body, media_type="application/json")(scope, receive, send)
+        return
+    # uvicorn would write the head and the body apart, and each write costs more than a step.
+    own_headers = b"".join([b"%b: %b\r\n" % header for header in cycle.default_headers])
+    cycle.response_started = cycle.response_complete = True
+    cycle.transport.write(_JSON_ANSWER % (own_headers, len(body), body))
+    cycle.on_response()
+
+
 class _Reporting(asyncio.Protocol):
     """Stands before one of uvicorn's protocols, and tells `Connections` what happens to it."""
 
@@ -178,7 +198,11 @@ class GuardedHttp(_Reporting, HttpToolsProtocol):
             self.cycle.body = bytearray()  # a refusal leaves it unread
         self._connection.work()
         self._connection.wait()
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            # uvicorn would also start a timer for idleness, which `Connections` watches already.
+            self.flow.resume_reading()
 
 
 class GuardedWebSocket(_Reporting, WebSocketsSansIOProtocol):

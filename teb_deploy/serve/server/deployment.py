@@ -5,15 +5,18 @@ A service has two of these while its streams move to a retrained model.
 
 import time
 from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.monitor.lines import Questions
 from teb_deploy.monitor.stream import Stepper
-from teb_deploy.runtime.batches import MAX_BATCH
+from teb_deploy.runtime.batches import MAX_BATCH, Batches
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.series import with_pauses
+from teb_deploy.schema import ModelInfo
 from teb_deploy.serve.server.drawings import Drawings
 from teb_deploy.serve.server.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.logs import log
@@ -26,8 +29,13 @@ Batch = list[tuple[Job, ServedStream]]
 Scores = tuple[list[float], list[float]]
 """The `kl` of each step of a batch, and the `gain`."""
 
+_QUESTIONS_KEPT = 64
+"""A client asks the same with every row, and checking that takes as long as a compiled step."""
+
 
 class Deployment:
+    """Making one takes up to many seconds, so it must not be done on the event loop."""
+
     def __init__(self, model: Model, sensitivity: float, changed: dict[str, None]) -> None:
         self.model = model
         model.extras.tell = lambda doubt: log("other_clock", "warning", message=doubt)
@@ -39,6 +47,10 @@ class Deployment:
         self.layout = StreamLayout.of(model.digest, self.records, self.drawings.point)
         self.layout_key = self.layout.key
         self._stepper = Stepper(model, sensitivity, self.records.levels)
+        _try_widths(self._stepper.batches, self.records.max_batch)
+        _try_widths(model.batches, 1)  # The bare step refills the history of a stream that moves.
+        self.questions = lru_cache(_QUESTIONS_KEPT)(partial(_questions, model.info))
+        """The `Questions` for the text of a request's `quantile` and `above`."""
         self._no_offsets = np.full(MAX_BATCH, NO_OFFSET)
         self._history_bytes = model.schema.history * self.records.row.itemsize
         self._warm_up_bytes = model.schema.warm_up * self.records.row.itemsize
@@ -122,3 +134,17 @@ class Deployment:
         values = {name: rows[name] for name in self.records.inputs}
         recording = Recording(self.model.schema, values, np.zeros(len(rows), bool), rows["time"])
         return with_pauses(replace(recording, utc_offset=np.full(len(rows), utc_offset)))
+
+
+def _try_widths(batches: Batches, most_streams: int) -> None:
+    """A compiled model times its engines when a width is first made, which would stall a batch."""
+    for width in batches.engines.batch_widths:
+        batches.engines(width)
+        if width >= most_streams:
+            return
+
+
+def _questions(info: ModelInfo, quantiles: str, above: str) -> Questions:
+    """From numbers with commas between them."""
+    lists = (text.split(",") if text else () for text in (quantiles, above))
+    return Questions.checked(info, *lists)

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from teb_deploy.answers.whole import BAND
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.data.values import decode_time
@@ -76,7 +77,10 @@ async def _infer(
 ) -> dict[str, Array]:
     """Every output that `asked` could name."""
     records = service.records
-    questions = service.questions(str(asked.parameters.quantile), str(asked.parameters.above))
+    quantile, above = str(asked.parameters.quantile), str(asked.parameters.above)
+    if not quantile and any(output.name == "quantiles" for output in asked.outputs):
+        quantile = ",".join(map(str, service.model.info.quantile_levels or BAND))
+    questions = service.deployment.questions(quantile, above)
     answered = [name for name, some in vars(questions).items() if some]
     offered = [*records.fields, *ALARM_FIELDS, *answered]
     for output in asked.outputs:

@@ -33,17 +33,12 @@ class StreamLayout(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, digest: str, records: Records, point: np.dtype[np.void]) -> Self:
         info = records.info
-        signals = info.schema.signals | info.schema.extras
-        columns = [
-            (name, signals[name].shape, [(c.name, c.classes) for c in signals[name].columns])
-            for name in records.inputs
-        ]
         kinds = [
             (column.range or column.kind, column.turn) for column in info.schema.target.columns
         ]
         return cls(
             digest,
-            msgspec.json.encode([info.schema.dtype, columns]).decode(),
+            columns_key(records),
             msgspec.json.encode([info.freedom, kinds]).decode(),
             fields_of(records.record),
             fields_of(point),
@@ -52,6 +47,16 @@ class StreamLayout(msgspec.Struct, frozen=True):
     @property
     def key(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
+
+
+def columns_key(records: Records) -> str:
+    schema = records.info.schema
+    signals = schema.signals | schema.extras
+    columns = [
+        (name, signals[name].shape, [(c.name, c.classes) for c in signals[name].columns])
+        for name in records.inputs
+    ]
+    return msgspec.json.encode([schema.dtype, columns]).decode()
 
 
 class Conversion:

@@ -16,8 +16,8 @@ from teb_deploy.serve.server.connections import connection_of
 from teb_deploy.serve.server.limits import checked_id
 from teb_deploy.serve.server.service import Service
 from teb_deploy.serve.server.status import summary
-from teb_deploy.serve.server.streams import NO_QUESTIONS, Job
-from teb_deploy.serve.server.web import as_json, body_of, refused, service_of, shared_by
+from teb_deploy.serve.server.streams import Job
+from teb_deploy.serve.server.web import as_json, body_of, query_of, refused, service_of, shared_by
 from teb_deploy.serve.server.workload import Workload, is_short
 
 PREFIX = "/streams/"
@@ -26,13 +26,14 @@ _PART_ROWS, _PART_BYTES = 500, 256 << 10
 """Of the records of a long answer, what takes a few milliseconds to write as text."""
 
 
-async def post_rows(request: Request) -> Response:
+async def post_rows(request: Request) -> bytes:
+    """The answer, as JSON."""
     service, stream_id, shared = service_of(request), _stream_id(request), shared_by(request)
     asked = _questions(request, service)
     body, start = await body_of(request), perf_counter()
     answer = await _answer(shared.workload, service, stream_id, body, asked)
     shared.metrics.latency["json"].observe(perf_counter() - start)
-    return Response(answer, media_type="application/json")
+    return answer
 
 
 async def follow(socket: WebSocket) -> None:
@@ -104,12 +105,8 @@ async def _written_in_parts(job: Job) -> bytes:
 
 def _questions(connection: HTTPConnection, service: Service) -> Questions:
     """From an address that ends as in `?quantile=0.05&quantile=0.95&above=10`."""
-    if not connection.scope["query_string"]:
-        return NO_QUESTIONS
-    query = connection.query_params
-    if "quantile" not in query and "above" not in query:
-        return NO_QUESTIONS
-    return service.questions(",".join(query.getlist("quantile")), ",".join(query.getlist("above")))
+    query = query_of(connection.scope["query_string"])
+    return service.deployment.questions(query.quantile, query.above)
 
 
 def _stream_id(connection: HTTPConnection) -> str:

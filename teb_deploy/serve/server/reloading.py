@@ -52,7 +52,7 @@ class Reloader:
                 model = await asyncio.to_thread(self._source.load)
                 before = service.model.digest
                 if model.digest != before:
-                    await service.deploy(model)
+                    await service.deploy(await asyncio.to_thread(service.prepare, model))
                     log("deployed", model=service.name, digest=model.digest, before=before)
             except Exception as error:
                 service.meters.deploy_failures.inc()

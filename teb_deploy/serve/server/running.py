@@ -132,7 +132,6 @@ def web_server(app: ASGIApp, connections: Connections) -> uvicorn.Server:
         ws_per_message_deflate=False,
         ws_ping_interval=connections.deadline / 2,
         ws_ping_timeout=connections.deadline / 2,
-        timeout_keep_alive=cast(int, connections.deadline),
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     return uvicorn.Server(config)

@@ -7,12 +7,11 @@ the load, and a long list cannot hold the others up.
 
 import asyncio
 import time
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from teb_deploy.data.table.raw import quote
 from teb_deploy.errors import TebError, option
-from teb_deploy.monitor.lines import Questions
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import NO_DISTRIBUTION
@@ -20,7 +19,7 @@ from teb_deploy.serve.server.alarm_log import AlarmLog
 from teb_deploy.serve.server.answers import write_lines
 from teb_deploy.serve.server.deployment import Batch, Deployment
 from teb_deploy.serve.server.drawings import Drawings
-from teb_deploy.serve.server.layouts import Conversion
+from teb_deploy.serve.server.layouts import Conversion, columns_key
 from teb_deploy.serve.server.limits import MAX_WAITING, Refusal
 from teb_deploy.serve.server.logs import log
 from teb_deploy.serve.server.metrics import Metrics
@@ -56,7 +55,7 @@ class Service:
         self.patience = Patience.of(model.schema, settings.idle, settings.silence)
         self.meters = metrics.watch(name, self.streams, settings.max_streams)
         self.alarm_log = AlarmLog(name, self.meters)
-        self._waiting: OrderedDict[str, deque[Job]] = OrderedDict()
+        self._waiting: OrderedDict[str, list[Job]] = OrderedDict()
 
     @property
     def model(self) -> Model:
@@ -78,7 +77,7 @@ class Service:
         """Fill in the answers of `job`, which is done after all earlier ones for its stream."""
         if not self._waiting:
             asyncio.get_running_loop().call_soon(self._turn)
-        queue = self._waiting.setdefault(job.stream_id, deque())
+        queue = self._waiting.setdefault(job.stream_id, [])
         if len(queue) >= MAX_WAITING:
             raise Refusal(429, f"{MAX_WAITING} requests wait for this stream. Await their answers.")
         queue.append(job)
@@ -88,11 +87,6 @@ class Service:
                 raise job.error
             finally:
                 job.error = None  # a cycle through its traceback would keep the request's body
-
-    def questions(self, quantiles: str, above: str) -> Questions:
-        """From numbers with commas between them."""
-        lists = (text.split(",") if text else () for text in (quantiles, above))
-        return Questions.checked(self.model.info, *lists)
 
     def find(self, stream_id: str) -> ServedStream:
         if stream_id not in self.streams:
@@ -127,17 +121,20 @@ class Service:
                 self.meters.expired.inc()
                 self.drop(stream_id)
 
-    async def deploy(self, model: Model) -> None:
-        """Move every stream to `model`, a few at a time. Until its move, the old one answers it."""
-        new = Deployment(model, self._settings.sensitivity, self.changed)
+    def prepare(self, model: Model) -> Deployment:
+        """All of a change of model that is slow or can be refused. Any thread may call this."""
         needs_times = model.schema.calendar and not self.model.schema.calendar
-        if new.layout.columns != self.deployment.layout.columns or needs_times:
+        if columns_key(Records(model.info)) != self.deployment.layout.columns or needs_times:
             raise TebError(
                 "The new model takes other columns, classes, values ahead or a calendar, so "
                 "clients' rows would not fit it. Serve it under another name, or restart."
             )
+        return Deployment(model, self._settings.sensitivity, self.changed)
+
+    async def deploy(self, new: Deployment) -> None:
+        """Move every stream to `new`, a few at a time. Until its move, the old model answers it."""
         self.deployment = new
-        self.patience = Patience.of(model.schema, self._settings.idle, self._settings.silence)
+        self.patience = Patience.of(new.model.schema, self._settings.idle, self._settings.silence)
         while len(new.streams) < len(self.streams):
             async for stream_id in in_slices(list(self.streams)):
                 queue, stream = self._waiting.get(stream_id), self.streams.get(stream_id)
@@ -160,20 +157,21 @@ class Service:
     def _turn(self) -> None:
         """Give the streams that have waited longest one step each."""
         count = min(len(self._waiting), self.records.max_batch)
-        queues = dict(self._waiting.popitem(last=False) for _ in range(count))
-        jobs = [queue[0] for queue in queues.values()]
+        queues = [self._waiting.popitem(last=False)[1] for _ in range(count)]
+        jobs = [queue[0] for queue in queues]
         try:
             self._advance(jobs)
         except Exception as error:  # such as a fault of the model's device, which must hang nobody
             for job in jobs:
                 job.error = error
-        for (stream_id, queue), job in zip(queues.items(), jobs, strict=True):
+        for queue in queues:
+            job = queue[0]
             if not job.done.done() and (job.error or len(job.answers) == len(job.rows)):
                 job.done.set_result(None)
             if job.done.done():
-                queue.popleft()
+                del queue[0]
             if queue:
-                self._waiting[stream_id] = queue
+                self._waiting[job.stream_id] = queue
         if self._waiting:
             asyncio.get_running_loop().call_soon(self._turn)
 

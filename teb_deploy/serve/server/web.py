@@ -1,8 +1,11 @@
 """What every route needs: its model, its body, and JSON answers."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
+from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
@@ -34,6 +37,21 @@ class Shared:
     workload: Workload = field(default_factory=Workload)
 
 
+class Query(NamedTuple):
+    """The end of the address that rows are sent to. Numbers have commas between them."""
+
+    model: str | None
+    quantile: str
+    above: str
+
+
+@lru_cache(64)  # A client sends the same one with every row.
+def query_of(text: bytes) -> Query:
+    query = QueryParams(text)
+    quantile, above = (",".join(query.getlist(name)) for name in ("quantile", "above"))
+    return Query(query.get("model"), quantile, above)
+
+
 def shared_by(connection: HTTPConnection) -> Shared:
     return connection.scope["shared"]
 
@@ -49,8 +67,8 @@ def metrics_of(connection: HTTPConnection) -> Metrics:
 def service_of(connection: HTTPConnection) -> Service:
     """The model that the path or `?model=` names, or the only one."""
     services, name = services_of(connection), connection.path_params.get("model")
-    if name is None and connection.scope["query_string"]:
-        name = connection.query_params.get("model")
+    if name is None:
+        name = query_of(connection.scope["query_string"]).model
     if name is None and len(services) == 1:
         return next(iter(services.values()))
     if name is None:
