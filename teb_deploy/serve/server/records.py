@@ -53,7 +53,7 @@ class Records:
             numbers = sum(column.parameters for column in schema.target.columns)
             forecasts.append(("parameters", number, (schema.horizon, numbers)))
         self.levels = (info.quantile_levels or BAND) if info.freedom else ()
-        """Those of the band that comes with each step, for a small part of what NumPy would take."""
+        """Those of the band that each step gives. NumPy would take far longer to find it."""
         self._band = {level: f"quantile_{label(level)}" for level in self.levels}
         forecasts += [(field, number, schema.forecast_shape) for field in self._band.values()]
         by_source = [(name, number, signals["source"].shape) for name in self.scores_by_source]
