@@ -24,7 +24,7 @@ def active_alarms(names: tuple[str, ...], alarms: Array, blame: Array) -> Active
 def active_by_row(names: tuple[str, ...], alarms: Array, blame: Array) -> list[Active]:
     active: list[Active] = [{}] * len(alarms)
     if True in alarms.tobytes():  # For a few rows, this is far quicker than NumPy's `any`.
-        for row in alarms.any((1, 2)).nonzero()[0].tolist():
+        for row in np.flatnonzero(alarms.any((1, 2))).tolist():
             active[row] = active_alarms(names, alarms[row], blame[row])
     return active
 
