@@ -150,10 +150,10 @@ def test_frames_are_replayed_from_a_numpy_file(tmp_path):
 
 
 def test_a_log_that_cannot_be_written_stops_no_step(table, table_model, monkeypatch):
-    def full(_):
+    def full(*_, **__):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(logs, "note", full)
+    monkeypatch.setattr(logs, "print", full, raising=False)
     service, rows = service_for(table_model), as_rows(with_broken_link(table[:60], 20))
     assert len(asyncio.run(send(service, "a", rows))) == 60
     assert service.streams["a"].alarm == "link_lost"
