@@ -59,7 +59,6 @@ class Line(msgspec.Struct, gc=False):
 
 
 _NO_CELLS = dict.fromkeys(Line.__struct_fields__, repeat(UNSET))
-_MICROSECONDS = np.dtype("datetime64[us]")
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def encode(columns: Columns) -> bytes:
 def as_cells(column: Array | Columns | list[Any]) -> list[Any]:
     """A plain value for each row."""
     if isinstance(column, np.ndarray):
-        column = column.astype(_MICROSECONDS) if column.dtype.kind == "M" else column
+        column = column.astype("M8[us]") if column.dtype.kind == "M" else column
         return (column.ravel() if column.size == len(column) else column).tolist()
     if isinstance(column, dict):
         rows = zip(*map(as_cells, column.values()), strict=True)

@@ -29,7 +29,6 @@ from teb_deploy.schema import Layout
 NO_TIME = -(1 << 63)
 """NumPy's NaT, as an integer."""
 
-_MICROSECONDS = np.dtype("datetime64[us]")
 _MICROSECONDS_PER_SECOND = 1e6
 _ONE_STREAM = slice(1)
 
@@ -259,5 +258,5 @@ def _one_row_each(layout: Layout, values: dict[str, Array], moments: Moments) ->
 
 
 def _microseconds(times: Array) -> list[int | None]:
-    integers = times.astype(_MICROSECONDS, copy=False).view(np.int64).tolist()
+    integers = times.astype("M8[us]", copy=False).view(np.int64).tolist()
     return [None if time == NO_TIME else time for time in integers]
