@@ -94,6 +94,13 @@ def test_readings_a_few_seconds_apart_are_paired(tmp_path, monkeypatch, capsys, 
     assert_read_alike(path, rows, monkeypatch)
 
 
+def test_clocks_are_paired_at_their_own_step_even_if_that_is_not_round():
+    wide = at_seconds(59 * np.arange(200))
+    late = wide[["temp"]].assign(time=wide.time + pd.Timedelta("7s"))
+    rows = read(pd.concat([wide.drop(columns="temp"), late]).sort_values("time"))
+    assert_array_equal(as_frame(rows)[["valve", "temp"]], wide[["valve", "temp"]])
+
+
 def test_a_slow_target_is_offered_a_grid_that_keeps_all_the_rain():
     frame = at_seconds(86_400 * np.arange(3, 3 + 14 * 20 + 1))
     frame["valve"], frame["temp"] = frame.valve.clip(0), frame.temp[::14]

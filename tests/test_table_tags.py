@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from teb_deploy.data.table import read_as, stream_as
 from teb_deploy.data.table.open import formats
-from teb_deploy.data.table.pivot import readings
+from teb_deploy.data.table.pivot import exports, readings
 from teb_deploy.data.table.split import tables
 from teb_deploy.errors import TebError
 
@@ -106,6 +106,21 @@ FORMS = {
         "valve.max",
         "temp",
     ),
+    "numbered tags under a bare id": (
+        lambda wide: by_tag(wide.rename(columns={"valve": 101, "temp": 102, "other": 7}), "id"),
+        "101",
+        "102",
+    ),
+    "other columns that are named like values": (
+        lambda wide: (
+            by_tag(wide.assign(site=0))
+            .assign(state="TX")
+            .iloc[:, ::-1]
+            .rename(columns={"site": "min_value"})
+        ),
+        "valve",
+        "temp",
+    ),
     "a column for each type": (typed_columns, "valve", "temp"),
 }
 
@@ -128,6 +143,30 @@ def test_a_column_beside_the_tag_tells_sites_apart(saved, monkeypatch, name):
     assert (rows.layout.by, rows.series_names) == (name, ("s1", "s2"))
     assert_holds(rows, wide)
     assert_read_alike(path, rows, monkeypatch)
+
+
+def test_a_counter_may_be_the_time():
+    wide = plant().assign(time=np.arange(120))
+    assert_array_equal(read(by_tag(wide)).values["target"][:, 0], wide.temp)
+
+
+def test_a_column_of_serial_numbers_hides_no_tag(saved, monkeypatch, small_chunks):
+    monkeypatch.setattr(exports, "_MOST_TAGS", 30)
+    wide = plant()
+    assert_holds(read(saved(by_tag(wide).assign(key=[f"r{at}x" for at in range(360)]))), wide)
+
+
+def test_a_join_of_local_and_universal_times_is_noted(saved, capsys):
+    read([saved(plant(zone=None)[["time", "valve"]], "a"), saved(plant()[["time", "temp"]], "b")])
+    assert "taken as UTC" in capsys.readouterr().err
+
+
+def test_a_bad_value_is_refused_with_the_way_that_rows_are_counted(saved):
+    long = by_tag(plant()).astype({"value": object})
+    long.loc[130, "value"] = "open"
+    with pytest.raises(TebError, match=r"Row 11 of column 'temp'.*counted by time"):
+        read(saved(long))
+    assert np.isnan(read(saved(long), missing="open").values["target"][10])
 
 
 def test_faults_and_bad_quality_are_missing(saved):

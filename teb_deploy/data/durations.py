@@ -48,10 +48,14 @@ def spelled(span: float) -> str:
     return f"{span:.6f}".rstrip("0").rstrip(".") + "s"
 
 
-def rounded(span: float) -> float:
-    """The round duration that a measured one stands for, as 5 minutes for 299.7 seconds."""
+def rounded(span: float, error: float | None = None) -> float:
+    """The round duration that a measured one stands for, as 5 minutes for 299.7 seconds.
+
+    It lies within `error`, or else within 2%, which is more than jitter moves a median by.
+    """
+    error = 0.02 * span if error is None else error
     for size in (86_400, 3600, 60, 1, 0.1, 0.01, 0.001):
         nearest = round(span / size) * size
-        if abs(nearest - span) <= 0.02 * span:  # Jitter moves a median by less than this.
+        if nearest and abs(nearest - span) <= error:
             return round(float(nearest), 6)
     return span

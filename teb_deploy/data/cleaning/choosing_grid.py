@@ -96,13 +96,15 @@ def _readings(rows: Recording, carried: Collection[str]) -> list[_Readings]:
 
 
 def _step_of_fastest(readings: list[_Readings]) -> float:
-    step = min(each.step for each in readings)
-    if step == np.inf:
+    fastest = min(readings, key=lambda each: each.step)
+    if fastest.step == np.inf:
         raise TebError(
             f"Column {readings[0].column.name!r} has too few values to show its rate.",
             f"Give more rows, or set the rate with {option('every')}.",
         )
-    return rounded(step)
+    # This is about three standard errors of a median, so an exact clock keeps its own step.
+    deviation = np.median(abs(fastest.pauses - fastest.step))
+    return rounded(fastest.step, error=5.5 * deviation / np.sqrt(len(fastest.pauses)))
 
 
 def _have_own_clocks(readings: list[_Readings], rows: Recording) -> bool:
@@ -138,7 +140,7 @@ def _on_clock_of(readings: list[_Readings], rows: Recording, every: float) -> Gr
         last = int(quiet.argmax())
         if quiet[last] >= _LEAST_QUIET * every:
             # Clocks that jitter will later come a little after the latest reading seen so far.
-            is_exact = counts[last] * 2 * len(readings) >= len(own)
+            is_exact = 2 * counts[last] >= min(len(each.rows) for each in readings)
             margin = 0 if is_exact else min(quiet[last] / 2, every - quiet[last])
             return Grid(every, round(float(phases[last] + margin) % every, 6))
     offsets = rows.utc_offset[np.isfinite(rows.utc_offset)]

@@ -144,7 +144,9 @@ def decoded_rows(
         sources, Request([ref for role in refs.values() for ref in role], options, model)
     )
     files = settle(wide.sources, refs, wide.options, model=model, categorical=categorical)
-    return wide.marked(grouped(list(oldest_first(files, wide.options)))), files[0].plan.is_dated
+    with wide.explaining_rows():
+        rows = grouped(list(oldest_first(files, wide.options)))
+    return wide.marked(rows), files[0].plan.is_dated
 
 
 def gridded(rows: Recording, options: TableOptions, *, is_dated: bool) -> Recording:

@@ -45,7 +45,8 @@ def _from_files(
         wide = widened(sources, Request(names_in(layout), options, layout), spool)
         files = settle(wide.sources, refs_of(layout), wide.options, model=layout, spool=spool)
         chunks = map(wide.marked, oldest_first(files, wide.options, spool))
-        yield from _finished(chunks, is_dated=files[0].plan.is_dated)
+        with wide.explaining_rows():
+            yield from _finished(chunks, is_dated=files[0].plan.is_dated)
 
 
 def _from_pipe(source: Source, layout: Layout, options: TableOptions) -> Iterator[Recording]:

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import compress, permutations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.data.names import any_word, words_of
 from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.raw import ColumnRef, RawTable, is_pattern
+from teb_deploy.data.table.raw import ColumnRef, RawTable, fold, is_pattern
 from teb_deploy.data.table.settle.columns import find_positions
 from teb_deploy.data.table.spelling.cells import first_cells
 from teb_deploy.data.table.spelling.signs_of_time import holds_dates
@@ -22,16 +22,24 @@ _TAG_NAME = any_word(
     "tag(name|id|path)?|field|metric|variable|parameter|entity|point|signal|channel|key|series|name"
 )
 _SITE_NAME = any_word("site|station|host|device|machine|asset|location|plant|store|sensor")
-_VALUE_NAME = any_word(
-    "(v|int|float|string|str|num|bool)?value|val|v|state|reading|avg|average|mean"
-)
+_TYPE = "int|long|float|double|dbl|num|numeric|str|string|text|bool|boolean"
+_VALUE_NAMES = [
+    re.compile(rf"_?({name}) ?([(\[].*)?")
+    for name in (
+        "value|val|v",
+        f"({_TYPE})[ _]?(value|val|v)|value[ _]?({_TYPE})",
+        "(state|reading|avg|average|mean)([ _]?value)?",
+    )
+]
+"""The likeliest first. Databases have a column for each type, and fill one of them in each row."""
 _QUALITY_NAME = any_word("quality|status")
-_ASIDE_NAME = any_word("table|id|index|units?|uom|flags?|comment|annotation|description")
+_ID_NAME = any_word("id")
+_ASIDE_NAME = any_word("table|index|units?|uom|flags?|comment|annotation|description")
 """Such a column says something about a reading, and is neither its value nor its tag."""
 _MOST_LABELS = 8
 """Columns that may name a tag. Each pair of them is tried too."""
-_MOST_COMBINATIONS = 200_000
-"""Of their cells. A table with more has free text in them, and the rest is not looked at."""
+_MOST_TAGS = 50_000
+"""A column with more different cells holds free text or serial numbers, and is no label."""
 
 
 @dataclass(frozen=True)
@@ -85,17 +93,30 @@ class Export:
         by = options.by if options.by is not None and table.has(options.by) else None
         items = (item for ref in refs for item in table.split(ref))
         own = [item for item in items if not is_pattern(item) and places_of(item, table.names)]
+        main = _main_values(table.names)
+        roles = {
+            index: "value" if index in main else _role(column, table.head[index])
+            for index, column in enumerate(table.names)
+        }
         positions = find_positions(table, {"target": own}, replace(options, by=by))
-        if not positions.time:
+        time = positions.time
+        if not time and (labels := _labels(roles)):
+            # A counter that starts again for each tag shows itself only within one.
+            time = find_positions(table, {"target": own}, replace(options, by=labels[0] + 1)).time
+        if not time:
             return None
-        roles = defaultdict(list)
-        for index, column in enumerate(table.names):
-            if index not in (*positions.time.values(), *positions.by):
-                roles[_role(column, table.head[index])].append(index)
-        time = TimeIndex.of(table, positions.time, options.date_order)
-        labels = tuple(roles["tag"] + roles["label"])[:_MOST_LABELS]
-        quality = next(iter(roles["quality"]), None)
-        return cls(name, table, time, tuple(positions.by), labels, tuple(roles["value"]), quality)
+        roles = {
+            at: role for at, role in roles.items() if at not in (*time.values(), *positions.by)
+        }
+        return cls(
+            name,
+            table,
+            TimeIndex.of(table, time, options.date_order),
+            by=tuple(positions.by),
+            labels=_labels(roles),
+            values=_having(roles, "value"),
+            quality=next(iter(_having(roles, "quality")), None),
+        )
 
     @property
     def looks_tagged(self) -> bool:
@@ -114,12 +135,21 @@ class Export:
 
     def having_seen(self, cells: pa.RecordBatch) -> "Export":
         seen = replace(self, time=self.time.settled_by(cells))
-        if not self.labels or len(self.combinations) > _MOST_COMBINATIONS:
+        if not self.labels:
             return seen
         labels = pa.table({str(index): text_of(cells[str(index)]) for index in self.labels})
         distinct = labels.group_by(labels.column_names, use_threads=False).aggregate([])
         new = zip(*(distinct[name].to_pylist() for name in labels.column_names), strict=True)
-        return replace(seen, combinations=self.combinations.union(new))
+        seen = replace(seen, combinations=self.combinations.union(new))
+        return seen._without_free_text() if len(seen.combinations) > _MOST_TAGS else seen
+
+    def _without_free_text(self) -> "Export":
+        by_label = zip(*self.combinations, strict=True)
+        is_label = [len(set(cells)) <= _MOST_TAGS for cells in by_label]
+        combinations = frozenset(tuple(compress(each, is_label)) for each in self.combinations)
+        return replace(
+            self, labels=tuple(compress(self.labels, is_label)), combinations=combinations
+        )
 
     def naming_for(self, refs: Sequence[ColumnRef], *, may_use_file_name: bool) -> Naming:
         """The first way of reading it that gives most of the columns that are asked for by name."""
@@ -134,8 +164,7 @@ class Export:
         others = [self._own_columns()]
         if may_use_file_name:
             by_name = Naming((), self._offers(self.name, None))
-            is_anonymous = any(self._is_named(index, _VALUE_NAME) for index in self.values)
-            others.insert(0 if is_anonymous else 1, by_name)
+            others.insert(0 if self._main_values() else 1, by_name)
         return max(by_tags + others if self.looks_tagged else others + by_tags, key=merit)
 
     def varying_labels(self, naming: Naming) -> list[int]:
@@ -179,8 +208,7 @@ class Export:
         return (Offer(name, tag, main), *dotted) if main else dotted
 
     def _main_values(self) -> tuple[int, ...]:
-        """Databases have one such column for each type, and fill one of them in each row."""
-        return tuple(index for index in self.values if self._is_named(index, _VALUE_NAME))
+        return tuple(index for index in _main_values(self.table.names) if index in self.values)
 
     def _is_named(self, index: int, pattern: re.Pattern[str]) -> bool:
         return bool(pattern.search(words_of(self.table.names[index])))
@@ -211,14 +239,31 @@ def text_of(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
 
 
+def _main_values(names: Sequence[str]) -> list[int]:
+    for pattern in _VALUE_NAMES:
+        if found := [index for index, name in enumerate(names) if pattern.fullmatch(fold(name))]:
+            return found
+    return []
+
+
+def _having(roles: dict[int, str], role: str) -> tuple[int, ...]:
+    return tuple(index for index in roles if roles[index] == role)
+
+
+def _labels(roles: dict[int, str]) -> tuple[int, ...]:
+    """A bare id more often numbers the rows, so it is tried only where there is nothing else."""
+    labels = _having(roles, "tag") + _having(roles, "label") or _having(roles, "id")
+    return labels[:_MOST_LABELS]
+
+
 def _role(name: str, head: pa.Array) -> str:
     if pa.types.is_nested(head.type) or holds_dates(name, head):
         return "aside"
     named = {
         "quality": _QUALITY_NAME,
-        "value": _VALUE_NAME,
         "tag": _TAG_NAME,
         "label": _SITE_NAME,
+        "id": _ID_NAME,
         "aside": _ASIDE_NAME,
     }
     for role, pattern in named.items():

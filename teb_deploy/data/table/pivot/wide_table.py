@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import PurePath
@@ -23,6 +24,8 @@ from teb_deploy.data.table.raw import (
     RawTable,
     batch,
 )
+from teb_deploy.data.table.spelling.cells import BadCells
+from teb_deploy.errors import TebError
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,17 @@ class Wide:
     options: TableOptions
     is_pivoted: bool = False
     """If so, its rows are not those of any of the user's tables."""
+
+    @contextmanager
+    def explaining_rows(self) -> Iterator[None]:
+        """A message about a cell must not send the user to that row of the file."""
+        try:
+            yield
+        except BadCells as error:
+            if not self.is_pivoted:
+                raise
+            cause = f"{error.cause} Rows are counted by time here, from the oldest."
+            raise TebError(cause, error.remedy) from error
 
     def marked(self, rows: Recording) -> Recording:
         """The rows that were read from it, with what only its making can tell."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from teb_deploy.console import holding_notes, note
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.table.open.sources import Source, blaming
 from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.pivot.change_logs import logged_on_change
@@ -106,6 +107,11 @@ def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Sour
         summed = {place: _covered(names[place], spans) for place in summed}
         note(f"The {len(files):,} files are joined on their times.")
     merged = Merged(chain.from_iterable(file.readings(names) for file in files), spool)
+    if NO_OFFSET in merged.utc_offsets and len(merged.utc_offsets) > 1:
+        note(
+            "Some times have a UTC offset, and those without one are taken as UTC. If they are "
+            "local times, write their offset too, or else the columns are shifted."
+        )
     carried = request.held_on_grid(names)
     if request.model is None and merged.utc_offsets:
         carried |= _change_logs(merged, names, summed)
