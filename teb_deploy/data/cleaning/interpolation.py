@@ -4,8 +4,8 @@ A value on a line between two samples depends on the later one. If the target dr
 that value then seems to predict the target.
 """
 
+from collections.abc import Container
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,22 +13,19 @@ from teb_deploy.console import note
 from teb_deploy.data.cleaning.slow_columns import rows_to_hold
 from teb_deploy.data.cleaning.straight_lines import Curve, filled_rows
 from teb_deploy.data.recording import Array, Recording
-
-if TYPE_CHECKING:
-    from teb_deploy.data.table import TableOptions
 from teb_deploy.errors import option
 
 _SLOW_SHARE = 0.45
 """From this share of filled rows on, as with a sample on every other row, a column is slow."""
 
 
-def without_interpolation(recording: Recording, options: "TableOptions") -> Recording:
+def without_interpolation(recording: Recording, missing_words: Container[str]) -> Recording:
     """Give each source and given column only what was known on each row, with a note.
 
     Filled gaps become blanks again. A column that is mostly filled holds its last sample, as any
     slow column does. One that is known ahead may rest on later values, and stays as it is.
     """
-    if not len(recording) or "none" in options.missing_words:
+    if not len(recording) or "none" in missing_words:
         return recording
     each_series = [rows for _, rows in recording.rows_by_series()]
     order = np.concatenate(each_series)

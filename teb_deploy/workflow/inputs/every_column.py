@@ -90,7 +90,7 @@ def _all_as_sources(recording: Recording, order: list[str], selection: Selection
         layout=replace(layout, source=layout.target, target=Signal.of(), given=None),
         values={"source": values["target"], "target": nothing},
     )
-    moved = without_interpolation(moved, selection.table)
+    moved = without_interpolation(moved, selection.table.missing_words)
     columns = [*moved.layout.signals["source"].columns, *layout.signals["source"].columns]
     places = np.argsort([order.index(column.name) for column in columns])
     sources = np.hstack([moved.values["source"], values["source"]])[:, places]

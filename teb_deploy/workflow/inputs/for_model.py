@@ -28,4 +28,8 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
         )
     recording = without_wild_values(recording) if schema.is_table else recording
     # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
-    return recording if schema.recent is None else without_interpolation(recording, options)
+    return (
+        recording
+        if schema.recent is None
+        else without_interpolation(recording, options.missing_words)
+    )

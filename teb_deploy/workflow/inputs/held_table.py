@@ -112,7 +112,8 @@ class HeldTable:
             cells[column.name] = _known_classes(cells[column.name], column)
         recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
         recording = without_repeats(recording)
-        recording = without_interpolation(recording, options)  # No monitor had such values live.
+        # No monitor had such values live.
+        recording = without_interpolation(recording, options.missing_words)
         return recording, self.places_of(recording, is_kept)
 
     def places_of(self, recording: Recording, is_kept: Array | None = None) -> Array:

@@ -158,7 +158,9 @@ def _described(
         layout = layout.with_column(replace(column, ahead=True))
     if selection.calendar:
         layout = replace(layout, calendar=cycles_of(recording))
-    recording = without_interpolation(replace(recording, layout=layout), selection.table)
+    recording = without_interpolation(
+        replace(recording, layout=layout), selection.table.missing_words
+    )
     named_kinds = {name: kind for name, kind in kinds.items() if isinstance(kind, str)}
     earlier = {c.name: c.bounds for c in model.target.columns if c.range} if model else {}
     return with_bounds(with_kinds(recording, named_kinds), kinds, earlier)
