@@ -1,10 +1,13 @@
 """The results of `run` line up with what was passed, and a message that comes twice is no step."""
 
+import asyncio
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from runtime_rows import FORMAT_1, FORMAT_2
+from server_support import send, service_for
 
 import teb_deploy as teb
 from teb_deploy.data.table import from_arrays, read_as, read_recording
@@ -113,6 +116,19 @@ def test_only_an_exact_repeat_in_the_same_series_is_skipped(table_model):
     sent += [("a", 2.0, None), ("a", 2.0, None)]
     steps = [monitor.step(rain, 10.0, time=at, series=name).step for name, rain, at in sent]
     assert steps == [0, 0, 0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("chunk", [1, 11])
+def test_the_server_skips_a_repeat_unless_the_client_numbers_it(table_model, rows, chunk):
+    service, sent = service_for(table_model), rows.iloc[TWICE].astype({"time": str})
+    sent = sent[["time", "rain", "flow"]].to_dict("records")
+    parts = (sent[start : start + chunk] for start in range(0, len(sent), chunk))
+    lines = [line for part in parts for line in asyncio.run(send(service, "a", part))]
+    assert [line["step"] for line in lines] == TWICE.tolist()
+    expected = teb.Monitor(table_model).run(rows).gain[TWICE]
+    assert_allclose(np.array([line["gain"] for line in lines], float), expected, atol=1e-4)
+    [numbered] = asyncio.run(send(service, "a", [sent[-1] | {"step": 60}]))
+    assert numbered["step"] == 60
 
 
 def test_training_drops_repeats_unless_they_are_routine(rows):

@@ -178,7 +178,10 @@ class Service:
     def _advance(self, jobs: list[Job]) -> None:
         batches: dict[Deployment, Batch] = defaultdict(list)
         for job in jobs:
-            if (stream := job.stream or self._admit(job)) and len(job.answers) < len(job.rows):
+            if not (stream := job.stream or self._admit(job)):
+                continue
+            stream.answer_redelivered(job)
+            if len(job.answers) < len(job.rows):
                 batches[stream.deployment].append((job, stream))
         for deployment, batch in batches.items():
             self.meters.observe(*deployment.step(batch))

@@ -123,5 +123,23 @@ class ServedStream:
                 raise self._conflict(f"Step {step} was taken with other values.")
         return self.deployment.records.with_band(answers) if job.asked.quantiles else answers
 
+    def answer_redelivered(self, job: Job) -> None:
+        """Give the last answer again while the next row of `job` is the last one, time and all.
+
+        A row is always a step where the client numbers it, or says that a break comes before it.
+        """
+        if job.step is not None or not self.deployment.model.schema.skips_repeats:
+            return
+        if self.monitored.last_time is None or (job.after_break and not job.answers):
+            return
+        records, start = self.deployment.records, len(job.answers)
+        end, last = start, len(self.recent) - records.size
+        while last >= 0 and end < len(job.rows) and self.recent.startswith(job.rows[end], last):
+            end += 1
+        if end > start:
+            answer = [bytes(self.recent[last:])]
+            answer = records.with_band(answer) if job.asked.quantiles else answer
+            job.answers += answer * (end - start)
+
     def _conflict(self, cause: str) -> Refusal:
         return Refusal(409, f"{cause} Send step {self.steps} next.", next_step=self.steps)
