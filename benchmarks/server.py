@@ -41,8 +41,8 @@ from server_harness import (
 from server_kills import kills
 
 import teb_deploy as teb
-from teb_deploy.serve.server.records import RECENT_STEPS
 from teb_deploy.serve.server.running import allow_many_sockets
+from teb_deploy.serve.server.streams.records import RECENT_STEPS
 
 STREAMS = 1000
 SECONDS = float(os.environ.get("TEB_BENCH_SECONDS", 3))

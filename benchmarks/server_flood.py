@@ -23,7 +23,7 @@ from server_harness import (
 )
 
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS
-from teb_deploy.serve.server.records import RECENT_STEPS
+from teb_deploy.serve.server.streams.records import RECENT_STEPS
 
 STREAMS = 10_000 - 1
 """The healthy client has the last."""

@@ -6,7 +6,7 @@ from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.lanes import follow_rows
 from teb_deploy.answers.alarms.links import LinkScores
 from teb_deploy.answers.alarms.names import active_by_row
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 
 
@@ -17,7 +17,7 @@ def alarms_on(schema, thresholds, values, kl=0.0, gain=0.0, surprise=0.0, series
         np.broadcast_to(each, rows).astype(float)[:, None]
         for each in (kl, gain, surprise, schema.series_number(series))
     )
-    evidence = Evidence(values, kl, LinkScores(gain), surprise, series=number)
+    evidence = Observed(values, kl, LinkScores(gain), surprise, series=number)
     fresh = np.zeros((1, state_size(schema)), schema.dtype)
     raised, _ = follow_rows(AlarmRules(schema, thresholds), evidence, np.arange(rows) == 0, fresh)
     return active_by_row(watched_names(schema), *raised)

@@ -16,9 +16,9 @@ import numpy as np
 import teb_deploy as teb
 from teb_deploy.monitor.lines import ALARM_FIELDS, Questions, columns_of, encode
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.service import Service, StreamSettings
-from teb_deploy.serve.server.streams import Job
+from teb_deploy.serve.server.streams.metrics import Metrics
+from teb_deploy.serve.server.streams.served import Job
+from teb_deploy.serve.server.streams.service import Service, StreamSettings
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import teb_deploy.cli as c; c.main()"
 STORED_MODEL = Path(__file__).parent / "fixtures/format-1/table/model.onnx"
@@ -80,9 +80,9 @@ class Server:
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
 
 
-def service_for(model, name="m", **settings):
+def service_for(model, name="m", metrics=None, **settings):
     """The server's core, for tests that need no socket."""
-    return Service(name, teb.load(model), Metrics(), StreamSettings(**settings))
+    return Service(name, teb.load(model), metrics or Metrics(), StreamSettings(**settings))
 
 
 async def send(service, stream_id, rows, **options):

@@ -14,7 +14,7 @@ import teb_deploy as teb
 from teb_deploy.cli import cli
 from teb_deploy.cli.summary import summarise
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE
-from teb_deploy.serve.server.packed_alarms import AlarmPacking, blame_as_in_format_2
+from teb_deploy.serve.server.streams.packed_alarms import AlarmPacking, blame_as_in_format_2
 
 SOURCES = ["rain", "valve", "wind"]
 

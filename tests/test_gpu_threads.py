@@ -16,7 +16,7 @@ from runtime_rows import FORMAT_1, random_rows
 
 from teb_deploy import TebError, export_model, load
 from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
-from teb_deploy.serve.server.reloading import ModelSource, Reloader
+from teb_deploy.serve.server.streams.reloading import ModelSource, Reloader
 
 FORMAT_2 = Path(__file__).parent / "fixtures/format-2/sites/model.onnx"
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,9 @@ import teb_deploy as teb
 from teb_deploy.runtime.engine import CpuEngine
 from teb_deploy.schema import ALARMS, Column, Schema, Signal
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, MAX_WAITING
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.records import RECENT_STEPS, Records
-from teb_deploy.serve.server.rows import RowReader
+from teb_deploy.serve.server.streams.metrics import Metrics
+from teb_deploy.serve.server.streams.records import RECENT_STEPS, Records
+from teb_deploy.serve.server.streams.rows import RowReader
 
 TABLE = "?model=table"
 ROW = {"rain": 1.0, "flow": 10.0}
@@ -131,7 +132,8 @@ def test_concurrent_websockets_keep_their_order(server, model, table):
 def test_steps_that_arrive_together_are_one_batch_which_a_bad_row_cannot_disturb(
     table_model, model, table
 ):
-    service, rows = service_for(table_model), as_rows(table[:10])
+    metrics, rows = Metrics(), as_rows(table[:10])
+    service = service_for(table_model, metrics=metrics)
 
     async def together():
         return await asyncio.gather(
@@ -146,8 +148,8 @@ def test_steps_that_arrive_together_are_one_batch_which_a_bad_row_cannot_disturb
     assert gap.status == 409 and "gap" not in service.streams and "time" not in wild[0]
     for lines in (listed, [line for [line] in singly]):
         assert_lines(lines, teb.Monitor(model).run(table[:10]))
-    service.meters.batches.count_pending()
-    assert (service.meters.batches.counts.sum(), service.meters.batches.total) == (10, 30)
+    value = partial(metrics.registry.get_sample_value, labels={"model": "m"})
+    assert (value("teb_batch_steps_count"), value("teb_batch_steps_sum")) == (10, 30)
 
 
 @pytest.mark.parametrize("fit", ["table_fit", "mixed_fit"])

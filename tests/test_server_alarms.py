@@ -20,8 +20,8 @@ from server_support import (
 )
 
 import teb_deploy as teb
-from teb_deploy.serve.server import episodes as history
-from teb_deploy.serve.server.patience import Patience
+from teb_deploy.serve.server.streams import episodes as history
+from teb_deploy.serve.server.streams.timeouts import Timeouts
 
 HOUR = 3600
 
@@ -121,7 +121,7 @@ def test_a_silent_stream_is_in_alarm_until_its_next_row(tmp_path, table):
 def test_silence_follows_the_model_and_the_stream(step, waits, idle, silence):
     schema = teb.load(STORED_MODEL).schema
     schema = replace(schema, step_seconds=step, max_gap=1.5, routine_pauses=())
-    assert Patience.of(schema, idle, None).silence(waits) == silence
+    assert Timeouts.of(schema, idle, None).silence(waits) == silence
 
 
 def test_the_history_is_bounded_and_keeps_what_is_in_force(outage, monkeypatch):

@@ -24,10 +24,10 @@ from teb_deploy.errors import TebError
 from teb_deploy.runtime import fastest
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.opened import OpenedFile
-from teb_deploy.serve.server import retries
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.reloading import ModelSource, Reloader
-from teb_deploy.serve.server.service import Service, StreamSettings
+from teb_deploy.serve.server.streams import retries
+from teb_deploy.serve.server.streams.metrics import Metrics
+from teb_deploy.serve.server.streams.reloading import ModelSource, Reloader
+from teb_deploy.serve.server.streams.service import Service, StreamSettings
 
 LOAD = "/v2/repository/models/model/load"
 

@@ -15,9 +15,10 @@ from sites import HORIZON, as_dicts
 import teb_deploy as teb
 from teb_deploy.charting import chart_library
 from teb_deploy.schema import Column, Schema, Signal
-from teb_deploy.serve.server import charts, drawings
-from teb_deploy.serve.server.drawings import Drawings
-from teb_deploy.serve.server.records import RECENT_STEPS, Records
+from teb_deploy.serve.server.page import charts
+from teb_deploy.serve.server.streams import drawings
+from teb_deploy.serve.server.streams.drawings import Drawings
+from teb_deploy.serve.server.streams.records import RECENT_STEPS, Records
 
 
 class Case:

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 import teb_deploy as teb
 from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.monitor.lines import Questions
-from teb_deploy.serve.server.layouts import Conversion
+from teb_deploy.serve.server.streams.layouts import Conversion
 
 ASKED = "?quantile=0.05,0.95&above=1"
 

@@ -29,8 +29,8 @@ from teb_deploy.runtime.inputs import as_recording
 from teb_deploy.schema import Schema, Signal
 from teb_deploy.serve.server import logs, running
 from teb_deploy.serve.server.access import Access
-from teb_deploy.serve.server.patience import Patience
-from teb_deploy.serve.server.store import opened
+from teb_deploy.serve.server.state.folder import opened
+from teb_deploy.serve.server.streams.timeouts import Timeouts
 
 ROW = {"rain": 1.0, "flow": 10.0}
 
@@ -161,9 +161,9 @@ def test_a_log_that_cannot_be_written_stops_no_step(table, table_model, monkeypa
 
 def test_by_default_a_slow_sensor_does_not_expire_between_its_rows(table_model):
     service = service_for(table_model)
-    assert service.patience.idle == 86_400
+    assert service.timeouts.idle == 86_400
     daily = replace(service.model.schema, step_seconds=86_400)
-    assert Patience.of(daily, None, None).idle == 864_000
+    assert Timeouts.of(daily, None, None).idle == 864_000
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.test"])

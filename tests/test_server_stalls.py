@@ -10,8 +10,8 @@ from server_support import STORED_MODEL, Server, eventually, service_for
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from teb_deploy.serve.server import workload
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_TRANSIT_BYTES, SMALL_BYTES, Refusal
+from teb_deploy.serve.server.streams import workload
 
 ROW = {"rain": 1.0, "valve": "open", "hour": 0.5, "flow": 10.0}
 POST = b"POST /streams/stalled HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"

@@ -20,12 +20,12 @@ from server_support import (
 )
 
 import teb_deploy as teb
-from teb_deploy.serve.server import retries
 from teb_deploy.serve.server.chores import Chore, Chores
-from teb_deploy.serve.server.database import Database
 from teb_deploy.serve.server.limits import Refusal
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.store import opened
+from teb_deploy.serve.server.state.database import Database
+from teb_deploy.serve.server.state.folder import opened
+from teb_deploy.serve.server.streams import retries
+from teb_deploy.serve.server.streams.metrics import Metrics
 
 
 def contents(service):

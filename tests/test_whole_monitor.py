@@ -19,7 +19,7 @@ import teb_deploy as teb
 from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.links import LinkScores
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.runtime.backends.onnx_file import OnnxFile
 from teb_deploy.runtime.comparison import probe
@@ -174,7 +174,7 @@ def made_up_evidence(rng, rows):
         values[start : start + length, rng.integers(4)] = rng.choice([np.nan, 0.3])
     links = LinkScores(gain, wandering(2, 2), wandering(2), wandering(2, 2))
     rejected = (rng.random((rows, 4)) < 0.001) * 1.0
-    return Evidence(values, rng.exponential(size=(rows, 1)), links, wandering(2) ** 2, rejected)
+    return Observed(values, rng.exponential(size=(rows, 1)), links, wandering(2) ** 2, rejected)
 
 
 MADE_UP_RULES = AlarmRules(
@@ -230,7 +230,7 @@ def test_the_alarms_are_the_same_in_a_graph(run):
     states, _ = in_turn(evidence)
 
     def step(state, values, kl, surprises, rejected, *links):
-        row = Evidence(values, kl, LinkScores(*links), surprises, rejected)
+        row = Observed(values, kl, LinkScores(*links), surprises, rejected)
         raised, state = MADE_UP_RULES.step(row, state)
         return np.concatenate([state, *(each.reshape(-1, 16) for each in raised)], 1)
 

@@ -14,7 +14,7 @@ from teb_deploy.answers import scores
 from teb_deploy.answers.alarms.columns import watched_values
 from teb_deploy.answers.alarms.flags import is_defined
 from teb_deploy.answers.alarms.links import LinkScores
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.answers.distributions.distribution import checked_levels
 from teb_deploy.answers.left_out import LeftOutFunction, without_each
@@ -86,7 +86,7 @@ def whole_step(
 
 def evidence_of(
     info: ModelInfo, inputs: Named, outputs: Named, left_out: LeftOutFunction | None
-) -> Evidence:
+) -> Observed:
     """What the alarms follow, from a bare step's inputs and outputs."""
     kl, gain = (outputs[name][:, None].astype(float) for name in ("kl", "gain"))
     links, surprises = LinkScores(gain, outputs.get("misses")), None
@@ -100,4 +100,4 @@ def evidence_of(
         forecast = outputs["last_stage" if "last_stage" in outputs else "last_distribution"]
         surprises = scores.surprise_by_target(info, forecast, inputs["target"])
     values = watched_values(info.schema, inputs)
-    return Evidence(values, kl, links, surprises, outputs.get("rejected"), inputs.get("series"))
+    return Observed(values, kl, links, surprises, outputs.get("rejected"), inputs.get("series"))

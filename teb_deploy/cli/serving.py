@@ -116,8 +116,8 @@ def serve(
     with needs("serve"):
         from teb_deploy.serve.server import running
         from teb_deploy.serve.server.access import Access
-        from teb_deploy.serve.server.reloading import ModelSource
-        from teb_deploy.serve.server.service import StreamSettings
+        from teb_deploy.serve.server.streams.reloading import ModelSource
+        from teb_deploy.serve.server.streams.service import StreamSettings
 
     reading = TableOptions(**table)
     if reading.max_gap is not None:

@@ -12,7 +12,7 @@ from teb_deploy.answers.alarms.columns import watched_names, watched_values
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.links import LinkScores
 from teb_deploy.answers.alarms.names import Active, active_by_row
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
@@ -107,7 +107,7 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
     return Replay(len(rows), episodes, thresholds.armed_sources(schema))
 
 
-def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Evidence:
+def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Observed:
     """On all of the recording's rows."""
 
     def on(rows: Array, scores: Array | None) -> Any:
@@ -121,7 +121,7 @@ def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Evi
             source_gains=on(trace.row, trace.gain_by_source),
             source_misses=on(trace.row, trace.source_misses),
         )
-    return Evidence(
+    return Observed(
         values=watched_values(steps.info.schema, recording.values),
         kl=on(before, trace.kl[:, None]),
         links=links,

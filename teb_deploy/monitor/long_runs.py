@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence
+from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.left_out import rows_at_once
 from teb_deploy.answers.whole import evidence_of
 from teb_deploy.data.recording import Array, Recording
@@ -43,7 +43,7 @@ def run_with_alarms(
     return replace(steps, is_named=is_named, blame=blame), np.hstack([last_states, alarm_states])
 
 
-def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Evidence:
+def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Observed:
     """Series by series."""
     at_once, parts = rows_at_once(whole.info) if whole.info.follows_sources else _ROWS_AT_ONCE, []
     for start in range(0, len(rows), at_once):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from teb_deploy.answers.alarms.columns import watched_names
-from teb_deploy.answers.alarms.rules import AlarmRules, Evidence, Raised
+from teb_deploy.answers.alarms.rules import AlarmOutputs, AlarmRules, Observed
 from teb_deploy.answers.alarms.state import widened
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import GRAVEST_FIRST
@@ -27,8 +27,8 @@ _NEGLIGIBLE = 1e-9
 
 
 def follow_rows(
-    rules: AlarmRules, rows: Evidence, is_first: Array, first_states: Array
-) -> tuple[Raised, Array]:
+    rules: AlarmRules, rows: Observed, is_first: Array, first_states: Array
+) -> tuple[AlarmOutputs, Array]:
     """The alarms on each row, and each series' last state.
 
     The rows come series by series, and `is_first` marks where each begins.
@@ -39,7 +39,7 @@ def follow_rows(
     lengths, begins_series = np.diff(starts, append=len(places)), is_first[starts]
 
     shape = len(places), len(GRAVEST_FIRST), len(watched_names(rules.schema))
-    raised = Raised(np.zeros(shape, bool), np.zeros(shape, rules.schema.dtype))
+    raised = AlarmOutputs(np.zeros(shape, bool), np.zeros(shape, rules.schema.dtype))
     guesses = first_states[begins_series.cumsum() - 1]
     ends, unsettled = guesses.copy(), np.arange(len(starts))
     moves: deque[Array] = deque(maxlen=_ROUNDS_REMEMBERED)
@@ -61,7 +61,7 @@ def follow_rows(
 
 
 def by_array(function: Callable[..., Array], first: Any, *others: Any) -> Any:
-    """Apply `function` to the matching arrays of some `Evidence`."""
+    """Apply `function` to the matching arrays of some `Observed`."""
     if isinstance(first, tuple):
         return type(first)(
             *(by_array(function, *each) for each in zip(first, *others, strict=True))
@@ -69,7 +69,7 @@ def by_array(function: Callable[..., Array], first: Any, *others: Any) -> Any:
     return None if first is None else function(first, *others)
 
 
-def _taken(rows: Evidence, places: Array) -> Evidence:
+def _taken(rows: Observed, places: Array) -> Observed:
     return by_array(lambda values: values[places], rows)
 
 

@@ -26,7 +26,7 @@ _BLAME_OF_A_WILD_VALUE = 1e6
 """More than any other column can have."""
 
 
-class Evidence(NamedTuple):
+class Observed(NamedTuple):
     """One row of each stream, and what a model says of it. A score of NaN is no evidence."""
 
     values: Array
@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
     """The graph's input of that name."""
 
 
-class Raised(NamedTuple):
+class AlarmOutputs(NamedTuple):
     """The file's outputs of these names: (streams, alarms with the gravest first, columns)."""
 
     alarms: Array
@@ -80,7 +80,7 @@ class AlarmRules:
         self._as_source = places.clip(max=first_target - 1)
         self._as_target = (places - first_target).clip(0, len(targets) - 1)
 
-    def step(self, row: Evidence, packed_state: Array) -> tuple[Raised, Array]:
+    def step(self, row: Observed, packed_state: Array) -> tuple[AlarmOutputs, Array]:
         """The alarms in force after this row, and the next state.
 
         The values are judged first. A column that is dead, out of range or rejected is named, and
@@ -125,7 +125,7 @@ class AlarmRules:
         units["running_means"] *= self._ranges.narrowest() if self._ranges else 0
         return np.concatenate([*units.values()])
 
-    def _follow_values(self, state: AlarmState, row: Evidence) -> tuple[AlarmState, _Faults]:
+    def _follow_values(self, state: AlarmState, row: Observed) -> tuple[AlarmState, _Faults]:
         values, is_present = row.values, abs(row.values) <= float(np.finfo(self.schema.dtype).max)
         is_dead = is_outside = is_wild = _nowhere(state)
         distance = is_dead * 0.0
@@ -155,7 +155,7 @@ class AlarmRules:
         calmer = (state.surge_left - counts).clip(min=0)
         return state._replace(surge_left=np.where(counts & (kl >= level), SURGE_HOLD, calmer))
 
-    def _raised(self, state: AlarmState, faults: _Faults, links: LinkScores) -> Raised:
+    def _raised(self, state: AlarmState, faults: _Faults, links: LinkScores) -> AlarmOutputs:
         is_off, blame = faults.is_wild | faults.is_outside, faults.distance
         is_unusual = is_off
         if self.thresholds.surprise:
@@ -182,7 +182,7 @@ class AlarmRules:
         alarms = faults.is_dead, is_lost, is_unusual & self._is_target, is_surging
         blames = no_blame, harm, blame, blame
         shape = -1, len(GRAVEST_FIRST), len(self._is_source)
-        return Raised(
+        return AlarmOutputs(
             np.concatenate(alarms, 1).reshape(*shape),
             np.concatenate(blames, 1).reshape(*shape).astype(self.schema.dtype),
         )

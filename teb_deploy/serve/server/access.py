@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from starlette.types import Scope
 
 from teb_deploy.errors import TebError, option
-from teb_deploy.serve.server import assets
 from teb_deploy.serve.server.limits import Refusal
+from teb_deploy.serve.server.page import assets
 
 _OPEN_PATHS = frozenset(
     (*assets.PATHS, "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")

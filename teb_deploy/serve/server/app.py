@@ -9,11 +9,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from teb_deploy.errors import TebError
-from teb_deploy.serve.server import inference, live, plain, status
 from teb_deploy.serve.server.access import Access
-from teb_deploy.serve.server.connections import send_json
+from teb_deploy.serve.server.http import inference, json_rows, status
+from teb_deploy.serve.server.http.connections import send_json
+from teb_deploy.serve.server.http.requests import Shared, as_json, metrics_of, refused, shared_by
 from teb_deploy.serve.server.limits import Refusal
-from teb_deploy.serve.server.web import Shared, as_json, metrics_of, refused, shared_by
+from teb_deploy.serve.server.page import live
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _NOT_READY = {"/readyz": 503, "/v2/health/ready": 400}
@@ -23,7 +24,7 @@ _NOT_READY = {"/readyz": 503, "/v2/health/ready": 400}
 def application(shared: Shared, access: Access) -> ASGIApp:
     router = Router(
         routes=[
-            *plain.ROUTES,
+            *json_rows.ROUTES,
             *status.ROUTES,
             *inference.ROUTES,
             *live.ROUTES,
@@ -46,11 +47,11 @@ class _Gate:
         try:
             self._access.check(scope)
             # Nearly all traffic is rows, for which the router's layers are too costly.
-            is_stream = scope["path"].startswith(plain.PREFIX)
+            is_stream = scope["path"].startswith(json_rows.PREFIX)
             if is_stream and scope["type"] == "websocket":
-                await plain.follow(WebSocket(scope, receive, send))
+                await json_rows.follow(WebSocket(scope, receive, send))
             elif is_stream and scope["method"] == "POST":
-                lines = await plain.post_rows(Request(scope, receive))
+                lines = await json_rows.post_rows(Request(scope, receive))
                 await send_json(scope, receive, send, lines)
             else:
                 await self._app(scope, receive, send)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.metrics import Metrics
+from teb_deploy.serve.server.streams.metrics import Metrics
 
 
 @dataclass

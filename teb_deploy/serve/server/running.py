@@ -22,15 +22,15 @@ from teb_deploy.schema import Schema
 from teb_deploy.serve.server.access import Access
 from teb_deploy.serve.server.app import application
 from teb_deploy.serve.server.chores import Chore, Chores
-from teb_deploy.serve.server.connections import Connections, GuardedHttp, GuardedWebSocket
+from teb_deploy.serve.server.http.connections import Connections, GuardedHttp, GuardedWebSocket
+from teb_deploy.serve.server.http.requests import Shared
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, Refusal
 from teb_deploy.serve.server.logs import LibraryLog, log
-from teb_deploy.serve.server.metrics import SAVE, Metrics
-from teb_deploy.serve.server.reloading import ModelSource, Reloader
-from teb_deploy.serve.server.service import Service, StreamSettings
-from teb_deploy.serve.server.store import StateFolder, opened
-from teb_deploy.serve.server.streams import Job
-from teb_deploy.serve.server.web import Shared
+from teb_deploy.serve.server.state.folder import StateFolder, opened
+from teb_deploy.serve.server.streams.metrics import SAVE, Metrics
+from teb_deploy.serve.server.streams.reloading import ModelSource, Reloader
+from teb_deploy.serve.server.streams.served import Job
+from teb_deploy.serve.server.streams.service import Service, StreamSettings
 
 REPLAY_ID = "(replay)"
 
@@ -166,7 +166,7 @@ def _start_watching(shared: Shared, connections: Connections) -> None:
     start(Chore("deadlines", connections.close_overdue, _often_enough(connections.deadline)))
     for reloader in shared.reloaders.values():
         service = reloader.service
-        period = _often_enough(min(service.patience.most_silence, service.patience.idle))
+        period = _often_enough(min(service.timeouts.most_silence, service.timeouts.idle))
         start(Chore("silence", service.look_for_silence, period))
         start(Chore("reload", reloader.reload_if_changed, _LOOK_SECONDS))
 

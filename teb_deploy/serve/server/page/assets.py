@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from teb_deploy.charting import chart_library
 
-_FOLDER = files(__package__).joinpath("page")
+_FOLDER = files(__package__).joinpath("static")
 _INDEX, _LIBRARY = "index.html", "plotly.js"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _POLICY = (

@@ -12,7 +12,7 @@ from teb_deploy.serve.server.limits import (
     SMALL_BYTES,
     Refusal,
 )
-from teb_deploy.serve.server.records import Records
+from teb_deploy.serve.server.streams.records import Records
 
 Item = TypeVar("Item")
 

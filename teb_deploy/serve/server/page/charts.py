@@ -10,8 +10,8 @@ from teb_deploy.data.recording import Array
 from teb_deploy.monitor.foremost import foremost_sources
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import MAX_CLASSES, Column, ModelInfo, Schema, Signal
-from teb_deploy.serve.server.drawings import SCORES, class_places
-from teb_deploy.serve.server.packed_alarms import gravest_alarms
+from teb_deploy.serve.server.streams.drawings import SCORES, class_places
+from teb_deploy.serve.server.streams.packed_alarms import gravest_alarms
 
 _BAND = (0.05, 0.95)
 _FORMAT_1_DEVIATIONS = 2

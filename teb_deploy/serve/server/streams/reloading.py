@@ -10,7 +10,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.registry.artifact import GRAPH
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.service import Service
+from teb_deploy.serve.server.streams.service import Service
 
 Version = tuple[int, int, int] | None
 """A file's inode, size and time of change, or None where there is no local file."""

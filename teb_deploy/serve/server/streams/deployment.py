@@ -17,13 +17,13 @@ from teb_deploy.runtime.batches import MAX_BATCH, Batches
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import ModelInfo
-from teb_deploy.serve.server.drawings import Drawings
-from teb_deploy.serve.server.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.records import Records, split
-from teb_deploy.serve.server.retries import RetryMemory
-from teb_deploy.serve.server.rows import RowReader
-from teb_deploy.serve.server.streams import Job, ServedStream
+from teb_deploy.serve.server.streams.drawings import Drawings
+from teb_deploy.serve.server.streams.layouts import Conversion, StreamLayout
+from teb_deploy.serve.server.streams.records import Records, split
+from teb_deploy.serve.server.streams.retries import RetryMemory
+from teb_deploy.serve.server.streams.rows import RowReader
+from teb_deploy.serve.server.streams.served import Job, ServedStream
 
 Batch = list[tuple[Job, ServedStream]]
 Scores = tuple[list[float], list[float]]

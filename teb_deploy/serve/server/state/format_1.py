@@ -7,9 +7,9 @@ import numpy as np
 
 from teb_deploy.monitor.snapshot import SavedStream, unseal
 from teb_deploy.monitor.stream import MonitoredStream
-from teb_deploy.serve.server.layouts import Conversion
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.streams import ServedStream
+from teb_deploy.serve.server.streams.layouts import Conversion
+from teb_deploy.serve.server.streams.served import ServedStream
+from teb_deploy.serve.server.streams.service import Service
 
 SUFFIX = ".streams"
 

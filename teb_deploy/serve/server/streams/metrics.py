@@ -1,14 +1,14 @@
 """Prometheus metrics. No label holds anything that a client chose, so their number is fixed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from teb_deploy.schema import ALARMS
-from teb_deploy.serve.server.histograms import Buckets, Histogram
-from teb_deploy.serve.server.streams import ServedStream
+from teb_deploy.serve.server.streams.served import ServedStream
 
 SAVE = "save"
 """The name of the chore that saves the state."""
@@ -28,9 +28,9 @@ class Meters:
     """One model's series."""
 
     steps: Counter
-    batches: Buckets
-    kl: Buckets
-    gain: Buckets
+    batches: Histogram
+    kl: Histogram
+    gain: Histogram
     expired: Counter
     deploy_failures: Counter
     raised: dict[str, Counter]
@@ -38,8 +38,9 @@ class Meters:
     def observe(self, kls: list[float], gains: list[float]) -> None:
         self.steps.inc(len(kls))
         self.batches.observe(len(kls))
-        self.kl.observe(*kls)
-        self.gain.observe(*gains)
+        for histogram, scores in ((self.kl, kls), (self.gain, gains)):
+            for score in filter(math.isfinite, scores):
+                histogram.observe(score)
 
 
 class Metrics:
@@ -98,9 +99,7 @@ class Metrics:
             self._save_failures.inc()
 
     def _histogram(self, name: str, about: str, label: str, bounds: Sequence[float]) -> Histogram:
-        histogram = Histogram(f"teb_{name}", about, label, bounds)
-        self.registry.register(histogram)
-        return histogram
+        return Histogram(name, about, [label], "teb", registry=self.registry, buckets=bounds)
 
 
 def _count(streams: Streams, alarm: str) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import MAX_CLASSES, ModelInfo
-from teb_deploy.serve.server.records import RECENT_STEPS, Records, split
+from teb_deploy.serve.server.streams.records import RECENT_STEPS, Records, split
 
 SCORES = ("expected_gain", "gain", "surprise", "kl")
 

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
-from teb_deploy.serve.server.episodes import Episode, History
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.metrics import Meters
-from teb_deploy.serve.server.streams import ServedStream
+from teb_deploy.serve.server.streams.episodes import Episode, History
+from teb_deploy.serve.server.streams.metrics import Meters
+from teb_deploy.serve.server.streams.served import ServedStream
 
 _EPOCH = datetime(1970, 1, 1)
 

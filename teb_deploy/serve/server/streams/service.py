@@ -15,19 +15,19 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import NO_DISTRIBUTION
-from teb_deploy.serve.server.alarm_log import AlarmLog
-from teb_deploy.serve.server.answers import write_lines
-from teb_deploy.serve.server.deployment import Batch, Deployment
-from teb_deploy.serve.server.drawings import Drawings
-from teb_deploy.serve.server.layouts import Conversion, columns_key
 from teb_deploy.serve.server.limits import MAX_WAITING, Refusal
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.patience import Patience
-from teb_deploy.serve.server.records import Records
-from teb_deploy.serve.server.rows import RowReader
-from teb_deploy.serve.server.streams import Job, ServedStream
-from teb_deploy.serve.server.workload import in_slices
+from teb_deploy.serve.server.streams.alarm_log import AlarmLog
+from teb_deploy.serve.server.streams.answers import write_lines
+from teb_deploy.serve.server.streams.deployment import Batch, Deployment
+from teb_deploy.serve.server.streams.drawings import Drawings
+from teb_deploy.serve.server.streams.layouts import Conversion, columns_key
+from teb_deploy.serve.server.streams.metrics import Metrics
+from teb_deploy.serve.server.streams.records import Records
+from teb_deploy.serve.server.streams.rows import RowReader
+from teb_deploy.serve.server.streams.served import Job, ServedStream
+from teb_deploy.serve.server.streams.timeouts import Timeouts
+from teb_deploy.serve.server.streams.workload import in_slices
 
 _SECONDS_BETWEEN_MOVES = 0.05
 """Before another look at the streams whose lists kept them with the old model."""
@@ -52,7 +52,7 @@ class Service:
         """The streams that have changed or ended since they were saved, longest ago first."""
         self.deployment = Deployment(model, settings.sensitivity, self.changed)
         """The newest. Streams start under it."""
-        self.patience = Patience.of(model.schema, settings.idle, settings.silence)
+        self.timeouts = Timeouts.of(model.schema, settings.idle, settings.silence)
         self.meters = metrics.watch(name, self.streams, settings.max_streams)
         self.alarm_log = AlarmLog(name, self.meters)
         self._waiting: OrderedDict[str, list[Job]] = OrderedDict()
@@ -113,10 +113,10 @@ class Service:
             if stream is None or stream_id in self._waiting:
                 continue
             quiet = time.monotonic() - stream.heard
-            if not stream.silent and quiet > self.patience.silence(stream.waits):
+            if not stream.silent and quiet > self.timeouts.silence(stream.waits):
                 stream.silent, self.changed[stream_id] = True, None
                 self.alarm_log.follow(stream_id, stream, stream.steps)
-            if quiet > self.patience.idle:
+            if quiet > self.timeouts.idle:
                 log("expired", model=self.name, stream=stream_id)
                 self.meters.expired.inc()
                 self.drop(stream_id)
@@ -134,7 +134,7 @@ class Service:
     async def deploy(self, new: Deployment) -> None:
         """Move every stream to `new`, a few at a time. Until its move, the old model answers it."""
         self.deployment = new
-        self.patience = Patience.of(new.model.schema, self._settings.idle, self._settings.silence)
+        self.timeouts = Timeouts.of(new.model.schema, self._settings.idle, self._settings.silence)
         while len(new.streams) < len(self.streams):
             async for stream_id in in_slices(list(self.streams)):
                 queue, stream = self._waiting.get(stream_id), self.streams.get(stream_id)

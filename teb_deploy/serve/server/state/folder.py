@@ -13,12 +13,12 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from teb_deploy.errors import TebError, option
-from teb_deploy.serve.server import format_1
-from teb_deploy.serve.server.database import Database
-from teb_deploy.serve.server.layouts import StreamLayout
 from teb_deploy.serve.server.logs import log
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.state_file import StateFile, layouts_in
+from teb_deploy.serve.server.state import format_1
+from teb_deploy.serve.server.state.database import Database
+from teb_deploy.serve.server.state.file import StateFile, layouts_in
+from teb_deploy.serve.server.streams.layouts import StreamLayout
+from teb_deploy.serve.server.streams.service import Service
 
 _SUFFIX = ".sqlite"
 

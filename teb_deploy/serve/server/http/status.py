@@ -14,12 +14,12 @@ from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
 from teb_deploy.schema import ALARMS
-from teb_deploy.serve.server.alarm_log import last_row_time
-from teb_deploy.serve.server.episodes import Episode
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.streams import ServedStream
-from teb_deploy.serve.server.web import as_json, service_of, services_of
-from teb_deploy.serve.server.workload import in_slices
+from teb_deploy.serve.server.http.requests import as_json, service_of, services_of
+from teb_deploy.serve.server.streams.alarm_log import last_row_time
+from teb_deploy.serve.server.streams.episodes import Episode
+from teb_deploy.serve.server.streams.served import ServedStream
+from teb_deploy.serve.server.streams.service import Service
+from teb_deploy.serve.server.streams.workload import in_slices
 
 
 class StreamSummary(msgspec.Struct, frozen=True, gc=False):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec import UNSET
 
 from teb_deploy.monitor.lines import Line, Questions, as_lines
-from teb_deploy.serve.server.records import Records
-from teb_deploy.serve.server.streams import Job
+from teb_deploy.serve.server.streams.records import Records
+from teb_deploy.serve.server.streams.served import Job
 
 
 def lines_of(records: Records, answers: Iterable[bytes], asked: Questions) -> list[Line]:

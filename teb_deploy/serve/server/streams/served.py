@@ -11,12 +11,12 @@ from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.monitor.lines import Line, Questions
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.schema import GRAVEST_FIRST, NO_DATA
-from teb_deploy.serve.server.episodes import Episode
 from teb_deploy.serve.server.limits import Refusal
-from teb_deploy.serve.server.records import Records, split
+from teb_deploy.serve.server.streams.episodes import Episode
+from teb_deploy.serve.server.streams.records import Records, split
 
 if TYPE_CHECKING:
-    from teb_deploy.serve.server.deployment import Deployment
+    from teb_deploy.serve.server.streams.deployment import Deployment
 
 NO_QUESTIONS = Questions()
 

@@ -19,13 +19,8 @@ from teb_deploy.data.values import decode_time
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.lines import ALARM_FIELDS
 from teb_deploy.runtime.inputs import as_recording
-from teb_deploy.serve.server import tensors
-from teb_deploy.serve.server.layouts import converted
-from teb_deploy.serve.server.limits import Refusal, checked_id
-from teb_deploy.serve.server.records import Records
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.streams import Job
-from teb_deploy.serve.server.web import (
+from teb_deploy.serve.server.http import tensors
+from teb_deploy.serve.server.http.requests import (
     as_json,
     body_of,
     metrics_of,
@@ -33,7 +28,12 @@ from teb_deploy.serve.server.web import (
     services_of,
     shared_by,
 )
-from teb_deploy.serve.server.workload import is_short
+from teb_deploy.serve.server.limits import Refusal, checked_id
+from teb_deploy.serve.server.streams.layouts import converted
+from teb_deploy.serve.server.streams.records import Records
+from teb_deploy.serve.server.streams.served import Job
+from teb_deploy.serve.server.streams.service import Service
+from teb_deploy.serve.server.streams.workload import is_short
 
 
 class TensorMetadata(msgspec.Struct, frozen=True):
@@ -207,7 +207,7 @@ async def model_config(request: Request) -> Response:
             "input": [tensor.in_configuration() for tensor in inputs],
             "output": [tensor.in_configuration() for tensor in outputs],
             "sequence_batching": {
-                "max_sequence_idle_microseconds": int(service.patience.idle * 1e6)
+                "max_sequence_idle_microseconds": int(service.timeouts.idle * 1e6)
             },
         }
     )

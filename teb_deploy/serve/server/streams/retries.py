@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from teb_deploy.serve.server.records import FEWEST_RECORDS, Records
-from teb_deploy.serve.server.streams import ServedStream
+from teb_deploy.serve.server.streams.records import FEWEST_RECORDS, Records
+from teb_deploy.serve.server.streams.served import ServedStream
 
 RECENT_BYTES = 128 << 20
 """The streams share this equally, for their last steps."""

@@ -11,14 +11,21 @@ from starlette.websockets import WebSocket
 
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.lines import Questions
-from teb_deploy.serve.server.answers import lines_of
-from teb_deploy.serve.server.connections import connection_of
+from teb_deploy.serve.server.http.connections import connection_of
+from teb_deploy.serve.server.http.requests import (
+    as_json,
+    body_of,
+    query_of,
+    refused,
+    service_of,
+    shared_by,
+)
+from teb_deploy.serve.server.http.status import summary
 from teb_deploy.serve.server.limits import checked_id
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.status import summary
-from teb_deploy.serve.server.streams import Job
-from teb_deploy.serve.server.web import as_json, body_of, query_of, refused, service_of, shared_by
-from teb_deploy.serve.server.workload import Workload, is_short
+from teb_deploy.serve.server.streams.answers import lines_of
+from teb_deploy.serve.server.streams.served import Job
+from teb_deploy.serve.server.streams.service import Service
+from teb_deploy.serve.server.streams.workload import Workload, is_short
 
 PREFIX = "/streams/"
 
@@ -110,7 +117,7 @@ def _questions(connection: HTTPConnection, service: Service) -> Questions:
 
 
 def _stream_id(connection: HTTPConnection) -> str:
-    # Not the route's parameter, from which older Starlettes drop a final line break.
+    # The gate calls some routes itself, so there may be no parameters of the router's.
     return checked_id(connection.scope["path"].removeprefix(PREFIX))
 
 

@@ -13,11 +13,11 @@ from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.errors import TebError
 from teb_deploy.monitor.snapshot import SavedStream, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream
-from teb_deploy.serve.server.database import Changes, Database, Piece
-from teb_deploy.serve.server.episodes import KEPT_EPISODES, Episode
-from teb_deploy.serve.server.layouts import Conversion, StreamLayout
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.streams import ServedStream
+from teb_deploy.serve.server.state.database import Changes, Database, Piece
+from teb_deploy.serve.server.streams.episodes import KEPT_EPISODES, Episode
+from teb_deploy.serve.server.streams.layouts import Conversion, StreamLayout
+from teb_deploy.serve.server.streams.served import ServedStream
+from teb_deploy.serve.server.streams.service import Service
 
 _RECORDS, _DRAWING = 0, 1
 """The kinds of piece."""

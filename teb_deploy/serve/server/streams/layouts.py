@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from teb_deploy.data.recording import Array
-from teb_deploy.serve.server.packed_alarms import blame_as_in_format_2
-from teb_deploy.serve.server.records import Records
+from teb_deploy.serve.server.streams.packed_alarms import blame_as_in_format_2
+from teb_deploy.serve.server.streams.records import Records
 
 Fields = tuple[tuple[str, str, tuple[int, ...]], ...]
 """The name, type and shape of each field of a NumPy record."""

@@ -15,7 +15,7 @@ from teb_deploy.errors import TebError
 from teb_deploy.monitor.keys import Cells, RowKeys
 from teb_deploy.monitor.stream import NO_TIME
 from teb_deploy.schema import Column, Schema, Signal
-from teb_deploy.serve.server.records import Records
+from teb_deploy.serve.server.streams.records import Records
 
 _pack_time = struct.Struct("<q").pack
 

@@ -12,12 +12,12 @@ from starlette.responses import Response
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
 from teb_deploy.serve.server.chores import Chores
-from teb_deploy.serve.server.connections import connection_of
+from teb_deploy.serve.server.http.connections import connection_of
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, Refusal
-from teb_deploy.serve.server.metrics import Metrics
-from teb_deploy.serve.server.reloading import Reloader
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.workload import Workload
+from teb_deploy.serve.server.streams.metrics import Metrics
+from teb_deploy.serve.server.streams.reloading import Reloader
+from teb_deploy.serve.server.streams.service import Service
+from teb_deploy.serve.server.streams.workload import Workload
 
 
 class RefusalAnswer(msgspec.Struct, frozen=True, omit_defaults=True):

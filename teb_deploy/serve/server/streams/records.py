@@ -20,7 +20,7 @@ from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name, label
 from teb_deploy.schema import FIELDS, ModelInfo
 from teb_deploy.serve.server.limits import MAX_BODY_BYTES, MAX_ROWS, Refusal
-from teb_deploy.serve.server.packed_alarms import AlarmPacking
+from teb_deploy.serve.server.streams.packed_alarms import AlarmPacking
 
 RECENT_STEPS = 200
 FEWEST_RECORDS = 2

@@ -13,14 +13,14 @@ from starlette.routing import Route
 
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST
-from teb_deploy.serve.server import assets, charts
-from teb_deploy.serve.server.charts import Curve
-from teb_deploy.serve.server.deployment import Deployment
-from teb_deploy.serve.server.episodes import Episode
+from teb_deploy.serve.server.http.requests import as_json, services_of
 from teb_deploy.serve.server.limits import MAX_ID_LENGTH
-from teb_deploy.serve.server.service import Service
-from teb_deploy.serve.server.streams import ServedStream
-from teb_deploy.serve.server.web import as_json, services_of
+from teb_deploy.serve.server.page import assets, charts
+from teb_deploy.serve.server.page.charts import Curve
+from teb_deploy.serve.server.streams.deployment import Deployment
+from teb_deploy.serve.server.streams.episodes import Episode
+from teb_deploy.serve.server.streams.served import ServedStream
+from teb_deploy.serve.server.streams.service import Service
 
 _LISTED_STREAMS, _LISTED_EPISODES = 100, 40
 _STATES = (*GRAVEST_FIRST, "unscored", "healthy")

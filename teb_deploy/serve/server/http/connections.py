@@ -20,7 +20,7 @@ from websockets.frames import Frame
 
 from teb_deploy.errors import option
 from teb_deploy.serve.server.limits import MAX_HEADERS, MAX_TRANSIT_BYTES, SMALL_BYTES, Refusal
-from teb_deploy.serve.server.metrics import Metrics
+from teb_deploy.serve.server.streams.metrics import Metrics
 
 _WEBSOCKET_SHARE = 0.9
 """Of the cap. Quiet WebSockets are not closed to make room, so probes need the rest."""

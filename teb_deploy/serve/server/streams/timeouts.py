@@ -17,7 +17,7 @@ _LEAST_UNTIMED_SILENCE = 60.0
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """All is in seconds."""
 
     idle: float

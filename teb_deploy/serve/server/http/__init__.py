@@ -1,0 +1,1 @@
+"""The routes for rows and status, and the connections that carry them."""

@@ -1,0 +1,1 @@
+"""The live page: its files, and the route that it polls."""

@@ -1,0 +1,1 @@
+"""The state folder, from which a restarted server carries on."""
