@@ -113,8 +113,8 @@ def nulls_with_blanks():
 def thinned():
     """Means of five rows, beside Granger's test on those means. The first two have no link."""
     cases = {
-        "a target that drives the source": {"echo": 1.0},
-        "the same, through a curve": {"echo": 1.0, "is_curved": True},
+        "a target that drives the source": {"echo": 4.0},
+        "the same, through a curve": {"echo": 4.0, "is_curved": True},
         "a source that drives the target": {"drive": 0.3},
         "both at once": {"echo": 1.0, "drive": 0.3},
     }
