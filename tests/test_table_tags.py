@@ -190,6 +190,8 @@ def test_a_log_of_changes_is_held_on_a_grid(saved, monkeypatch):
     path = saved(long.rename(columns={"time": "last_changed"}))
     rows = read(path)
     assert_holds(rows, wide)
+    assert rows.finer_target is None
+    assert read(path, every="15min").finer_target is not None
     assert_holds(read(path, every="5min", hold="valve,temp"), wide)
     assert_read_alike(path, rows, monkeypatch)
 

@@ -26,9 +26,12 @@ def finer_target(readings: Recording, grid_rows: Recording) -> Array | None:
     assert grid_rows.time is not None
     values, kept = readings.values["target"], grid_rows.values["target"]
     is_reading = np.isfinite(values) & ~np.isnat(readings.time)[:, None]
-    most_a_row = (is_reading.sum(0) / np.isfinite(kept).sum(0).clip(min=1)).max()
-    if most_a_row <= 1:
+    for at, name in enumerate(readings.layout.target.names):
+        if name in readings.carried:
+            is_reading[:, at] &= np.diff(values[:, at], prepend=np.nan) != 0
+    if not _share_a_row(readings, is_reading, grid_rows):
         return None
+    most_a_row = (is_reading.sum(0) / np.isfinite(kept).sum(0).clip(min=1)).max()
     reach = max(_INTERVALS_BACK * most_a_row, _FEWEST_BACK)
     lengths = np.array([length for length in _LENGTHS if length <= reach])
     finer = np.full((*kept.shape, len(lengths)), np.nan)
@@ -40,6 +43,27 @@ def finer_target(readings: Recording, grid_rows: Recording) -> Array | None:
             seen = np.searchsorted(readings.time[own], grid_rows.time[rows], "right")
             finer[rows, target] = _means_of_last(values[own, target], seen, lengths)
     return finer
+
+
+def places_by_time(rows: Recording, grid_rows: Recording) -> Array:
+    """For each of `rows`, the place among `grid_rows` of the interval that it lies in."""
+    assert rows.time is not None
+    assert grid_rows.time is not None
+    times, ends = rows.time, grid_rows.time
+    places, by_series = np.zeros(len(rows), int), dict(grid_rows.rows_by_series())
+    for name, own in rows.rows_by_series():
+        if (candidates := by_series.get(name)) is not None:
+            candidates = candidates[np.argsort(ends[candidates], kind="stable")]
+            places[own] = candidates.take(
+                np.searchsorted(ends[candidates], times[own]), mode="clip"
+            )
+    return places
+
+
+def _share_a_row(readings: Recording, is_reading: Array, grid_rows: Recording) -> bool:
+    """Whether any row of the grid holds two readings of one target."""
+    places = places_by_time(readings, grid_rows)
+    return any(np.bincount(places[own]).max(initial=0) > 1 for own in is_reading.T)
 
 
 def note_if_thinned(rows: Recording) -> None:

@@ -26,7 +26,7 @@ def on_grid(rows: Recording) -> Recording:
     if rows.layout.grid is None or rows.time is None:
         return rows
     gridded = Gridder(rows.layout, rows.carried)(rows, is_last=True)
-    return replace(gridded, finer_target=finer_target(rows, gridded))
+    return replace(gridded, carried=rows.carried, finer_target=finer_target(rows, gridded))
 
 
 def chunks_on_grid(chunks: Iterable[Recording]) -> Iterator[Recording]:
@@ -40,21 +40,6 @@ def chunks_on_grid(chunks: Iterable[Recording]) -> Iterator[Recording]:
         yield gridder(chunk)
     if gridder:
         yield gridder.rest()
-
-
-def places_by_time(rows: Recording, grid_rows: Recording) -> Array:
-    """For each of `rows`, the place among `grid_rows` of the interval that it lies in."""
-    assert rows.time is not None
-    assert grid_rows.time is not None
-    times, ends = rows.time, grid_rows.time
-    places, by_series = np.zeros(len(rows), int), dict(grid_rows.rows_by_series())
-    for name, own in rows.rows_by_series():
-        if (candidates := by_series.get(name)) is not None:
-            candidates = candidates[np.argsort(ends[candidates], kind="stable")]
-            places[own] = candidates.take(
-                np.searchsorted(ends[candidates], times[own]), mode="clip"
-            )
-    return places
 
 
 @dataclass(frozen=True)

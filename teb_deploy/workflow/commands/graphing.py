@@ -43,8 +43,9 @@ def graph_of(selection: Selection, history: int | None) -> Graph:
     if columns.size < 2:
         copy, first = map(quote, copies.popitem())
         raise TebError(f"A graph takes two columns that differ, and {copy} only repeats {first}.")
-    # Held values would pass for perfect forecasts.
-    if held := [column.name for column in columns.columns if column.hold]:
+    # Held values would pass for perfect forecasts, unless the reader found them written on change.
+    on_change = recording.carried if selection.table.hold is None else frozenset()
+    if held := [each.name for each in columns.columns if each.hold and each.name not in on_change]:
         note(f"Tried only as sources, since their values are held: {listing(held)}.")
     names, history = columns.names, longest_delay(recording, history)
     targets = [name for name in names if name not in held]

@@ -15,7 +15,7 @@ import pandas as pd
 
 from teb_deploy.console import holding_notes
 from teb_deploy.data.arrays import is_array_file
-from teb_deploy.data.cleaning.grids import places_by_time
+from teb_deploy.data.cleaning.finer_rows import places_by_time
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.pauses import seconds
 from teb_deploy.data.cleaning.repeats import without_repeats
