@@ -88,8 +88,10 @@ def read_once(selection: Selection) -> Iterator[Selection]:
     # Names that must be there help to tell the header from a title.
     known = [*listed(cast("Columns", selection.target)), *listed(cast("Columns", selection.given))]
     with sources_of(selection.data) as sources:
-        wide = widened(sources, Request(known, selection.table, keeps_all=True))
-        held = held_in_memory(wide.sources, wide.options, known)
+        held = held_in_memory(sources, selection.table, known)
+        wide = widened(held, Request(known, selection.table, keeps_all=True))
+        if wide.is_pivoted:
+            held = held_in_memory(wide.sources, wide.options, known)
         yield replace(selection, data=cast("Data", held), table=wide.options)
 
 
