@@ -90,7 +90,7 @@ def test_a_record_gives_its_alarms_back_in_their_order(column_count):
     steps += [{}, dict.fromkeys(("no_data", "link_lost", "unusual", "surge"), names[::-1])]
     records = np.zeros(len(steps), [("alarm", "u1"), ("blamed", packing.dtype)])
     packing.write(records, steps)
-    assert json.dumps(packing.read(records)["alarms"].tolist()) == json.dumps(steps)
+    assert json.dumps(packing.read(records)["alarms"]) == json.dumps(steps)
 
 
 def test_a_record_of_format_2_keeps_its_gravest_alarm():
@@ -99,7 +99,7 @@ def test_a_record_of_format_2_keeps_its_gravest_alarm():
     records = np.zeros(2, [("alarm", "u1"), ("blamed", packing.dtype)])
     records["alarm"] = old["alarm"]
     blame_as_in_format_2(old, records)
-    assert packing.read(records)["alarms"].tolist() == [{}, {"unusual": ("b", "j")}]
+    assert packing.read(records)["alarms"] == [{}, {"unusual": ("b", "j")}]
 
 
 def test_the_report_and_the_summary_name_the_link_that_was_cut(

@@ -145,7 +145,7 @@ def test_a_mismatch_leaves_no_file_and_spares_the_old_one(table_fit, tmp_path, m
     monkeypatch.setattr(writing, "with_folded_decoders", drifted)
     (tmp_path / "old.pt").write_text("kept")
     for name in ("new.pt", "old.pt", "new.c"):
-        with pytest.raises(teb.TebError, match="differs from PyTorch"):
+        with pytest.raises(teb.TebError, match="differs from the model"):
             teb.export_model(table_fit.folder / "head", tmp_path / name, force=True)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.pt": "kept"}
 

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from cuda_kernels import nodes_without_a_kernel
 from runtime_rows import FORMAT_1, assert_same, part, random_rows, stack, step_through, take
 
-from teb_deploy import TebError, export_model, fit, load
+from teb_deploy import Monitor, TebError, export_model, fit, load
 from teb_deploy.cli import cli
 from teb_deploy.registry.api import resolve
 from teb_deploy.runtime.backends import onnx_cuda
@@ -259,7 +259,7 @@ def test_a_graph_that_cannot_be_captured_is_not_called_a_bad_file(cuda, table_mo
         raise RuntimeError("not all nodes are on CUDA")
 
     monkeypatch.setattr(onnx_cuda, "open_session", refuse)
-    with pytest.raises(TebError, match="not all nodes are on CUDA\nUse the device 'cpu'"):
+    with pytest.raises(TebError, match=r"not all nodes are on CUDA\. Use the device 'cpu'"):
         load(table_model, "cuda")
 
 
@@ -326,3 +326,13 @@ def test_extra_inputs_and_distributions_pass_through_the_gpu(cuda, sites_model, 
     found, wanted = (load(sites_model, device).run(sites[:40]) for device in ("cuda", "cpu"))
     assert_same(found, wanted)
     np.testing.assert_allclose(found.surprise, wanted.surprise, atol=1e-3)
+
+
+@pytest.mark.parametrize("file", ["table_model"], indirect=True)
+def test_a_monitor_gives_the_cpu_s_band_and_alarms(gpu_file, file):
+    on_cpu, on_gpu = (Monitor(each, sensitivity=20) for each in (file, load(gpu_file, "cuda")))
+    for row in np.random.default_rng(0).normal([3, 10], 3, (40, 2)):
+        wanted, found = on_cpu.step(*row), on_gpu.step(*row)
+        np.testing.assert_allclose(found.quantile(0.95), wanted.quantile(0.95), atol=1e-3)
+        assert found.alarms == wanted.alarms
+    assert found.alarms

@@ -59,7 +59,13 @@ def test_a_server_loads_and_frees_its_models_under_the_lock(cuda, tmp_path):
         async def deploy(new):
             service.model = new
 
-        service = SimpleNamespace(name="river", model=model, deploy=deploy)
+        def prepare(new):
+            new.whole()
+            return new
+
+        service = SimpleNamespace(
+            name="river", model=prepare(model), prepare=prepare, deploy=deploy
+        )
         return service
 
     file = shutil.copy(FORMAT_1, tmp_path / "model.onnx")

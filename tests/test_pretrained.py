@@ -186,7 +186,7 @@ def test_hourly_rows_are_refused_by_a_model_of_daily_ones(option):
     ("change", "message"),
     [
         ({"kind": "flow=real"}, "takes 'flow' as of the kind 'positive'"),
-        ({"target": "anomaly"}, "holds a negative value, and the earlier model needs"),
+        ({"target": "anomaly"}, "holds a negative value. The earlier model needs"),
         ({"given": "anomaly"}, "`given` is nothing, and here it is 'anomaly'"),
         ({"ahead": 1}, "does not take 'rain' ahead"),
         ({"decoder": "dense"}, "`decoder` does not go with `start_from`"),

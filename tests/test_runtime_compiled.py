@@ -206,7 +206,7 @@ def test_no_text_from_a_file_reaches_the_source():
 def test_what_cannot_be_compiled_is_refused_with_the_reason(tmp_path, node, reason):
     file = tiny_model(tmp_path, node)
     teb.load(file)
-    with pytest.raises(teb.TebError, match=f"{reason}\nRun it without compile=True"):
+    with pytest.raises(teb.TebError, match=f"{reason}. Run it without compile=True"):
         teb.load(file, compile=True)
 
 

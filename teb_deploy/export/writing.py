@@ -109,6 +109,6 @@ def _traced(
     except RuntimeError as error:  # in practice, a user's own prior that torch cannot trace
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise TebError(
-            f"torch cannot export this model: {cause}",
+            f"torch cannot export this model: {cause.rstrip('.')}.",
             "A prior of your own must not branch on its input's values.",
         ) from error

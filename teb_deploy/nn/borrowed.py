@@ -184,4 +184,4 @@ def _blaming(cause: str, remedy: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         detail = str(error).partition("\n")[0] or type(error).__name__
-        raise TebError(f"{cause}: {detail}", remedy) from error
+        raise TebError(f"{cause}: {detail.rstrip('.')}.", remedy) from error

@@ -154,4 +154,4 @@ def _explaining(failure: str, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:  # the two libraries' errors have no narrower base
         cause = str(error).strip().partition("\n")[0][:200]
-        raise TebError(f"{failure}: {cause}", remedy) from error
+        raise TebError(f"{failure}: {cause.rstrip('.')}.", remedy) from error

@@ -129,7 +129,7 @@ def check_rate(layout: Layout, pauses: Array, *, refuse: bool) -> None:
         return
     if refuse and layout.routine_pauses is not None:
         raise TebError(
-            f"{rates}",
+            rates,
             f"Resample them, as {option('every')} does for faster rows, or fit a model at their "
             f"rate. {option('time', 0)} takes each row as one step regardless.",
         )
