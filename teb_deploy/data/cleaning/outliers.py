@@ -8,7 +8,9 @@ from teb_deploy.console import note
 from teb_deploy.data.recording import Array, Recording
 
 _RANGES = 15
+"""Of the usual range: so far out that a flood or a crash is not taken for a glitch."""
 _FEWEST_LEVELS = 20
+"""Fewer distinct values show no usual range."""
 _FEWEST_RISES = 30
 _RISES_IN_A_JUMP = 10
 """A counter jumps when it moves by this many of its usual rises at once."""
