@@ -53,6 +53,8 @@ def test_a_doubtful_code_is_found_in_its_own_column_only(capsys, values, code, k
         ("floor", np.maximum(np.round(5 + 4 * Y), -1)),
         ("returns", np.where(IS_CODED, -1, RNG.negative_binomial(1, 0.25, ROWS))),
         ("gear", np.where(IS_CODED, -1, RNG.integers(6, size=ROWS))),
+        ("profit", np.where(X > 0, -1, RNG.uniform(0.8, 4, ROWS))),
+        ("load", np.where(X > 0.8, 995, RNG.uniform(5, 60, ROWS).round())),
         ("soil temp", np.where(IS_CODED, -1, RAIN.round())),
     ],
 )

@@ -20,6 +20,9 @@ _CUSTOMARY = re.compile(
 _NEARLY_CUSTOMARY = re.compile(r"-?(99+[0-8]|888|777|666+|555+)")
 """The codes for other reasons than a gap, as 990 is for a variable wind. True values often look
 like these, so they need more evidence."""
+_MOST_DOUBTFUL_SHARE = 0.15
+"""Of the rows. Traces of rain come to about a tenth. A value that is commoner than this is a usual
+outcome, as a lost bet's −1 or a machine's full load is."""
 _CODES_AT_EACH_END = 3
 _FEWEST_ROWS = 30
 _RECURRING = 3
@@ -88,7 +91,8 @@ def _doubtful_codes(name: str, levels: Array, counts: Array) -> dict[float, int]
     is_temperature = TEMPERATURE_NAME.search(words_of(name))
     if _starts_with_minus_one_as_code(levels, counts) and not is_temperature:
         codes.append(0)
-    return {float(levels[at]): int(counts[at]) for at in codes}
+    most_rows = _MOST_DOUBTFUL_SHARE * counts.sum()
+    return {float(levels[at]): int(counts[at]) for at in codes if counts[at] <= most_rows}
 
 
 def _starts_with_minus_one_as_code(levels: Array, counts: Array) -> bool:
