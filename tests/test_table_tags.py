@@ -271,3 +271,10 @@ def test_files_that_cannot_be_joined_are_refused(saved):
         read([valves, temps, saved(plant(seed=1)[["time", "temp"]], "d")])
     with pytest.raises(TebError, match=r"no column 'tmp'\. The files have 'valve', 'temp'"):
         read([valves, temps], target="tmp")
+
+
+def test_rounded_values_that_repeat_as_often_as_is_due_are_no_log_of_changes(saved):
+    weekdays = pd.bdate_range("2000-01-03", periods=5000, tz="UTC")
+    wide = plant(5000).round({"valve": 2, "temp": 2}).assign(time=weekdays)
+    assert_holds(read(by_tag(wide)), wide)
+    assert_holds(read([saved(wide[["time", name]], name) for name in ("valve", "temp")]), wide)

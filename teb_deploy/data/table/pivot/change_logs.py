@@ -7,8 +7,8 @@ from teb_deploy.data.recording import Array
 
 _FEW_REPEATS = 0.01
 """The share of readings that repeat the one before, as they do after a logger's restart."""
-_REPEATS_DUE = 10
-"""If chance alone would give so many repeats, their absence is no accident."""
+_DUE_PER_REPEAT = 10
+"""Repeats are too few for an accident if chance would give so many for each, and for one more."""
 _LATE = 0.05
 """Readings on change come late at least this often, where late is 1.5 times their short pauses."""
 
@@ -16,7 +16,8 @@ _LATE = 0.05
 def logged_on_change(readings: pa.RecordBatch) -> set[int]:
     """The columns that come unevenly and never repeat, from readings in time order.
 
-    Fine measurements never repeat anyway, so one column must be coarse enough to prove the rule.
+    Fine measurements never repeat anyway, so one column must prove the rule: it must be coarse
+    enough that many repeats are due by chance, and have far fewer.
     """
     series = readings["series"].dictionary_encode().indices.to_numpy()
     columns, times = readings["column"].to_numpy(), readings["time"].to_numpy()
@@ -28,9 +29,10 @@ def logged_on_change(readings: pa.RecordBatch) -> set[int]:
         if not len(pauses) or np.mean(pauses > 1.5 * np.quantile(pauses, 0.25)) < _LATE:
             continue
         cells = readings["cell"].take(rows).fill_null("").dictionary_encode().indices.to_numpy()
-        if np.mean(np.diff(cells)[follows] == 0) < _FEW_REPEATS:
+        repeats = int(np.sum(np.diff(cells)[follows] == 0))
+        if repeats < _FEW_REPEATS * len(pauses):
             found.add(int(columns[rows[0]]))
-            is_proved |= _repeats_due(cells) >= _REPEATS_DUE
+            is_proved |= _repeats_due(cells) >= _DUE_PER_REPEAT * (repeats + 1)
     return found if is_proved else set()
 
 
