@@ -167,6 +167,22 @@ def test_no_window_mixes_two_rates(capsys, slow, fast, slow_step):
     assert read(frame, **advised(message)).layout.step_seconds == slow_step
 
 
+def test_a_logger_that_is_slower_at_night_keeps_every_row_of_the_day():
+    frame = at_seconds(300 * np.arange(1000))
+    is_day = frame.time.dt.strftime("%H:%M").between("08:00", "20:00")
+    rows = read(frame[is_day | (frame.time.dt.minute % 15 == 0)])
+    assert_array_equal(rows.time, frame.time[is_day])
+
+
+def test_a_series_at_another_rate_is_named_and_forgotten(capsys):
+    steps = {"a": 300, "b": 600, "c": 300}
+    sites = [at_seconds(step * np.arange(100)).assign(site=site) for site, step in steps.items()]
+    rows = read(pd.concat(sites), by="site")
+    assert "left out: 'b'" in capsys.readouterr().err
+    assert rows.series_names == ("a", "c")
+    assert [(name, len(own)) for name, own in rows.each_series()] == [("a", 100), ("c", 100)]
+
+
 def test_a_model_of_one_rate_notes_a_later_change(capsys):
     layout = read(at_seconds(600 * np.arange(100))).layout
     rows = read_as(at_seconds(np.repeat([600, 60], [100, 50]).cumsum()), layout)

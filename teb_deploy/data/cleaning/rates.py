@@ -30,7 +30,8 @@ def at_one_rate(rows: Recording, pauses: Array) -> Recording:
         return rows
     step = float(np.quantile(pauses[pauses > 0], 0.5, method="lower"))
     is_kept, others = np.ones(len(rows), bool), set()
-    for is_other in (pauses > _OTHER_RATE * step, (pauses > 0) & (pauses < step / _OTHER_RATE)):
+    is_slower, is_faster = pauses > _OTHER_RATE * step, (pauses > 0) & (pauses < step / _OTHER_RATE)
+    for is_other in (is_slower, is_faster):
         for stretch in _stretches(is_other):
             if other := _steady_step(pauses[stretch]):
                 is_kept[stretch] = False
@@ -39,6 +40,8 @@ def at_one_rate(rows: Recording, pauses: Array) -> Recording:
         return rows
     # The row that opens a series has no pause, and goes with the one after it.
     is_kept[:-1] &= ~np.isnan(pauses[:-1]) | is_kept[1:]
+    # The row that ends a stretch at another rate is also the first at the common one.
+    is_kept[:-1] |= is_kept[1:] & (pauses[1:] > 0) & ~(is_slower | is_faster)[1:]
     rates, slowest = " or ".join(map(duration, sorted(others))), max(rounded(step), *others)
     note(
         f"The rate changes: {is_kept.sum():,} rows come every {duration(step)}, and "
@@ -47,7 +50,19 @@ def at_one_rate(rows: Recording, pauses: Array) -> Recording:
     )
     if min(others) < step:
         rows = replace(rows, layout=replace(rows.layout, min_gap=1 / _OTHER_RATE))
-    return keep_rows(rows, is_kept)
+    return _without_emptied_series(keep_rows(rows, is_kept))
+
+
+def _without_emptied_series(rows: Recording) -> Recording:
+    """A model must not claim to know a series of which it has seen no row."""
+    if rows.series is None:
+        return rows
+    left, series = np.unique(rows.series, return_inverse=True)
+    names = tuple(rows.series_names[index] for index in left)
+    if emptied := sorted(set(rows.series_names) - set(names), key=rows.series_names.index):
+        listed = ", ".join(map(repr, emptied))
+        note(f"These series have no rows at that rate, and are left out: {listed}.")
+    return replace(rows, series=series.astype(np.int32), series_names=names)
 
 
 class RateWatch:
