@@ -219,13 +219,33 @@ class RoutinePause:
         return fits & ((end - self.earliest_end) % self.period <= self.leeway)
 
 
+MONTH = 2_629_746.0
+"""The seconds in the calendar's mean month."""
+
+
+def whole_months(span: float) -> int:
+    """The months that so many seconds stand for, or 0 unless they are a multiple of `MONTH`."""
+    return int(span // MONTH) if span % MONTH == 0 else 0
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Equal intervals. A row stands for the one that ends at its time, and includes that moment."""
+    """Intervals of one length, or of so many calendar months.
+
+    A row stands for the one that ends at its time, and includes that moment.
+    """
 
     seconds: float
+    """A whole multiple of `MONTH` stands for that many months of the calendar."""
     origin: float = 0.0
-    """The end of one of them, in seconds since 1970."""
+    """The end of one of them, in seconds since the start of `origin_month`."""
+    origin_month: int = 0
+    """Counted from January 1970. Only a grid of several months has another than that."""
+
+    @property
+    def months(self) -> int:
+        """In each interval; 0 for intervals of a fixed length."""
+        return whole_months(self.seconds)
 
 
 @dataclass(frozen=True, kw_only=True)

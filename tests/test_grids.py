@@ -13,6 +13,7 @@ import teb_deploy as teb
 from teb_deploy.data.durations import seconds_in, spelled
 from teb_deploy.data.table import TableOptions, read_as
 from teb_deploy.errors import TebError
+from teb_deploy.schema import MONTH
 
 START = pd.Timestamp("2024-01-01")
 
@@ -28,12 +29,12 @@ def advised(message):
     return dict(re.findall(r'(every|sum)="([^"]+)"', message))
 
 
-@pytest.mark.parametrize("span", [0.25, 1, 90, 300, 3600, 14 * 86_400])
+@pytest.mark.parametrize("span", [0.25, 1, 90, 300, 3600, 14 * 86_400, 3 * MONTH, 12 * MONTH])
 def test_a_duration_is_read_as_it_is_spelled(span):
     assert seconds_in(spelled(span)) == span == seconds_in(pd.Timedelta(seconds=span))
 
 
-@pytest.mark.parametrize("every", ["5", 5, "1M", "0s", "-1h", "a month", np.timedelta64(1, "M")])
+@pytest.mark.parametrize("every", ["5", 5, "1M", "0s", "-1h", "a month", "1.5mo"])
 def test_a_duration_needs_a_fixed_length(every):
     with pytest.raises(TebError, match="fixed length"):
         TableOptions(every=every)
@@ -112,6 +113,49 @@ def test_a_slow_target_is_offered_a_grid_that_keeps_all_the_rain():
     assert_allclose(rows.values["source"][1:, 0], frame.valve[1:].to_numpy().reshape(-1, 14).sum(1))
     with pytest.raises(TebError, match="perfect forecasts"):
         read(frame, every="1d", hold="temp")
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+@pytest.mark.parametrize(
+    "dates", ["MS", "ME", "BMS", "BME", "QS-FEB", "QE", "YE-JUN", "30D", "13W"]
+)
+def test_a_sum_keeps_one_row_for_each_period(tmp_path, monkeypatch, dates, zone):
+    time = pd.date_range("1990-07-01", periods=40, freq=dates, tz=zone)
+    frame = at_seconds(np.arange(40)).assign(time=time, temp=np.arange(1, 41))
+    frame.drop(20).to_csv(path := tmp_path / "rows.csv", index=False)
+    rows = read(path, sum="temp")
+    assert_array_equal(rows.values["target"][:, 0], frame.temp.where(frame.index != 20, 0))
+    delays = (
+        rows.time - pd.to_datetime(time, utc=True).tz_convert(None).to_numpy()
+    ) / np.timedelta64(1, "D")
+    assert 0 <= delays.min() <= delays.max() < (5 if zone or "B" in dates else 1e-9)
+    assert_read_alike(path, rows, monkeypatch)
+
+
+def test_month_starts_are_paired_with_month_ends(tmp_path):
+    paths = [tmp_path / "valve.csv", tmp_path / "temp.csv"]
+    for path, dates in zip(paths, ["MS", "ME"], strict=True):
+        time = pd.date_range("1990", periods=100, freq=dates)
+        pd.DataFrame({"time": time, path.stem: np.arange(100)}).to_csv(path, index=False)
+    rows = as_frame(read(paths))
+    assert_array_equal(rows.time, pd.date_range("1990", periods=101, freq="MS"))
+    assert_array_equal(rows.valve[:-1], np.arange(100))
+    assert_array_equal(rows.temp[1:], np.arange(100))
+
+
+@pytest.mark.parametrize(("dates", "every"), [("MS", "3mo"), ("D", "1mo")])
+def test_a_target_that_follows_the_calendar_is_offered_its_months(dates, every):
+    frame = at_seconds(np.arange(600)).assign(time=pd.date_range("1990", periods=600, freq=dates))
+    is_measured = frame.index % 3 == 1 if dates == "MS" else frame.time.dt.day == 20
+    frame["temp"] = frame.temp.where(is_measured)
+    with pytest.raises(TebError) as refusal:
+        read(frame)
+    assert advised(refusal.value.remedy) == {"every": every}
+    rows = as_frame(read(frame, every=every)).dropna()
+    assert_array_equal(rows.time, frame.time[is_measured])
+    assert_allclose(
+        rows.valve, frame.valve.groupby(np.cumsum(is_measured) - is_measured).mean()[:-1]
+    )
 
 
 def test_angles_and_classes_are_not_averaged_as_numbers():

@@ -34,7 +34,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "every": {
         "metavar": "DURATION",
-        "help": "Put the rows on a grid, such as 5min or 14d. Each holds its interval's means.",
+        "help": "Put the rows on a grid, such as 5min or 3mo. Each holds its interval's means.",
     },
     "sum": {
         "multiple": True,

@@ -1,4 +1,4 @@
-"""Durations as options spell them, such as 5min and 14d."""
+"""Durations as options spell them, such as 5min, 14d and 3mo."""
 
 import re
 from datetime import timedelta
@@ -6,10 +6,14 @@ from datetime import timedelta
 import numpy as np
 
 from teb_deploy.errors import TebError, option
+from teb_deploy.schema import MONTH, whole_months
 
 Duration = str | timedelta | np.timedelta64
 
 _UNITS = {
+    "y|years?": 12 * MONTH,
+    "q|quarters?": 3 * MONTH,
+    "mo|months?": MONTH,
     "w|weeks?": 604_800.0,
     "d|days?": 86_400.0,
     "h|hrs?|hours?": 3600.0,
@@ -31,18 +35,21 @@ def seconds_in(every: Duration) -> float:
     # pandas writes months as M and MS, which must not pass for minutes and milliseconds.
     elif (found := _SPELLING.fullmatch(str(every))) and found[2] not in ("M", "MS"):
         sizes = (size for unit, size in _UNITS.items() if re.fullmatch(unit, found[2].lower()))
-        span = float(found[1] or 1) * next(sizes, 0)
+        size = next(sizes, 0)
+        span = float(found[1] or 1) * size
+        if whole_months(size) and not whole_months(span):
+            span = 0.0
     if not _SHORTEST <= span <= _LONGEST:
         raise TebError(
-            f"{option('every')} takes a duration of fixed length, not {every!r}.",
-            "Write it like 30s, 5min, 1h, 14d or 2w.",
+            f"{option('every')} takes a duration of fixed length or whole months, not {every!r}.",
+            "Write it like 30s, 5min, 1h, 14d, 2w, 3mo or 1y.",
         )
     return span
 
 
 def spelled(span: float) -> str:
     """Seconds as `seconds_in` reads them back."""
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+    for unit, size in (("y", 12 * MONTH), ("mo", MONTH), ("d", 86_400), ("h", 3600), ("min", 60)):
         if span % size == 0:
             return f"{span / size:.0f}{unit}"
     return f"{span:.6f}".rstrip("0").rstrip(".") + "s"
@@ -53,6 +60,8 @@ def rounded(span: float, error: float | None = None) -> float:
 
     It lies within `error`, or else within 2%, which is more than jitter moves a median by.
     """
+    if whole_months(span):
+        return span
     error = 0.02 * span if error is None else error
     for size in (86_400, 3600, 60, 1, 0.1, 0.01, 0.001):
         nearest = round(span / size) * size

@@ -7,11 +7,11 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.angles import is_angle, turn_of
-from teb_deploy.data.cleaning.pauses import duration, seconds, usual_step
+from teb_deploy.data.cleaning.pauses import DAY, calendar_step, duration, seconds, usual_step
 from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
-from teb_deploy.schema import UNTIL_THE_NEXT, Column, Grid, Layout
+from teb_deploy.schema import UNTIL_THE_NEXT, Column, Grid, Layout, whole_months
 
 _FEWEST_READINGS = 5
 """Fewer show no rate."""
@@ -21,6 +21,9 @@ _BETWEEN_TICKS = 0.75
 """In steps. Two clocks are at most half a step apart, and the rows of one are a whole step."""
 _LEAST_QUIET = 0.05
 """The share of an interval without readings that shows clocks to keep their phase."""
+_OFTEN_LATEST = 0.25
+"""If this share of monthly readings come at the latest moment seen, none is expected after it."""
+_SHORTEST_MONTH = 28 * DAY
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,8 @@ def _step_of_fastest(readings: list[_Readings]) -> float:
             f"Column {readings[0].column.name!r} has too few values to show its rate.",
             f"Give more rows, or set the rate with {option('every')}.",
         )
+    if months := calendar_step(fastest.pauses):
+        return months
     # This is about three standard errors of a median, so an exact clock keeps its own step.
     deviation = np.median(abs(fastest.pauses - fastest.step))
     return rounded(fastest.step, error=5.5 * deviation / np.sqrt(len(fastest.pauses)))
@@ -133,7 +138,11 @@ def _on_clock_of(readings: list[_Readings], rows: Recording, every: float) -> Gr
     assert rows.time is not None
     assert rows.utc_offset is not None
     own = np.concatenate([each.rows for each in readings])
-    if len(own) and all(each.step >= _SAME_RATE * every for each in readings):
+    is_once_in_each = len(own) and all(each.step >= _SAME_RATE * every for each in readings)
+    if is_once_in_each and whole_months(every):
+        if grid := _on_days_of(rows.time[own], every):
+            return grid
+    elif is_once_in_each:
         micros = rows.time[own].astype("M8[us]").view(np.int64)
         phases, counts = np.unique(micros % round(every * 1e6) / 1e6, return_counts=True)
         quiet = np.diff(phases, append=phases[0] + every)
@@ -144,7 +153,28 @@ def _on_clock_of(readings: list[_Readings], rows: Recording, every: float) -> Gr
             margin = 0 if is_exact else min(quiet[last] / 2, every - quiet[last])
             return Grid(every, round(float(phases[last] + margin) % every, 6))
     offsets = rows.utc_offset[np.isfinite(rows.utc_offset)]
-    return Grid(every, float(-offsets[0] % every) if len(offsets) else 0.0)
+    midnight = float(0 - offsets[0]) if len(offsets) else 0.0
+    return Grid(every, midnight if whole_months(every) else midnight % every)
+
+
+def _on_days_of(times: Array, every: float) -> Grid | None:
+    """A grid of months that ends at the latest of these times, if they keep to a part of the month.
+
+    The 20th has a fixed distance from the start of its own month, and a month's last day from the
+    start of the next. So both are tried, and the one that the times keep to better is taken.
+    """
+    own_month = times.astype("M8[M]")
+    nearest_month = (times + np.timedelta64(15, "D")).astype("M8[M]")
+    months = min(own_month, nearest_month, key=lambda starts: np.ptp(times - starts))
+    since_start = seconds(times) - seconds(months)
+    places = np.unique(months.view(np.int64) % whole_months(every))
+    latest, spread = float(since_start.max()), float(np.ptp(since_start))
+    if len(places) > 1 or spread >= _SHORTEST_MONTH:
+        return None
+    # A day that varies, as the first working day does, may come later than it has so far.
+    is_exact = np.mean(since_start == latest) >= _OFTEN_LATEST
+    margin = 0 if is_exact else min(spread, (_SHORTEST_MONTH - spread) / 2)
+    return Grid(every, round(latest + margin, 6), int(places[0]))
 
 
 def _check_held_targets(targets: list[_Readings], grid: Grid) -> None:
@@ -153,10 +183,11 @@ def _check_held_targets(targets: list[_Readings], grid: Grid) -> None:
         if each.column.hold and grid.seconds < _SAME_RATE * each.step < np.inf:
             is_punctual = abs(each.pauses - each.step) < (1 - _SAME_RATE) * each.step
             if is_punctual.mean() > _SAME_RATE:
+                step = calendar_step(each.pauses) or each.step
                 raise TebError(
-                    f"The target {each.column.name!r} is measured every {duration(each.step)}, so "
+                    f"The target {each.column.name!r} is measured every {duration(step)}, so "
                     "values held in between would pass for perfect forecasts.",
-                    f"Pass {option('every', spelled(rounded(each.step)))}.",
+                    f"Pass {option('every', spelled(rounded(step)))}.",
                 )
 
 

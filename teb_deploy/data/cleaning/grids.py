@@ -1,4 +1,4 @@
-"""Putting rows on a grid of equal intervals.
+"""Putting rows on a grid of equal intervals, or of calendar months.
 
 Every reading goes to the end of the interval in which it lies, whatever its column. So none moves
 earlier in time, and no two change their order.
@@ -231,8 +231,15 @@ def _latest(values: Array, is_new: Array) -> Array:
 
 def _numbers(grid: Grid, times: Array) -> Array:
     since_origin = times.astype("M8[us]").view(np.int64) - round(grid.origin * 1e6)
+    if grid.months:
+        # The very start of a month still belongs to the interval that ends there.
+        month = (since_origin - 1).view("M8[us]").astype("M8[M]").view(np.int64)
+        return (month - grid.origin_month) // grid.months + 1
     return -(-since_origin // round(grid.seconds * 1e6))
 
 
 def _ends(grid: Grid, numbers: Array) -> Array:
+    if grid.months:
+        months = (numbers * grid.months + grid.origin_month).view("M8[M]")
+        return months + np.timedelta64(round(grid.origin * 1e6), "us")
     return (numbers * round(grid.seconds * 1e6) + round(grid.origin * 1e6)).view("M8[us]")

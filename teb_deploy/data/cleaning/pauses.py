@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.schema import Layout, RoutinePause
+from teb_deploy.schema import MONTH, Layout, RoutinePause, whole_months
 
 HOUR, DAY, WEEK, YEAR = 3600.0, 86_400.0, 604_800.0, 31_557_600.0
 
@@ -29,6 +29,8 @@ _SINGLE_TICKS = 0.25
 """A clock that has kept a smaller share of its rows is better taken as an uneven one."""
 _ON_TICKS = 0.95
 """Of the pauses of an even clock. The rest are left to restarts and to summer time."""
+_FIXED_LENGTH = 0.9
+"""A larger share of equally long pauses is no calendar's, whose years are alike 3 times in 4."""
 
 
 def seconds(times: Array) -> Array:
@@ -43,6 +45,25 @@ def usual_step(pauses: Array) -> float | None:
         return None
     median, tick = float(np.quantile(forward, 0.5, method="lower")), _tick(forward)
     return tick if tick and median > _NO_ROW_MISSING * tick else median
+
+
+def calendar_step(pauses: Array) -> float | None:
+    """The step as a multiple of `MONTH`, if the rows come by calendar months, quarters or years.
+
+    Their pauses differ by days, unlike those of a clock that ticks every 30 days or 13 weeks.
+    """
+    step = usual_step(pauses)
+    if step is None:
+        return None
+    single = pauses[abs(pauses - step) < step / 2]
+    is_fixed = np.mean(abs(single - step) < DAY / 2) > _FIXED_LENGTH
+    return None if is_fixed else as_months(float(single.mean()))
+
+
+def as_months(span: float) -> float | None:
+    """The multiple of `MONTH` that lies within a day of so many seconds, if any does."""
+    nearest = round(span / MONTH) * MONTH
+    return nearest if nearest and abs(nearest - span) < DAY else None
 
 
 def _tick(pauses: Array) -> float | None:
@@ -166,7 +187,7 @@ def other_rate(layout: Layout, pauses: Array) -> str | None:
 
 def duration(span: float) -> str:
     """Seconds in words, such as "15 minutes"."""
-    units = {"day": DAY, "hour": HOUR, "minute": 60.0}
+    units = {"month": MONTH} if whole_months(span) else {"day": DAY, "hour": HOUR, "minute": 60.0}
     unit = next((name for name, size in units.items() if span >= size), "second")
     count = f"{span / units.get(unit, 1):.4g}"
     return f"{count} {unit}{'' if count == '1' else 's'}"

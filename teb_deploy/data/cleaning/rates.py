@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.pauses import duration
+from teb_deploy.data.cleaning.pauses import calendar_step, duration
 from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import keep_rows
@@ -35,13 +35,14 @@ def at_one_rate(rows: Recording, pauses: Array) -> Recording:
         for stretch in _stretches(is_other):
             if other := _steady_step(pauses[stretch]):
                 is_kept[stretch] = False
-                others.add(rounded(other))
+                others.add(calendar_step(pauses[stretch]) or rounded(other))
     if not others or not _steady_step(pauses[is_kept]):
         return rows
     # The row that opens a series has no pause, and goes with the one after it.
     is_kept[:-1] &= ~np.isnan(pauses[:-1]) | is_kept[1:]
     # The row that ends a stretch at another rate is also the first at the common one.
     is_kept[:-1] |= is_kept[1:] & (pauses[1:] > 0) & ~(is_slower | is_faster)[1:]
+    step = calendar_step(pauses[is_kept]) or step
     rates, slowest = " or ".join(map(duration, sorted(others))), max(rounded(step), *others)
     note(
         f"The rate changes: {is_kept.sum():,} rows come every {duration(step)}, and "

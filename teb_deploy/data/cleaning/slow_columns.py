@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from teb_deploy.data.cleaning.pauses import duration
+from teb_deploy.data.cleaning.pauses import calendar_step, duration, seconds
 from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
@@ -33,13 +33,20 @@ def check_one_rate(recording: Recording) -> None:
             rows = round(np.median(spacings))
             rates = f"{rows} rows"
             if step:
-                rates = f"{duration(rows * step)}, but the rows come every {duration(step)}"
+                every = _calendar_step_of(recording, ~np.isnan(values)) or rows * step
+                row_step = _calendar_step_of(recording, recording.is_own()) or step
+                rates = f"{duration(every)}, but the rows come every {duration(row_step)}"
             remedy = f"Pass {option('hold', column.name)} to carry its last value forward."
             if role == "target" and step:
-                remedy = _advice_to_use_grid(recording, rows * step)
+                remedy = _advice_to_use_grid(recording, every)
             elif role == "target":
                 remedy = "Keep only the rows in which the target has a value."
             raise TebError(f"Column {column.name!r} has a value only every {rates}.", remedy)
+
+
+def _calendar_step_of(recording: Recording, rows: Array) -> float | None:
+    assert recording.time is not None
+    return calendar_step(np.diff(seconds(recording.time[rows])))
 
 
 def _advice_to_use_grid(recording: Recording, every: float) -> str:
