@@ -278,3 +278,19 @@ def test_rounded_values_that_repeat_as_often_as_is_due_are_no_log_of_changes(sav
     wide = plant(5000).round({"valve": 2, "temp": 2}).assign(time=weekdays)
     assert_holds(read(by_tag(wide)), wide)
     assert_holds(read([saved(wide[["time", name]], name) for name in ("valve", "temp")]), wide)
+
+
+@pytest.mark.parametrize("fault", ["NA", "", -999])
+def test_a_total_of_missing_readings_is_missing_and_one_of_none_is_zero(saved, monkeypatch, fault):
+    wide = plant(600).assign(valve=np.random.default_rng(0).poisson(20, 600))
+    counts = wide[["time", "valve"]][::3].astype({"valve": object}).drop(index=12)
+    counts.loc[[6, 30, 90], "valve"] = fault
+    expected = wide.valve[::3].astype(float)
+    expected.loc[[6, 30, 90]], expected.loc[12] = np.nan, 0
+    temps = wide[["time", "temp"]][:-2]
+    long = pd.concat([by_tag(counts), by_tag(temps)]).sort_values("time", kind="stable")
+    for data in (saved(long), [saved(counts, "counts"), saved(temps, "temps")]):
+        rows = read(data, source="temp", target="valve", sum="valve")
+        assert_array_equal(rows.values["target"][:, 0], expected)
+        assert rows.finer_target is None
+        assert_read_alike(data, rows, monkeypatch)

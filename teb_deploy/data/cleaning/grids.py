@@ -11,6 +11,7 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.finer_rows import finer_target
+from teb_deploy.data.cleaning.sums import has_no_reading, readings_only
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Column, Grid, Layout
@@ -26,7 +27,8 @@ def on_grid(rows: Recording) -> Recording:
     if rows.layout.grid is None or rows.time is None:
         return rows
     gridded = Gridder(rows.layout, rows.carried)(rows, is_last=True)
-    return replace(gridded, carried=rows.carried, finer_target=finer_target(rows, gridded))
+    finer = finer_target(readings_only(rows), gridded)
+    return replace(gridded, carried=rows.carried, finer_target=finer)
 
 
 def chunks_on_grid(chunks: Iterable[Recording]) -> Iterator[Recording]:
@@ -49,7 +51,8 @@ class _Intervals:
     number: Array
     """Counted from the grid's origin."""
     count: Array
-    """By column, of the values that are not missing."""
+    """By column, of the readings that are not missing."""
+    has_blank: Array
     total: Array
     """By column. For an angle it is the sum of points on the unit circle, as complex numbers."""
     last: Array
@@ -76,6 +79,7 @@ class _Intervals:
         return _Intervals(
             number=self.number[firsts],
             count=np.add.reduceat(self.count, firsts),
+            has_blank=np.logical_or.reduceat(self.has_blank, firsts),
             total=total,
             last=_latest(self.last, self.is_told | is_first[:, None])[lasts],
             is_told=np.logical_or.reduceat(self.is_told, firsts),
@@ -121,11 +125,13 @@ class Gridder:
         assert rows.time is not None
         assert rows.utc_offset is not None
         values = np.hstack([rows.values[role] for role in self._layout.signals])
-        is_present = ~np.isnan(values)
+        is_unread = np.hstack([has_no_reading(rows, role) for role in self._layout.signals])
+        is_present = ~np.isnan(values) & ~is_unread
         terms = np.column_stack([*map(_as_terms, self._columns, values.T)])
         return _Intervals(
             number=_numbers(self._grid, rows.time),
             count=is_present.astype(np.int32),
+            has_blank=np.isnan(values),
             total=np.where(is_present, terms, 0),
             last=values,
             is_told=is_present | self._is_carried,
@@ -159,7 +165,7 @@ class Gridder:
             )
         origin = np.arange(len(copies)).repeat(copies)
         later = np.arange(len(origin)) - (copies.cumsum() - copies)[origin]
-        statistics = intervals.total.T, intervals.count.T, intervals.last.T
+        statistics = intervals.total.T, intervals.count.T, intervals.has_blank.T, intervals.last.T
         values = np.column_stack([*map(_value, self._columns, *statistics)])[origin]
         values[np.ix_(later > 0, ~self._is_held)] = np.nan
         values[np.ix_(later > 0, self._is_summed)] = 0
@@ -210,12 +216,12 @@ def _as_terms(column: Column, values: Array) -> Array:
     return np.exp(2j * np.pi * (values - low) / (high - low))
 
 
-def _value(column: Column, total: Array, count: Array, last: Array) -> Array:
+def _value(column: Column, total: Array, count: Array, has_blank: Array, last: Array) -> Array:
     """One column of the grid, for intervals that have rows."""
     if column.hold or column.classes:
         return last
     if column.summed:
-        return np.where(count > 0, total.real, np.nan)
+        return np.where(has_blank & (count == 0), np.nan, total.real)
     mean = total.real / count.clip(min=1)
     if column.turn:
         low, high = column.turn

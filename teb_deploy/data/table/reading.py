@@ -18,6 +18,7 @@ from teb_deploy.data.cleaning.pauses import usual_step, with_routine
 from teb_deploy.data.cleaning.rates import at_one_rate
 from teb_deploy.data.cleaning.repeats import with_repeats_judged
 from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
+from teb_deploy.data.cleaning.sums import readings_only
 from teb_deploy.data.clock import Moments, clock_of
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.open.sources import Source, sources_of
@@ -152,7 +153,7 @@ def decoded_rows(
 def gridded(rows: Recording, options: TableOptions, *, is_dated: bool) -> Recording:
     """Decoded rows for training, on a grid if they need one."""
     dated = rows if is_dated else replace(rows, time=None)
-    layout = with_grid_chosen(dated, is_fixed=isinstance(options.every, Grid))
+    layout = with_grid_chosen(readings_only(dated), is_fixed=isinstance(options.every, Grid))
     return on_grid(replace(rows, layout=layout)) if layout.grid else rows
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from teb_deploy.data.cleaning.sums import NO_READING
 from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.pivot.readings import times_of
@@ -28,7 +29,7 @@ class Pivot:
     ) -> None:
         """Between its readings, a `carried` column repeats the last.
 
-        A `summed` one is 0 there, from the first to the last of the times that it maps to.
+        A `summed` one has `NO_READING` there, between the two times that it maps to.
         """
         self._width, self._carried, self._summed = width, carried, summed
         self._standing: dict[tuple[str, int], str | None] = {}
@@ -71,7 +72,7 @@ class Pivot:
             if place in self._summed:
                 start, end = self._summed[place]
                 is_covered = (start <= times_of(firsts)) & (times_of(firsts) <= end)
-                filled = pc.if_else((source < 0) & is_covered, "0", filled)
+                filled = pc.if_else((source < 0) & is_covered, NO_READING, filled)
             elif place in self._carried:
                 filled = self._carry(filled, place, series[first], firsts["series"])
             cells.append(filled)
