@@ -196,6 +196,22 @@ def test_days_without_sales_are_missing_until_they_are_summed(capsys, mean):
     assert_array_equal(summed.values["target"][:, 0], frame.temp)
 
 
+@pytest.mark.parametrize("mean", [0.05, 0.15])
+@pytest.mark.parametrize("dates", ["D", "2h", "W", "MS"])
+def test_rare_sales_are_summed_by_the_unit_of_their_clock(dates, mean):
+    frame = at_seconds(np.arange(600)).assign(time=pd.date_range("1970", periods=600, freq=dates))
+    frame["temp"] = np.random.default_rng(0).poisson(mean, 600)
+    frame.loc[[0, 599], "temp"] = 1
+    rows = read(frame[frame.temp > 0], sum="temp", hold="valve")
+    assert_array_equal(rows.time, frame.time)
+    assert_array_equal(rows.values["target"][:, 0], frame.temp)
+
+
+def test_totals_of_a_loose_schedule_keep_their_rate():
+    days = 14 * np.arange(100) + np.random.default_rng(0).integers(-2, 3, 100)
+    assert read(at_seconds(86_400 * days), sum="temp").layout.grid.seconds == 14 * 86_400
+
+
 @pytest.mark.parametrize(("slow", "fast"), [(100, 300), (300, 100)])
 @pytest.mark.parametrize("slow_step", [600, 86_400])
 def test_no_window_mixes_two_rates(capsys, slow, fast, slow_step):

@@ -7,7 +7,14 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.angles import is_angle, turn_of
-from teb_deploy.data.cleaning.pauses import DAY, calendar_step, duration, seconds, usual_step
+from teb_deploy.data.cleaning.pauses import (
+    DAY,
+    calendar_step,
+    duration,
+    resolution,
+    seconds,
+    usual_step,
+)
 from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
@@ -105,6 +112,9 @@ def _step_of_fastest(readings: list[_Readings]) -> float:
             f"Column {readings[0].column.name!r} has too few values to show its rate.",
             f"Give more rows, or set the rate with {option('every')}.",
         )
+    # A total has no row where it was zero, so the pauses between its rows are not its rate.
+    if fastest.column.summed and (tick := resolution(fastest.pauses)):
+        return rounded(tick)
     if months := calendar_step(fastest.pauses):
         return months
     # This is about three standard errors of a median, so an exact clock keeps its own step.

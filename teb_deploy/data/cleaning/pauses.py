@@ -31,6 +31,10 @@ _ON_TICKS = 0.95
 """Of the pauses of an even clock. The rest are left to restarts and to summer time."""
 _FIXED_LENGTH = 0.9
 """A larger share of equally long pauses is no calendar's, whose years are alike 3 times in 4."""
+_BY_CHANCE = 0.5
+"""In usual steps. The quartiles of a schedule's pauses are closer, and those of chance are 1.6."""
+_SPARSEST = 30
+"""In ticks. Rows that are usually further apart would leave hardly anything but zeros."""
 
 
 def seconds(times: Array) -> Array:
@@ -66,6 +70,22 @@ def as_months(span: float) -> float | None:
     return nearest if nearest and abs(nearest - span) < DAY else None
 
 
+def resolution(pauses: Array) -> float | None:
+    """The unit of the clock, if rows come by chance at few of its ticks, as days with a sale do."""
+    forward, step = pauses[pauses > 0], usual_step(pauses)
+    if step is None or np.ptp(np.quantile(forward, [0.25, 0.75])) < _BY_CHANCE * step:
+        return None
+    for tick in (MONTH, float(forward.min()), WEEK, DAY, HOUR, 60.0):
+        if _are_on_ticks(forward, tick):
+            return tick if tick > 1 and _NO_ROW_MISSING < step / tick <= _SPARSEST else None
+    return None
+
+
+def _are_on_ticks(pauses: Array, tick: float) -> bool:
+    is_on_tick = abs(pauses / tick - np.round(pauses / tick).clip(min=1)) <= _ALIKE
+    return bool(is_on_tick.mean() >= _ON_TICKS)
+
+
 def _tick(pauses: Array) -> float | None:
     """The shortest common pause, if nearly all the others are whole multiples of it.
 
@@ -76,8 +96,7 @@ def _tick(pauses: Array) -> float | None:
     short = np.quantile(pauses, _SINGLE_TICKS / 2, method="lower")
     single = pauses[abs(pauses - short) <= _ALIKE * short]
     tick = float(np.quantile(single, 0.5, method="lower"))
-    is_on_tick = abs(pauses / tick - np.round(pauses / tick).clip(min=1)) <= _ALIKE
-    is_even = len(single) >= _SINGLE_TICKS * len(pauses) and is_on_tick.mean() >= _ON_TICKS
+    is_even = len(single) >= _SINGLE_TICKS * len(pauses) and _are_on_ticks(pauses, tick)
     return tick if is_even and tick > 1 else None
 
 
