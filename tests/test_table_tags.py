@@ -294,3 +294,37 @@ def test_a_total_of_missing_readings_is_missing_and_one_of_none_is_zero(saved, m
         assert_array_equal(rows.values["target"][:, 0], expected)
         assert rows.finer_target is None
         assert_read_alike(data, rows, monkeypatch)
+
+
+@pytest.mark.parametrize("options", [{}, {"sum": "valve"}, {"every": "15min"}])
+@pytest.mark.parametrize("form", [lambda wide: wide, by_tag], ids=["wide", "tagged"])
+@pytest.mark.usefixtures("small_chunks")
+def test_a_message_that_came_twice_counts_once(saved, monkeypatch, capsys, form, options):
+    once = form(plant().drop(columns="other")).sort_values("time", kind="stable")
+    twice = pd.concat([once, once.iloc[[4, 20, 21, 61]]]).sort_values("time", kind="stable")
+    rows = read(saved(twice), **options)
+    assert "repeat the time and values" in capsys.readouterr().err
+    assert as_frame(rows).equals(as_frame(read(once, **options)))
+    if options or form is by_tag:
+        for lines_at_once in (1, 2, 3):
+            assert_read_alike(saved(twice), rows, monkeypatch, lines_at_once)
+
+
+def test_exports_that_overlap_are_summed_once(saved, monkeypatch):
+    wide = plant()
+    valves, temps = wide[["time", "valve"]], wide[["time", "temp"]]
+    paths = [saved(valves[:70], "early"), saved(valves[60:], "late"), saved(temps, "temps")]
+    rows = read(paths, sum="valve")
+    assert_holds(rows, wide)
+    assert_read_alike(paths, rows, monkeypatch)
+
+
+def test_equal_sales_at_one_time_all_count_beside_a_faster_tag(saved, monkeypatch):
+    wide = plant(600).assign(valve=1.0)
+    sold = np.resize([1, 3, 2], 60)
+    sales = wide.loc[wide.index[::10].repeat(sold), ["time", "valve"]]
+    long = pd.concat([by_tag(sales), by_tag(wide[["time", "temp"]])])
+    path = saved(long.sort_values("time", kind="stable"))
+    rows = read(path, sum="valve")
+    assert_array_equal(rows.values["source"][::10, 0], sold)
+    assert_read_alike(path, rows, monkeypatch)

@@ -42,6 +42,8 @@ class Recording:
     """Where a grid has thinned the target; see `teb_deploy.data.cleaning.finer_rows`."""
     carried: frozenset[str] = frozenset()
     """The columns in which each row repeats the value that stands, so that a blank ends a hold."""
+    is_joined: bool = False
+    """Whether the rows were made from tags or several files, and so hold only some columns each."""
 
     def __len__(self) -> int:
         return len(self.breaks)

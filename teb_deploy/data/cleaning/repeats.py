@@ -1,10 +1,12 @@
 """Messages that were delivered twice: rows with the time and the values of the one before."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from teb_deploy.console import note
+from teb_deploy.data.cleaning.sums import readings_only
 from teb_deploy.data.recording import Array, Recording
 
 _COARSE_CLOCK = 0.01
@@ -12,23 +14,88 @@ _COARSE_CLOCK = 0.01
 sampling, and two equal rows may well be two samples. A clock that is set back gives far fewer."""
 _MOST_REDELIVERED = 0.25
 """A larger share of exact repeats is the way that the rows are made, and no accident."""
+_NO_TIME = np.array(["NaT"], "M8[us]")
+_LEFT_OUT = "Rows that repeat the time and values before them are left out"
 
 
 def with_repeats_judged(rows: Recording) -> Recording:
-    """Training rows without their repeats, unless those are routine. The layout says which."""
-    later, earlier = _pairs_at_one_time(rows)
-    exact = int(_are_equal(rows, later, earlier).sum())
-    is_routine = len(later) - exact > _COARSE_CLOCK * len(rows) or exact > _MOST_REDELIVERED * len(
-        rows
-    )
-    return without_repeats(replace(rows, layout=replace(rows.layout, skips_repeats=not is_routine)))
+    """A table's training rows, less their repeats unless those are routine. Its layout says which.
+
+    Each column is judged by its own rows, so that a fast sensor does not hide a log of sales.
+    """
+    later, _ = _pairs_at_one_time(rows)
+    is_routine = False
+    if len(later):
+        is_repeat, has_value = RepeatFinder()(rows), ~np.isnan(_cells(readings_only(rows)))
+        counts, exact = has_value.sum(0), has_value[is_repeat].sum(0)
+        is_coarse = has_value[later].sum(0) - exact > _COARSE_CLOCK * counts
+        is_routine = bool((is_coarse | (exact > _MOST_REDELIVERED * counts)).any())
+        rows = rows if is_routine else _without(rows, is_repeat)
+    return replace(rows, layout=replace(rows.layout, skips_repeats=not is_routine))
+
+
+def without_unanswered_repeats(chunks: Iterable[Recording]) -> Iterator[Recording]:
+    """A model's rows, less the repeats that would go into a grid or pass for a joined table's step.
+
+    Other repeats stay, since each row of a user's table gets an answer.
+    """
+    finder, has_told = RepeatFinder(), False
+    for chunk in chunks:
+        if chunk.layout.skips_repeats and (chunk.layout.grid or chunk.is_joined):
+            is_repeat = finder(chunk)
+            if not has_told and (has_told := bool(is_repeat.any())):
+                note(f"{_LEFT_OUT}.")
+            chunk = chunk[~is_repeat]
+        yield chunk
+
+
+class RepeatFinder:
+    """Gives a mask of the repeats in each of a table's consecutive chunks.
+
+    In a joined table one tag may come again without the others, so only its own cell is compared.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[Array, Array]] = {}
+        """For each series, its last time and each column's last reading then, as arrays of one."""
+
+    def __call__(self, chunk: Recording) -> Array:
+        is_repeat = np.zeros(len(chunk), bool)
+        if chunk.time is None or not len(chunk):
+            return is_repeat
+        cells, is_unread = _cells(chunk), _is_unread(chunk)
+        for name, rows in chunk.rows_by_series():
+            last_time, last_cells = self._last.get(name, (_NO_TIME, cells[:1]))
+            times = np.concatenate([last_time, chunk.time[rows]])
+            is_same_time = (times[1:] == times[:-1]) & ~chunk.breaks[rows]
+            standing = np.vstack([last_cells, cells[rows]])
+            is_new = ~(is_unread[rows] & is_same_time[:, None])
+            newest = np.maximum.accumulate(is_new * np.arange(1, len(times))[:, None])
+            standing[1:] = np.take_along_axis(standing, newest, axis=0)
+            is_repeat[rows] = is_same_time & _is_same(standing[1:], standing[:-1]).all(axis=1)
+            self._last[name] = times[-1:].copy(), standing[-1:].copy()
+        return is_repeat
+
+
+def _cells(rows: Recording) -> Array:
+    return np.hstack([rows.values[role] for role in rows.layout.signals])
+
+
+def _is_unread(rows: Recording) -> Array:
+    """A mask of the cells that are empty because their row was made for another column."""
+    is_carried = np.array([column.name in rows.carried for column in rows.layout.columns])
+    return np.isnan(_cells(readings_only(rows))) & ~is_carried & rows.is_joined
 
 
 def without_repeats(rows: Recording) -> Recording:
     """Less the repeats, with a note, if the layout skips them."""
-    if not (is_repeat := find_repeats(rows)).any():
+    return _without(rows, find_repeats(rows))
+
+
+def _without(rows: Recording, is_repeat: Array) -> Recording:
+    if not is_repeat.any():
         return rows
-    note(f"Rows that repeat the time and values before them are left out: {is_repeat.sum():,}.")
+    note(f"{_LEFT_OUT}: {is_repeat.sum():,}.")
     return rows[~is_repeat]
 
 
@@ -56,7 +123,10 @@ def _pairs_at_one_time(rows: Recording) -> tuple[Array, Array]:
 def _are_equal(rows: Recording, later: Array, earlier: Array) -> Array:
     are_equal = np.ones(len(later), bool)
     for role in rows.layout.signals:
-        new, old = rows.values[role][later], rows.values[role][earlier]
-        is_same = (new == old) | (np.isnan(new) & np.isnan(old))
+        is_same = _is_same(rows.values[role][later], rows.values[role][earlier])
         are_equal &= is_same.all(axis=tuple(range(1, is_same.ndim)))
     return are_equal
+
+
+def _is_same(new: Array, old: Array) -> Array:
+    return (new == old) | (np.isnan(new) & np.isnan(old))

@@ -16,7 +16,7 @@ from teb_deploy.data.cleaning.codes import with_codes_found
 from teb_deploy.data.cleaning.grids import on_grid
 from teb_deploy.data.cleaning.pauses import usual_step, with_routine
 from teb_deploy.data.cleaning.rates import at_one_rate
-from teb_deploy.data.cleaning.repeats import with_repeats_judged
+from teb_deploy.data.cleaning.repeats import with_repeats_judged, without_unanswered_repeats
 from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
 from teb_deploy.data.cleaning.sums import readings_only
 from teb_deploy.data.clock import Moments, clock_of
@@ -67,7 +67,6 @@ def read_recording(
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
     rows = gridded(rows, options, is_dated=is_dated)
-    rows = with_repeats_judged(rows) if is_dated else rows
     pauses = Clocks().pauses(rows)
     if is_dated and not options.max_gap:
         rows = at_one_rate(rows, pauses)
@@ -89,7 +88,10 @@ def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Reco
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
-    return Finisher(is_dated=is_dated)(on_grid(rows) if is_dated else rows)
+    if is_dated:
+        (rows,) = without_unanswered_repeats([rows])
+        rows = on_grid(rows)
+    return Finisher(is_dated=is_dated)(rows)
 
 
 def from_arrays(
@@ -151,7 +153,8 @@ def decoded_rows(
 
 
 def gridded(rows: Recording, options: TableOptions, *, is_dated: bool) -> Recording:
-    """Decoded rows for training, on a grid if they need one."""
+    """Decoded rows for training, less their repeats, and then on a grid if they need one."""
+    rows = with_repeats_judged(rows) if is_dated else rows
     dated = rows if is_dated else replace(rows, time=None)
     layout = with_grid_chosen(readings_only(dated), is_fixed=isinstance(options.every, Grid))
     return on_grid(replace(rows, layout=layout)) if layout.grid else rows

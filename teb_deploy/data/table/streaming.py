@@ -6,6 +6,7 @@ from typing import Any
 
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.grids import chunks_on_grid
+from teb_deploy.data.cleaning.repeats import without_unanswered_repeats
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.decode.bad_lines import decode_with_errors, well_split
 from teb_deploy.data.table.open.sources import Source, sources_of
@@ -84,7 +85,7 @@ def _finished(
     chunks: Iterable[Recording], *, is_dated: bool, is_live: bool = False
 ) -> Iterator[Recording]:
     finisher, has_told = Finisher(is_dated=is_dated, is_live=is_live), False
-    chunks = chunks_on_grid(chunks) if is_dated else chunks
+    chunks = chunks_on_grid(without_unanswered_repeats(chunks)) if is_dated else chunks
     for chunk in map(finisher, filter(len, chunks)):
         if not has_told and (has_told := bool(chunk.breaks.any())):
             note(

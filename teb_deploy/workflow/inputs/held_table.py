@@ -18,7 +18,7 @@ from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.cleaning.finer_rows import places_by_time
 from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.pauses import seconds
-from teb_deploy.data.cleaning.repeats import without_repeats
+from teb_deploy.data.cleaning.repeats import with_repeats_judged, without_repeats
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableOptions, read_as
@@ -70,6 +70,9 @@ class HeldTable:
             roles = {role: refs for role in _ROLES if (refs := listed(getattr(selection, role)))}
             categorical = listed(selection.categorical)
             rows, is_dated = decoded_rows(sources, roles, selection.table, categorical=categorical)
+        if is_dated and rows.is_joined:
+            # In the DataFrame, one tag that came twice could not be told from a row with blanks.
+            rows = with_repeats_judged(rows)
         names: dict[str, Any] = {role: signal.names for role, signal in rows.layout.signals.items()}
         frame, options = _frame(rows, is_dated), _options(rows, selection.table)
         selection = replace(selection, data=frame, table=options, categorical=None, **names)

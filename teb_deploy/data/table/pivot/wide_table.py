@@ -53,7 +53,7 @@ class Wide:
         first = self.sources[0]
         if isinstance(first, File) and first.table:
             rows = replace(rows, carried=first.table.carried)
-        return replace(rows, place=None) if self.is_pivoted else rows
+        return replace(rows, place=None, is_joined=True) if self.is_pivoted else rows
 
 
 @dataclass(frozen=True)
