@@ -13,6 +13,7 @@ from server_support import Server, as_rows
 from websockets.sync.client import connect
 
 import teb_deploy as teb
+from teb_deploy.runtime.comparison import check_agreement
 
 STORED = Path(__file__).parent / "fixtures/format-1"
 MODEL = STORED / "table/model.onnx"
@@ -82,3 +83,9 @@ def test_pyspark_accepts_our_floors():
     utils.require_minimum_numpy_version()
     utils.require_minimum_pandas_version()
     utils.require_minimum_pyarrow_version()
+
+
+def test_the_whole_monitor_is_made_for_every_kind_of_target():
+    whole = teb.load(STORED.parent / "format-2/sites/model.onnx").whole()
+    check_agreement(whole.engines, whole.engines, "its own", (2,), whole.left_out)
+    assert whole.info.quantile_levels

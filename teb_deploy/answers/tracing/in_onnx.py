@@ -87,7 +87,8 @@ class Builder:
             else:
                 types[name] = declared(name, each.shape, each.dtype).type
                 constants[name] = numpy_helper.from_array(each)
-        schema = onnx.defs.get_schema(node.op_type, self._opset)
+        # Older releases of ONNX infer nothing for `LessOrEqual`, which is shaped as `Less` is.
+        schema = onnx.defs.get_schema(node.op_type.removesuffix("OrEqual"), self._opset)
         return onnx.shape_inference.infer_node_outputs(schema, node, types, constants)
 
     def _constant(self, values: Array) -> str:
