@@ -12,13 +12,11 @@ from types import SimpleNamespace
 
 import fake_gpu
 import pytest
-from runtime_rows import FORMAT_1, random_rows
+from runtime_rows import FORMAT_1, FORMAT_2, random_rows
 
 from teb_deploy import TebError, export_model, load
 from teb_deploy.runtime.backends.gpu_lock import GPU_LOCK
 from teb_deploy.serve.server.streams.reloading import ModelSource, Reloader
-
-FORMAT_2 = Path(__file__).parent / "fixtures/format-2/sites/model.onnx"
 
 HOST_WHOSE_MAIN_THREAD_ENDS = """
 import threading

@@ -1,12 +1,10 @@
 """Every way in gives the same recording: a file, a streamed file, a pipe and a frame."""
 
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from grid_support import feed
 from numpy.testing import assert_array_equal
 
 from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
@@ -30,11 +28,7 @@ def piped(monkeypatch):
     """Puts text on standard input, so many lines at a time."""
 
     def fill(text, at_a_time=1):
-        lines = text.encode().splitlines(keepends=True)
-        blocks = (b"".join(lines[at : at + at_a_time]) for at in range(0, len(lines), at_a_time))
-        buffer = SimpleNamespace(read=lambda _size: next(blocks, b""))
-        buffer.read1 = buffer.read
-        monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=buffer))
+        feed(monkeypatch, text, at_a_time)
         return "-"
 
     return fill

@@ -14,6 +14,7 @@ from teb_deploy.answers.distributions.classes import ClassChances
 from teb_deploy.answers.distributions.marginal import TINY, Marginal
 from teb_deploy.answers.distributions.normal import Normal
 from teb_deploy.answers.distributions.targets import Group, groups_of, is_no_bit, is_one_class
+from teb_deploy.answers.flags import is_defined
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import ModelInfo, Schema
 
@@ -107,7 +108,7 @@ def _table_surprise(groups: list[Group], parameters: Array, target: Array) -> Ar
         outcomes = target[..., group.positions].reshape(-1)
         chance = group.marginal.tail_chance(own, outcomes).clip(min=TINY)
         witness = own[0] + outcomes  # An outcome may be infinite, and still has a surprise.
-        surprise = np.where(witness == witness, abs(np.log(chance)), np.nan)
+        surprise = np.where(is_defined(witness), abs(np.log(chance)), np.nan)
         by_group.append(surprise.reshape(-1, *target.shape[1:-1], group.targets))
     return _in_order(groups, by_group)
 

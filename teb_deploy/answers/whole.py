@@ -12,11 +12,11 @@ import numpy as np
 
 from teb_deploy.answers import scores
 from teb_deploy.answers.alarms.columns import watched_values
-from teb_deploy.answers.alarms.flags import is_defined
 from teb_deploy.answers.alarms.links import LinkScores
 from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.answers.distributions.distribution import checked_levels
+from teb_deploy.answers.flags import is_defined
 from teb_deploy.answers.left_out import LeftOutFunction, without_each
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option

@@ -76,6 +76,14 @@ class Recording:
             return np.zeros(len(self), bool)
         return self.errors.astype(bool) & (self.series == self.series_names.index(""))
 
+    def cells(self) -> Array:
+        """A table's values side by side, in the order of `layout.columns`."""
+        return np.hstack([self.values[role] for role in self.layout.signals])
+
+    def is_blank(self) -> Array:
+        """A mask of a table's rows that have no value at all."""
+        return np.asarray(np.isnan(self.cells()).all(axis=1))
+
     def varies(self, role: str) -> Array:
         """For each column of a table's role, whether it has two different values."""
         values = self.values[role]

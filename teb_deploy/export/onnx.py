@@ -14,18 +14,16 @@ from torch.overrides import TorchFunctionMode
 
 from teb_deploy.export.simplify import simplify
 from teb_deploy.export.specialise import specialise
-from teb_deploy.export.step import blank_arguments
 from teb_deploy.export.table_step import TableStep
 from teb_deploy.nn.borrowed import Borrowed
 from teb_deploy.nn.table.by_source import BySource
 from teb_deploy.runtime.backends.onnx_file import OnnxFile, onnx_file
+from teb_deploy.runtime.backends.torchscript_file import example_arguments
 from teb_deploy.runtime.ports import Port, Ports
 from teb_deploy.schema import ModelInfo, Thresholds
 
 # Pinned, because the newest that the libraries write is more than ONNX Runtime reads.
 OPSET, IR_VERSION = 18, 10
-_EXAMPLE_BATCH = 3
-"""A batch of 1 would freeze that axis."""
 
 Named = dict[str, Port]
 
@@ -46,7 +44,7 @@ def _graph_of(module: torch.nn.Module, inputs: Named, outputs: Named) -> onnx.Mo
     is_of_table = isinstance(module, TableStep | BySource)
     with warnings.catch_warnings(action="ignore"):  # they concern the exporter's own internals
         convert = _traced if is_of_table and is_all_ours else _exported
-        graph = convert(module, inputs, outputs, blank_arguments(inputs, _EXAMPLE_BATCH))
+        graph = convert(module, inputs, outputs, example_arguments(inputs))
     simplify(graph)
     model = ir.to_proto(graph)
     _strip(model.graph)

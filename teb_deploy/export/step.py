@@ -10,7 +10,6 @@ from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.forecaster import Answer, Forecaster
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.likelihoods import Likelihood, Report, leading
-from teb_deploy.runtime.ports import Port
 from teb_deploy.schema import FIELDS, Calibration, Schema
 
 _WILDEST = 1e9
@@ -46,8 +45,7 @@ class Guard(nn.Module):
         self.slot_column = constant([slot.column for slot in slots], torch.int64)
         self.slot_class = constant([slot.level for slot in slots], dtype)
         self.credit = constant([[-float(slot.is_class)] for slot in slots], dtype)
-        columns = [column for signal in schema.signals.values() for column in signal.columns]
-        codes = [(at, code) for at, column in enumerate(columns) for code in column.codes]
+        codes = [(at, code) for at, column in enumerate(schema.columns) for code in column.codes]
         self.code_column = constant([at for at, _ in codes], torch.int64)
         self.codes = constant([code for _, code in codes], dtype)
         ahead = schema.extras["ahead"].columns if schema.ahead_columns else ()
@@ -185,8 +183,3 @@ class StepModule(nn.Module):
         standard, units = model.scaling(step)
         windows = moved_on([part.embed(standard).flatten(1) for part in (model.blind, model.head)])
         return windows, model.answer(model.blind(windows[0]), windows[1], units)
-
-
-def blank_arguments(ports: dict[str, Port], batch: int) -> tuple[Tensor, ...]:
-    """Zeros for some inputs: distinct tensors, since a tracer merges one that is passed twice."""
-    return tuple(torch.from_numpy(port.zeros(batch)) for port in ports.values())

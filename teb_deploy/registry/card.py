@@ -231,7 +231,7 @@ def _names_in_the_files(config: Config) -> str | None:
     schema, named = config.schema, []
     if schema.known_series or "by_series" in config.figures:
         named.append("the names of the series, with statistics of each")
-    if any(column.classes for signal in schema.signals.values() for column in signal.columns):
+    if any(column.classes for column in schema.columns):
         named.append("the names of the classes")
     if not named:
         return None

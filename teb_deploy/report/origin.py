@@ -117,7 +117,7 @@ def _table_flags(table: TableOptions) -> list[str]:
 
 def _with_remembered(table: TableOptions, schema: Schema) -> TableOptions:
     """A new fit must be told what this model remembers, which it may have had from another."""
-    columns = [column for signal in schema.signals.values() for column in signal.columns]
+    columns = schema.columns
     words = dict.fromkeys(word for column in columns for word in column.missing_words)
     return replace(
         table,
@@ -141,7 +141,7 @@ def _can_reverse(origin: Origin, schema: Schema) -> bool:
 
 def _reversed_roles(schema: Schema) -> list[str]:
     given = schema.given.columns if schema.given else ()
-    columns = [column for signal in schema.signals.values() for column in signal.columns]
+    columns = schema.columns
     flags = {
         "--source": schema.target.names,
         "--target": schema.signals["source"].names,

@@ -180,11 +180,8 @@ class Step:
             return self.by_stages().expected_gain
         if self.info.schema.is_table:
             outputs = {"distribution": self._table_parameters()}
-        elif self.prediction is None:
-            raise TebError(
-                "This needs the forecasts.", f"Step without {option('scores_only', True)}."
-            )
         else:
+            self._require_forecasts()
             outputs = {name: getattr(self, name) for name in ("prediction", "scale", "baseline")}
         if np.ndim(self.kl):
             return scores.expected_gain(self.info, outputs)
@@ -260,12 +257,15 @@ class Step:
         if self.info.schema.is_table:
             parameters = self._table_parameters()[..., 0 if with_source else 1, :, :]
             return Distribution.of_table(self.info, parameters)
+        self._require_forecasts()
+        baseline = None if with_source else self.baseline
+        return Distribution.of_frames(self.info.schema, self.prediction, self.scale, baseline)
+
+    def _require_forecasts(self) -> None:
         if self.prediction is None:
             raise TebError(
                 "This needs the forecasts.", f"Step without {option('scores_only', True)}."
             )
-        baseline = None if with_source else self.baseline
-        return Distribution.of_frames(self.info.schema, self.prediction, self.scale, baseline)
 
     def _table_parameters(self) -> Array:
         if self.parameters is None:

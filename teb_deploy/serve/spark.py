@@ -78,7 +78,7 @@ def score(
         )
 
     arrays = _find_ahead(rows, schema, ahead)
-    columns = [column for signal in schema.signals.values() for column in signal.columns]
+    columns = list(schema.columns)
     if arrays:
         columns += schema.extras["ahead"].columns * schema.horizon
     columns.append(ModelColumn("utc_offset"))

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teb_deploy.answers.alarms.flags import any_column, is_defined
 from teb_deploy.answers.alarms.state import AlarmState
+from teb_deploy.answers.flags import any_column, is_defined
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import LinkLevel, Thresholds
 

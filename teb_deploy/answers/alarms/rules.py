@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from teb_deploy.answers.alarms.columns import blank_marker, watched_names
-from teb_deploy.answers.alarms.flags import any_column, is_defined
 from teb_deploy.answers.alarms.links import (
     LINK_PARTS,
     SOURCE_PARTS,
@@ -15,6 +14,7 @@ from teb_deploy.answers.alarms.links import (
 )
 from teb_deploy.answers.alarms.state import AlarmState, part_sizes
 from teb_deploy.answers.alarms.values import DeadColumns, UsualRanges
+from teb_deploy.answers.flags import any_column, is_defined
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import GRAVEST_FIRST, Schema, Thresholds
 

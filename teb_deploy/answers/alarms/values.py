@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teb_deploy.answers.alarms.columns import blank_marker, is_among, watched_names
-from teb_deploy.answers.alarms.flags import any_column
 from teb_deploy.answers.alarms.state import AlarmState
+from teb_deploy.answers.flags import any_column
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import Schema, Thresholds, UsualRange
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from teb_deploy.answers.distributions.marginal import TINY, safe_log, share_of
+from teb_deploy.answers.flags import is_defined
 from teb_deploy.data.recording import Array
 
 _PARTS = 24
@@ -35,7 +36,7 @@ class Pieces(NamedTuple):
     @classmethod
     def between(cls, cuts: Array, order: int) -> "Pieces":
         """`cuts` is (forecasts, cuts), in any order. Hosts cannot sort a NaN, so it counts as 0."""
-        edges = np.sort(np.where(cuts == cuts, cuts, 0))[:, None]
+        edges = np.sort(np.where(is_defined(cuts), cuts, 0))[:, None]
         starts = edges[..., :-1]
         return cls(starts, edges[..., 1:] - starts, order)
 

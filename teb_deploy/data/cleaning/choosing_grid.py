@@ -134,8 +134,7 @@ def _have_own_clocks(readings: list[_Readings], rows: Recording) -> bool:
     pauses = abs(np.diff(seconds(rows.time), prepend=np.nan, append=np.nan))
     is_between = np.fmin(pauses[:-1], pauses[1:]) < _BETWEEN_TICKS * fastest.step
     is_between[fastest.rows] = False
-    is_unused = np.isnan(np.hstack(list(rows.values.values()))).all(axis=1)
-    if (is_between & is_unused).sum() > len(fastest.rows) / 2:
+    if (is_between & rows.is_blank()).sum() > len(fastest.rows) / 2:
         return True
     return any(is_between[each.rows].mean() > 0.5 for each in readings if each.step < np.inf)
 

@@ -124,7 +124,7 @@ class Gridder:
     def _as_intervals(self, rows: Recording) -> _Intervals:
         assert rows.time is not None
         assert rows.utc_offset is not None
-        values = np.hstack([rows.values[role] for role in self._layout.signals])
+        values = rows.cells()
         is_unread = np.hstack([has_no_reading(rows, role) for role in self._layout.signals])
         is_present = ~np.isnan(values) & ~is_unread
         terms = np.column_stack([*map(_as_terms, self._columns, values.T)])

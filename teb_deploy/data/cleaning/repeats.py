@@ -26,7 +26,7 @@ def with_repeats_judged(rows: Recording) -> Recording:
     later, _ = _pairs_at_one_time(rows)
     is_routine = False
     if len(later):
-        is_repeat, has_value = RepeatFinder()(rows), ~np.isnan(_cells(readings_only(rows)))
+        is_repeat, has_value = RepeatFinder()(rows), ~np.isnan(readings_only(rows).cells())
         counts, exact = has_value.sum(0), has_value[is_repeat].sum(0)
         is_coarse = has_value[later].sum(0) - exact > _COARSE_CLOCK * counts
         is_routine = bool((is_coarse | (exact > _MOST_REDELIVERED * counts)).any())
@@ -63,7 +63,7 @@ class RepeatFinder:
         is_repeat = np.zeros(len(chunk), bool)
         if chunk.time is None or not len(chunk):
             return is_repeat
-        cells, is_unread = _cells(chunk), _is_unread(chunk)
+        cells, is_unread = chunk.cells(), _is_unread(chunk)
         for name, rows in chunk.rows_by_series():
             last_time, last_cells = self._last.get(name, (_NO_TIME, cells[:1]))
             times = np.concatenate([last_time, chunk.time[rows]])
@@ -77,14 +77,10 @@ class RepeatFinder:
         return is_repeat
 
 
-def _cells(rows: Recording) -> Array:
-    return np.hstack([rows.values[role] for role in rows.layout.signals])
-
-
 def _is_unread(rows: Recording) -> Array:
     """A mask of the cells that are empty because their row was made for another column."""
     is_carried = np.array([column.name in rows.carried for column in rows.layout.columns])
-    return np.isnan(_cells(readings_only(rows))) & ~is_carried & rows.is_joined
+    return np.isnan(readings_only(rows).cells()) & ~is_carried & rows.is_joined
 
 
 def without_repeats(rows: Recording) -> Recording:

@@ -113,7 +113,7 @@ class Memory(nn.Module):
         assert schema.recent is not None
         self.schema = schema
         self.sizes = [signal.size for signal in schema.signals.values()]
-        columns = [column for signal in schema.signals.values() for column in signal.columns]
+        columns = schema.columns
         self.presence, self.turns = Presence(Signal.of(*columns)), Turns(schema.target)
         self.presence_ahead = Presence(schema.extras["ahead"]) if schema.ahead_columns else None
         self.lengths = {"source": schema.recent, "target": max(schema.history, 2)}

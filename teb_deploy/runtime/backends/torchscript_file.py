@@ -16,7 +16,7 @@ from teb_deploy.checksum import CHECKSUM_KEY, PLACEHOLDER, sealed
 from teb_deploy.runtime.ports import Port, Ports
 from teb_deploy.schema import LEFT_OUT_KEY, METADATA_KEY, ModelInfo
 
-EXAMPLE_BATCH = 3
+_EXAMPLE_BATCH = 3
 """A tracer would freeze a batch of 1."""
 
 
@@ -69,11 +69,14 @@ def torchscript_file(bare_step: bytes, left_out: bytes, info: ModelInfo) -> byte
     return archived(traced(whole, Ports.of(info).graph_inputs), stored)
 
 
+def example_arguments(inputs: dict[str, Port]) -> tuple[Tensor, ...]:
+    """Zeros to trace with: distinct tensors, since a tracer merges one that is passed twice."""
+    return tuple(torch.from_numpy(port.zeros(_EXAMPLE_BATCH)) for port in inputs.values())
+
+
 def traced(module: nn.Module, inputs: dict[str, Port]) -> Any:
-    # The tensors are distinct, since the tracer merges one that is passed twice.
-    example = tuple(torch.from_numpy(port.zeros(EXAMPLE_BATCH)) for port in inputs.values())
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # torch deprecates the format
-        return torch.jit.trace(module.eval(), example, check_trace=False)
+        return torch.jit.trace(module.eval(), example_arguments(inputs), check_trace=False)
 
 
 def archived(module: Any, stored: dict[str, bytes] | None = None) -> bytes:

@@ -110,7 +110,7 @@ class HeldTable:
             # Intervals without rows are written out only up to a later one that has some.
             is_kept[self.row_of_cells[1:][is_kept[self.row_of_cells[:-1]]]] = True
         cells, options = self._cells(is_kept), self.selection.table
-        classed = (c for signal in schema.signals.values() for c in signal.columns if c.classes)
+        classed = (c for c in schema.columns if c.classes)
         for column in classed:
             cells[column.name] = _known_classes(cells[column.name], column)
         recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
@@ -185,7 +185,7 @@ def _as_written(moments: Moments) -> Array:
 
 
 def _options(rows: Recording, given: TableOptions) -> TableOptions:
-    held = [c.name for signal in rows.layout.signals.values() for c in signal.columns if c.hold]
+    held = [c.name for c in rows.layout.columns if c.hold]
     settled: dict[str, Any] = dict.fromkeys(_SPELLING)
     time, by = 0 if rows.time is None else _TIME, None if rows.series is None else _SERIES
     return replace(given, **settled, time=time, by=by, hold=held or None)

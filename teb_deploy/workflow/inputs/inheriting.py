@@ -23,7 +23,7 @@ def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Se
     }
     names: dict[str, Any] = {role: signal.names for role, signal in left_out.items()}
     ahead = [c.name for signal in left_out.values() for c in signal.columns if c.ahead]
-    shared = [c for signal in model.signals.values() for c in signal.columns if header.has(c.name)]
+    shared = [c for c in model.columns if header.has(c.name)]
     categorical = [column.name for column in shared if column.classes]
     in_use = [*shared, *(column for signal in left_out.values() for column in signal.columns)]
     inherited: dict[str, Any] = {
@@ -45,7 +45,7 @@ def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Se
 
 def with_codes_of(model: Schema, recording: Recording) -> Recording:
     """Each column keeps the codes that were found in its namesake, even if these rows have none."""
-    found = {c.name: c.missing for signal in model.signals.values() for c in signal.columns}
+    found = {c.name: c.missing for c in model.columns}
     layout, values = recording.layout, dict(recording.values)
     for role, signal in recording.layout.signals.items():
         for at, column in enumerate(signal.columns):

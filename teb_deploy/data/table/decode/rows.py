@@ -23,7 +23,7 @@ def decode(plan: Plan, cells: pa.RecordBatch) -> Recording:
     if plan.positions.by:
         return _in_series(rows, labels_in(plan, cells), is_unplaced)
     # A blank row between dated ones is layout: their times tell of any gap.
-    return rows[~(is_unplaced & _is_blank(rows))] if is_unplaced.any() else rows
+    return rows[~(is_unplaced & rows.is_blank())] if is_unplaced.any() else rows
 
 
 def labels_in(plan: Plan, cells: pa.RecordBatch) -> pa.Array:
@@ -39,17 +39,13 @@ def _values(plan: Plan, role: str, cells: pa.RecordBatch, numbers: Array) -> Arr
     return values
 
 
-def _is_blank(rows: Recording) -> Array:
-    return np.isnan(np.hstack(list(rows.values.values()))).all(axis=1)
-
-
 def _in_series(rows: Recording, labels: pa.Array, is_unplaced: Array) -> Recording:
     """Each row in the series of its label. A blank one that lacks a label or a time is layout."""
     assert rows.place is not None
     series, names = numbered(labels)
     is_unnamed = np.array([not name.strip("/") for name in names], bool)[series]
     if is_unnamed.any() or is_unplaced.any():
-        is_blank = _is_blank(rows)
+        is_blank = rows.is_blank()
         reason = "names no series", "Fill in that cell."
         refuse(is_unnamed & ~is_blank, str(rows.layout.by), labels, rows.place + 1, *reason)
         is_kept = ~((is_unplaced | is_unnamed) & is_blank)

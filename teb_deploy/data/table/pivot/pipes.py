@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from teb_deploy.console import holding_notes, note
 from teb_deploy.data.recording import Array
+from teb_deploy.data.table.decode.bad_lines import well_split
 from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.pivot.exports import Export, Naming
 from teb_deploy.data.table.pivot.files import (
@@ -56,7 +57,7 @@ def _with_tags(source: Source, table: RawTable, request: Request) -> Export | No
 
 def _pivoted(source: Source, export: Export, request: Request, spool: Spool) -> Wide:
     table = export.table
-    batches = map(_well_split, table.read(export.indices(request.refs)))
+    batches = map(_without_bad_lines, table.read(export.indices(request.refs)))
     start = _Start(export, request)
     chunks = held(start.of(batches), spool)
     file = HeldExport(start.export, chunks, start.naming)
@@ -97,13 +98,16 @@ class _Start:
             lines += len(cells)
 
 
-def _well_split(cells: pa.RecordBatch) -> pa.RecordBatch:
+def _without_bad_lines(cells: pa.RecordBatch) -> pa.RecordBatch:
     """A bad line is one reading of no known tag, so it is no step."""
-    if "error" not in cells.schema.names:
-        return cells
-    for error in cells["error"].drop_null().to_pylist():
+    if "error" in cells.schema.names:
+        _note_left_out(cells["error"].drop_null().to_pylist())
+    return well_split(cells)
+
+
+def _note_left_out(errors: Iterable[str]) -> None:
+    for error in errors:
         note(f"{error} The line is left out.")
-    return cells.filter(cells["error"].is_null())
 
 
 def _good_readings(
@@ -117,8 +121,7 @@ def _good_readings(
                 break
             except BadCells as bad:
                 errors = dict(bad.by_row())
-                for error in errors.values():
-                    note(f"{error} The line is left out.")
+                _note_left_out(errors.values())
                 cells = cells.filter(~np.isin(cells["row"].to_numpy(), list(errors)))
         yield readings
 

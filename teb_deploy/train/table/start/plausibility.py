@@ -26,7 +26,7 @@ class _Limits(NamedTuple):
 def start_plausibility(memory: Memory, recording: Recording, least_levels: Array) -> Array:
     """Gives how far from its mean each column may lie, over all the series, and not be wild."""
     schema, plausibility = memory.schema, memory.plausibility
-    columns = [column for signal in schema.signals.values() for column in signal.columns]
+    columns = schema.columns
     values = np.hstack([recording.values[role] for role in schema.signals])
     frame, rows_of = pd.DataFrame(values), dict(recording.rows_by_series())
 

@@ -72,7 +72,7 @@ class Survey:
 
 def start_memory(memory: Memory, survey: Survey) -> None:
     schema, recording = survey.schema, survey.recording
-    columns = [column for signal in schema.signals.values() for column in signal.columns]
+    columns = schema.columns
     is_held = [bool(column.classes or column.turn) for column in columns]
     standard = np.hstack(list(survey.standard.values()))
     correlation = survey.correlation(standard)

@@ -1,4 +1,4 @@
-"""Two tests that the alarms make often, in a form that a graph can hold."""
+"""Two tests that the formulas make often, in a form that a graph can hold."""
 
 from typing import Any
 
