@@ -45,13 +45,12 @@ def run_with_alarms(
 
 def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Observed:
     """Series by series."""
-    at_once, parts = rows_at_once(whole.info) if whole.info.follows_sources else _ROWS_AT_ONCE, []
+    at_once = rows_at_once(whole.info) if whole.info.follows_sources else _ROWS_AT_ONCE
+    all_outputs, parts = steps.outputs(), []
     for start in range(0, len(rows), at_once):
         places = grouping.order[start : start + at_once]
-        inputs, outputs = (
-            {name: values[places] for name, values in named.items()}
-            for named in (rows.values, steps.outputs())
-        )
+        inputs = {name: values[places] for name, values in rows.values.items()}
+        outputs = {name: values[places] for name, values in all_outputs.items()}
         with np.errstate(all="ignore"):
             parts.append(evidence_of(whole.info, inputs, outputs, whole.left_out))
     return by_array(lambda *arrays: np.concatenate(arrays), *parts)

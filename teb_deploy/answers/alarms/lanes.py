@@ -43,6 +43,7 @@ def follow_rows(
     guesses = first_states[begins_series.cumsum() - 1]
     ends, unsettled = guesses.copy(), np.arange(len(starts))
     moves: deque[Array] = deque(maxlen=_ROUNDS_REMEMBERED)
+    negligible = _NEGLIGIBLE * rules.units()
     while len(unsettled):
         ends[unsettled] = guesses[unsettled]
         for tick in range(lengths[unsettled].max()):
@@ -55,7 +56,7 @@ def follow_rows(
         better = _next_guesses(guesses, ends, np.any(moves, 0), begins_series)
         with np.errstate(over="ignore"):
             errors = abs(widened(better, rules.schema) - widened(guesses, rules.schema))
-        unsettled = np.flatnonzero((errors > _NEGLIGIBLE * rules.units()).any(1))
+        unsettled = np.flatnonzero((errors > negligible).any(1))
         guesses[unsettled] = better[unsettled]
     return raised, ends[np.roll(begins_series, -1)]
 

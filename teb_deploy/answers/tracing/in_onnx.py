@@ -15,7 +15,12 @@ from teb_deploy.data.recording import Array
 BATCH = "batch"
 """The name of the first axis of a graph's inputs and outputs."""
 
-_ELEMENTWISE = "Add Sub Mul Div Max Min Equal Greater GreaterOrEqual Less LessOrEqual And Or Where"
+ELEMENTWISE = (
+    *("Add", "Sub", "Mul", "Div", "Max", "Min"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("And", "Or", "Where"),
+)
+"""The operators that broadcast their operands."""
 
 
 class Builder:
@@ -40,7 +45,7 @@ class Builder:
             self.graph.node.append(helper.make_node("Identity", [value.name], [name]))
 
     def apply(self, operator: str, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        if operator in _ELEMENTWISE.split():
+        if operator in ELEMENTWISE:
             # ONNX Runtime broadcasts a constant with fewer axes along a short last one very slowly.
             ndim = max(each.ndim for each in operands)
             operands = [e if isinstance(e, InOnnx) else np.array(e, ndmin=ndim) for e in operands]

@@ -6,6 +6,7 @@ from itertools import pairwise, permutations
 import numpy as np
 import onnx_ir as ir
 
+from teb_deploy.answers.tracing.in_onnx import ELEMENTWISE
 from teb_deploy.export.simplify.editing import (
     Rules,
     axis_of,
@@ -20,9 +21,6 @@ from teb_deploy.export.simplify.editing import (
     rewrite,
 )
 from teb_deploy.export.simplify.movement import is_quick, is_stretch
-
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def _shape_constants(node: ir.Node) -> bool:
@@ -113,7 +111,7 @@ def _moves_one_axis(order: Sequence[int]) -> bool:
 
 
 RULES: Rules = {
-    _shape_constants: (*_ARITHMETIC, *_COMPARISONS, "And", "Or", "Max", "Min", "Where"),
+    _shape_constants: ELEMENTWISE,
     _split_among_siblings: ("Gather",),
     _slice_long_stretch: ("Gather",),
     _move_one_axis_at_a_time: ("Transpose",),
