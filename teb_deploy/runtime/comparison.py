@@ -130,10 +130,8 @@ def check_agreement(
             for name in forecasts:
                 check(name, found[name], wanted[name])
     if info.is_whole:
-        for engine in (
-            ours(widths[0]),
-            *(engine for engine, _ in pairs),
-        ):  # The first is not ready.
+        # The stepped engines are ready by now, so a fresh one tests the answers before that.
+        for engine in (ours(widths[0]), *(stepped_engine for stepped_engine, _ in pairs)):
             for compared in answers_beside_formulas(engine, inputs, left_out):
                 check(*compared)
 

@@ -95,6 +95,7 @@ def _filled(readings: Reading, by_place: dict[int, Reading]) -> Reading:
     if readings.series is None and any(each.series for each in by_place.values()):
         vars(readings)["series"] = np.full(len(readings.step), None)
     for field, values in vars(readings).items():
-        for place, reading in by_place.items() if isinstance(values, np.ndarray) else ():
-            values[place] = getattr(reading, field)
+        if isinstance(values, np.ndarray):
+            for place, reading in by_place.items():
+                values[place] = getattr(reading, field)
     return readings

@@ -69,7 +69,7 @@ class AlarmRules:
         self._ranges = UsualRanges(schema, thresholds) if thresholds.usual_ranges else None
         self._screens_values = schema.recent is not None
         self._history = float(schema.recent or schema.history)
-        self._rows_to_return = max(self._history, ROWS_TO_RETURN * self._screens_values)
+        self._rows_to_return = max(self._history, ROWS_TO_RETURN if self._screens_values else 0)
 
         names, targets = watched_names(schema), watched_names(schema, "target")
         places, first_target = np.arange(len(names)), len(watched_names(schema, "source"))
@@ -91,12 +91,15 @@ class AlarmRules:
         is_wild, is_dead = any_column(faults.is_wild), any_column(faults.is_dead)
         is_target_outside = any_column(faults.is_outside & self._is_target)
         is_target_frozen = any_column(faults.is_frozen & self._is_target)
-        has_fault, was_settling = is_wild | is_dead | is_target_outside, before.settling > 0
+        has_fault = is_wild | is_dead | is_target_outside
+        was_settling = before.settling > 0
         rows_to_settle = np.where(
             is_target_outside, self._rows_to_return, has_fault * self._history
         )
         state = state._replace(settling=np.maximum(before.settling - 1, rows_to_settle))
-        is_sound = ~is_wild & ~self._dead.rests_on_a_guess(before) if self._dead else ~is_wild
+        is_sound = ~is_wild
+        if self._dead:
+            is_sound = is_sound & ~self._dead.rests_on_a_guess(before)
 
         if self.thresholds.surprise:
             assert row.surprises is not None

@@ -4,12 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teb_deploy.answers.distributions.marginal import (
-    Marginal,
-    log_sum_exp,
-    share_of,
-    two_sided,
-)
+from teb_deploy.answers.distributions.marginal import Marginal, log_sum_exp, share_of, two_sided
 from teb_deploy.answers.distributions.quadrature import Pieces, cuts_of, discrete_divergence
 from teb_deploy.answers.distributions.search import each_pair, excess_over, settle_whole
 from teb_deploy.answers.distributions.special import (

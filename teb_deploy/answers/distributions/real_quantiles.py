@@ -66,8 +66,11 @@ def _cuts_past(tail: float, freedom: tuple[float, ...]) -> Cuts:
 
 def _first_guess(cuts: Array, log_odds: Array, levels: Array) -> tuple[Array, Array, Array]:
     """By interpolating between the two cuts around each level, which it gives too."""
-    # A shortfall is so large that it is above every cut if positive, and else below. So `minimum`
-    # and `maximum` pick out the cuts on each side, and its reciprocal the nearest of them.
+    # This finds the two cuts without a search, which would take many more operations.
+    # A cut's shortfall is how far its log-odds lie under the level's. It is scaled up to be far
+    # above every cut where the cut is below the quantile, and far below every cut elsewhere. So
+    # `minimum` keeps only the cuts below the quantile, and `maximum` only those above it.
+    # The nearest cut on each side has the smallest shortfall, and so the largest reciprocal.
     wanted = np.log(levels / (1 - levels))[:, None] + _UNTIE
     shortfall = (wanted - log_odds) * _BEYOND_ANY_POINT
     low, high = np.minimum(cuts, shortfall).max(0), np.maximum(cuts, shortfall).min(0)

@@ -16,6 +16,8 @@ from teb_deploy.schema import Layout, RoutinePause
 
 _MANY_ABSENT = 0.02
 """A smaller share of the rows would hardly move the target's mean, whatever they stood for."""
+_NEAR_ZERO = 3
+"""In standard deviations. An amount that comes this near to zero ought to have zeros too."""
 _NO_OUTAGE = 0.2
 """Measurements, unlike counts, are taken for amounts only if this share of the rows is absent."""
 
@@ -50,8 +52,7 @@ def note_dropped_zeros(rows: Recording) -> None:
         present = values[~np.isnan(values)]
         if column.classes or not len(present):
             continue
-        # An amount whose least value is near zero, as its spread goes, ought to have zeros too.
-        lacks_zeros = 0 < present.min() < 3 * present.std()
+        lacks_zeros = 0 < present.min() < _NEAR_ZERO * present.std()
         if lacks_zeros and ((present % 1 == 0).all() or rows.is_absent.mean() > _NO_OUTAGE):
             note(
                 f"{rows.is_absent.sum():,} of {len(rows):,} rows are absent, and count as missing. "

@@ -30,6 +30,9 @@ _LEAST_QUIET = 0.05
 """The share of an interval without readings that shows clocks to keep their phase."""
 _OFTEN_LATEST = 0.25
 """If this share of monthly readings come at the latest moment seen, none is expected after it."""
+_STEP_ERROR = 5.5
+"""In median deviations over √pauses. This is about three standard errors of the median pause, so
+an exact clock keeps its own step."""
 _SHORTEST_MONTH = 28 * DAY
 
 
@@ -117,9 +120,8 @@ def _step_of_fastest(readings: list[_Readings]) -> float:
         return rounded(tick)
     if months := calendar_step(fastest.pauses):
         return months
-    # This is about three standard errors of a median, so an exact clock keeps its own step.
     deviation = np.median(abs(fastest.pauses - fastest.step))
-    return rounded(fastest.step, error=5.5 * deviation / np.sqrt(len(fastest.pauses)))
+    return rounded(fastest.step, error=_STEP_ERROR * deviation / np.sqrt(len(fastest.pauses)))
 
 
 def _have_own_clocks(readings: list[_Readings], rows: Recording) -> bool:

@@ -77,9 +77,8 @@ def note_if_thinned(rows: Recording) -> None:
 
 def _means_of_last(values: Array, seen: Array, lengths: Array) -> Array:
     """For each count of values `seen` so far, the mean of each of these lengths of the last."""
-    centre = (
-        values.mean() if len(values) else 0.0
-    )  # A running total would lose digits to an offset.
+    # The values are centred first, or the running total would lose digits to their offset.
+    centre = values.mean() if len(values) else 0.0
     totals = np.append(0, np.cumsum(values - centre))
     ends = seen[:, None]
     starts = (ends - lengths).clip(min=0)

@@ -43,7 +43,8 @@ def without_unanswered_repeats(chunks: Iterable[Recording]) -> Iterator[Recordin
     for chunk in chunks:
         if chunk.layout.skips_repeats and (chunk.layout.grid or chunk.is_joined):
             is_repeat = finder(chunk)
-            if not has_told and (has_told := bool(is_repeat.any())):
+            if not has_told and is_repeat.any():
+                has_told = True
                 note(f"{_LEFT_OUT}.")
             chunk = chunk[~is_repeat]
         yield chunk

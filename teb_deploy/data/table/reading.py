@@ -30,12 +30,7 @@ from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.widening import widened
 from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
-from teb_deploy.data.table.settle.columns import (
-    Refs,
-    find_positions,
-    names_in,
-    refs_of,
-)
+from teb_deploy.data.table.settle.columns import Refs, find_positions, names_in, refs_of
 from teb_deploy.data.table.settle.plan import settle
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side

@@ -87,7 +87,8 @@ def _finished(
     finisher, has_told = Finisher(is_dated=is_dated, is_live=is_live), False
     chunks = chunks_on_grid(without_unanswered_repeats(chunks)) if is_dated else chunks
     for chunk in map(finisher, filter(len, chunks)):
-        if not has_told and (has_told := bool(chunk.breaks.any())):
+        if not has_told and chunk.breaks.any():
+            has_told = True
             note(
                 "Rows are missing, or time goes back; the history starts afresh at such rows. "
                 f"{option('max_gap')} sets the longest pause that counts as one step."

@@ -34,7 +34,9 @@ def _apply(graph: ir.Graph, *tables: Rules) -> None:
     for node in list(graph):
         rules = (rule for table in tables for rule in table if node.op_type in table[rule])
         if node.graph is not None:
-            any(rule(node) for rule in rules)
+            for rule in rules:
+                if rule(node):
+                    break
 
 
 def _merge_repeats(model: ir.Model) -> None:

@@ -39,6 +39,11 @@ class _Edit(NamedTuple):
     values: Array
 
 
+class _Scaling(NamedTuple):
+    operand: ir.Value
+    factor: Array
+
+
 _Plan = list[_Edit]
 """It is empty if there is no way."""
 
@@ -50,8 +55,8 @@ def _fold_factor(node: ir.Node) -> bool:
     (operand, factor), result = scaling, node.outputs[0]
     earlier = producer(operand, "Mul", "Div", "Neg")
     if earlier is not None and (first := _as_scaling(earlier)) is not None:
-        both = _rounded(first[1] * factor, result)
-        return both is not None and rewrite(result, "Mul", first[0], both)
+        both = _rounded(first.factor * factor, result)
+        return both is not None and rewrite(result, "Mul", first.operand, both)
     if result.is_graph_output() or not have_one_shape(operand, result):
         return False
     plan = _scaled(node, node.inputs.index(operand), factor) or _scaled_weights(result, factor)
@@ -72,18 +77,18 @@ def _fold_offset(node: ir.Node) -> bool:
     return _carry_out(_shifted(node, node.inputs.index(operand), offset)) and skip(result, operand)
 
 
-def _as_scaling(node: ir.Node) -> tuple[ir.Value, Array] | None:
+def _as_scaling(node: ir.Node) -> _Scaling | None:
     """The operand and the factor, if the node does no more than multiply by a constant."""
     if not is_real(node.outputs[0]):
         return None
     if node.op_type == "Neg":
-        return operands(node)[0], np.array(-1.0)
+        return _Scaling(operands(node)[0], np.array(-1.0))
     operand, other = operands(node)
     if node.op_type == "Mul" and constant(operand) is not None:
         operand, other = other, operand
     if (values := constant(other)) is None or constant(operand) is not None:
         return None
-    return operand, values.astype(float) ** (1 if node.op_type == "Mul" else -1)
+    return _Scaling(operand, values.astype(float) ** (1 if node.op_type == "Mul" else -1))
 
 
 def _scaled(reader: ir.Node, position: int, factor: Array, depth: int = 0) -> _Plan:
@@ -139,7 +144,7 @@ def _shifted(reader: ir.Node, position: int, offset: Array, depth: int = 0) -> _
         case "Sub":
             return operand(1, -offset) or operand(0)
         case "Mul" | "Div" | "Neg" if scaling := _as_scaling(node):
-            return operand(node.inputs.index(scaling[0]), offset / scaling[1])
+            return operand(node.inputs.index(scaling.operand), offset / scaling.factor)
         case operator if operator in RESHAPES:
             return operand(0, _before_reshape(node, offset))
     return []

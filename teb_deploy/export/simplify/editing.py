@@ -18,7 +18,7 @@ Rules = Mapping[Callable[[ir.Node], bool], Sequence[str]]
 """Each rule, with the operators that it is for."""
 
 
-class Layout(NamedTuple):
+class BatchLayout(NamedTuple):
     """The shape of a tensor that has the batch along one axis, and fixed lengths otherwise."""
 
     shape: tuple[int, ...]
@@ -31,16 +31,16 @@ class Layout(NamedTuple):
         return math.prod(self.shape[: self.batch_axis])
 
 
-def layout_of(value: ir.Value) -> Layout | None:
+def layout_of(value: ir.Value) -> BatchLayout | None:
     return None if value.shape is None else _layout(tuple(map(str, value.shape)))
 
 
 @cache
-def _layout(lengths: tuple[str, ...]) -> Layout | None:
+def _layout(lengths: tuple[str, ...]) -> BatchLayout | None:
     free = [axis for axis, length in enumerate(lengths) if not length.isdigit()]
     if len(free) != 1 or not re.fullmatch(r"(\d+\*)?batch", lengths[free[0]]) or "0" in lengths:
         return None
-    return Layout(tuple(int(each.rstrip("*batch") or 1) for each in lengths), free[0])
+    return BatchLayout(tuple(int(each.rstrip("*batch") or 1) for each in lengths), free[0])
 
 
 def operands(node: ir.Node) -> list[ir.Value]:

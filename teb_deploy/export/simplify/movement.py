@@ -14,7 +14,7 @@ import onnx_ir as ir
 from teb_deploy.data.recording import Array
 from teb_deploy.export.simplify.editing import (
     RESHAPES,
-    Layout,
+    BatchLayout,
     Rules,
     axis_of,
     constant,
@@ -37,7 +37,7 @@ _MOST_COPIES = 16
 
 class _Labelled(NamedTuple):
     value: ir.Value
-    layout: Layout
+    layout: BatchLayout
     labels: Array
     sources: tuple["_Labelled", ...] = ()
     """The tensors that its numbers were moved from. It has none if they were computed."""
@@ -93,7 +93,7 @@ def _moved_operands(node: ir.Node) -> list[ir.Value]:
 
 
 def _run(
-    node: ir.Node, position: int, sources: tuple[_Labelled, ...], result: Layout
+    node: ir.Node, position: int, sources: tuple[_Labelled, ...], result: BatchLayout
 ) -> Array | None:
     """The labels of one of the node's results, or None if it computes or mixes streams."""
     _, layout, labels, _ = sources[0]
@@ -121,7 +121,7 @@ def _run(
     return labels.reshape(result.shape) if is_reshape else None
 
 
-def _sliced(node: ir.Node, labels: Array, layout: Layout) -> Array | None:
+def _sliced(node: ir.Node, labels: Array, layout: BatchLayout) -> Array | None:
     if any(constant(each) is None for each in operands(node)[1:]):
         return None
     starts, ends, axes, steps, *_ = *map(constant, node.inputs[1:]), None, None
@@ -142,7 +142,8 @@ def _shortened(node: ir.Node, wanted: _Labelled) -> _Labelled:
             return source
     # A reshape copies nothing, so it gives way to a node that does only if another then goes.
     may_copy = node.op_type not in RESHAPES or is_private(wanted.sources[0].value)
-    for find in (_reshape, _transposition, _gather)[: None if may_copy else 1]:
+    finders = (_reshape, _transposition, _gather) if may_copy else (_reshape,)
+    for find in finders:
         for source in earlier:
             if (move := find(source, wanted)) is None:
                 continue
@@ -214,7 +215,7 @@ def _possible_gathers(source: _Labelled, wanted: _Labelled) -> Iterator[tuple[in
     for axis in range(len(shape) if gained >= -1 else 0):
         before, after = shape[:axis], shape[axis + 1 :]
         picked = wanted.layout.shape[axis : axis + gained + 1]
-        result = Layout((*before, *picked, *after), batch_axis + gained * (axis < batch_axis))
+        result = BatchLayout((*before, *picked, *after), batch_axis + gained * (axis < batch_axis))
         if axis != batch_axis and result == wanted.layout:
             line: Any = (*[0] * len(before), ..., *[0] * len(after))
             offered, order = source.labels[line], source.labels[line].argsort()
@@ -222,7 +223,7 @@ def _possible_gathers(source: _Labelled, wanted: _Labelled) -> Iterator[tuple[in
             yield axis, np.asarray(order[places % len(order)])
 
 
-def is_quick(source: Layout, axis: int, indices: Array) -> bool:
+def is_quick(source: BatchLayout, axis: int, indices: Array) -> bool:
     """Whether a `Gather` makes few copies. Before the batch's axis, each is of all the streams."""
     return axis < source.batch_axis or math.prod(source.shape[:axis]) * indices.size <= _MOST_COPIES
 

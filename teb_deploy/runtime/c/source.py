@@ -11,12 +11,7 @@ from onnx import numpy_helper
 
 from teb_deploy.answers.tracing.in_onnx import declared
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.c.graph import (
-    SIDE_BY_SIDE,
-    Untranslatable,
-    for_one_stream,
-    tensors,
-)
+from teb_deploy.runtime.c.graph import SIDE_BY_SIDE, Untranslatable, for_one_stream, tensors
 from teb_deploy.runtime.ports import Port, Ports
 
 MAX_WEIGHTS = 4_000_000

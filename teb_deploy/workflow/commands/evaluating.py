@@ -17,10 +17,7 @@ from teb_deploy.report.page import render_report
 from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import ModelInfo
 from teb_deploy.workflow.commands.outputs import claim_report
-from teb_deploy.workflow.inputs.arguments import (
-    Data,
-    table_options,
-)
+from teb_deploy.workflow.inputs.arguments import Data, table_options
 from teb_deploy.workflow.inputs.for_model import read_for
 
 

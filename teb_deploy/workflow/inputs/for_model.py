@@ -10,9 +10,7 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableOptions, read_as
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Schema
-from teb_deploy.workflow.inputs.arguments import (
-    Data,
-)
+from teb_deploy.workflow.inputs.arguments import Data
 
 
 def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:

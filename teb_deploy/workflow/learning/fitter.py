@@ -9,12 +9,7 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.export.writing import write_model
 from teb_deploy.files import StrPath
 from teb_deploy.registry.artifact import PriorLink
-from teb_deploy.workflow.inputs.arguments import (
-    Selection,
-    Settings,
-    refuse,
-    require_source,
-)
+from teb_deploy.workflow.inputs.arguments import Selection, Settings, refuse, require_source
 from teb_deploy.workflow.inputs.loading import load_data
 from teb_deploy.workflow.learning.learn import Learned, NewPrior, learn
 from teb_deploy.workflow.learning.variants import Variant

@@ -46,8 +46,8 @@ def _in_series(rows: Recording, labels: pa.Array, is_unplaced: Array) -> Recordi
     is_unnamed = np.array([not name.strip("/") for name in names], bool)[series]
     if is_unnamed.any() or is_unplaced.any():
         is_blank = rows.is_blank()
-        reason = "names no series", "Fill in that cell."
-        refuse(is_unnamed & ~is_blank, str(rows.layout.by), labels, rows.place + 1, *reason)
+        reason, remedy = "names no series", "Fill in that cell."
+        refuse(is_unnamed & ~is_blank, str(rows.layout.by), labels, rows.place + 1, reason, remedy)
         is_kept = ~((is_unplaced | is_unnamed) & is_blank)
         rows, (series, names) = rows[is_kept], numbered(labels.filter(is_kept))
     return replace(rows, series=series, series_names=names)

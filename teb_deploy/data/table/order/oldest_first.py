@@ -37,9 +37,10 @@ def oldest_first(
         for chunk in chunks[index]:
             chunk = replace(_named(chunk, names[index]) if layout.by else chunk, layout=layout)
             # Only times can show that a series goes on where it ended in another file.
-            for name, rows in chunk.rows_by_series() if chunk.time is None else ():
-                chunk.breaks[rows[:1]] = last_files.get(name, index) != index
-                last_files[name] = index
+            if chunk.time is None:
+                for name, rows in chunk.rows_by_series():
+                    chunk.breaks[rows[:1]] = last_files.get(name, index) != index
+                    last_files[name] = index
             yield chunk
 
 

@@ -15,19 +15,11 @@ from teb_deploy.data.recording import Array
 from teb_deploy.data.table.decode.bad_lines import well_split
 from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.pivot.exports import Export, Naming
-from teb_deploy.data.table.pivot.files import (
-    ALWAYS,
-    HeldExport,
-    offer_all,
-)
+from teb_deploy.data.table.pivot.files import ALWAYS, HeldExport, offer_all
 from teb_deploy.data.table.pivot.readings import Merged, readings_in, times_of
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.wide_table import Wide, WideTable, with_table
-from teb_deploy.data.table.raw import (
-    RawTable,
-    natural_order,
-    quote,
-)
+from teb_deploy.data.table.raw import RawTable, natural_order, quote
 from teb_deploy.data.table.settle.parts import Spool, held
 from teb_deploy.data.table.spelling.cells import BadCells
 

@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 
 from teb_deploy.data.table.options import TableOptions, listed
 from teb_deploy.data.table.pivot.exports import Export, places_of, table_of
-from teb_deploy.data.table.raw import (
-    ColumnRef,
-    RawTable,
-)
+from teb_deploy.data.table.raw import ColumnRef, RawTable
 from teb_deploy.data.table.settle.columns import find_positions
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Layout

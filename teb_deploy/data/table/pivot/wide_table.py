@@ -13,17 +13,10 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.open.sources import File, Source
 from teb_deploy.data.table.options import TableOptions
 from teb_deploy.data.table.pivot.exports import Export, places_of
-from teb_deploy.data.table.pivot.files import (
-    Span,
-)
+from teb_deploy.data.table.pivot.files import Span
 from teb_deploy.data.table.pivot.readings import times_of
 from teb_deploy.data.table.pivot.wide_rows import Pivot, time_cells
-from teb_deploy.data.table.raw import (
-    HEAD_ROWS,
-    NoRows,
-    RawTable,
-    batch,
-)
+from teb_deploy.data.table.raw import HEAD_ROWS, NoRows, RawTable, batch
 from teb_deploy.data.table.spelling.cells import BadCells
 from teb_deploy.errors import TebError
 

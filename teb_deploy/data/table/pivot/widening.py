@@ -139,7 +139,9 @@ def _checked(files: list[HeldExport]) -> tuple[list[HeldExport], list[dict[str, 
             raise TebError(f"In {file.export.name}: {error.cause}", error.remedy) from error
     if not any(file.naming.key for file in files):
         check_share_time(spans)
-    return files if files[0].export.by else as_series_if_they_overlap(files, spans), spans
+    if not files[0].export.by:
+        files = as_series_if_they_overlap(files, spans)
+    return files, spans
 
 
 def _covered(name: str, spans: list[dict[str, Span]]) -> Span:

@@ -117,7 +117,7 @@ def settle(
         )
         # With its series known, a table may show a time column or totals that it did not before.
         sources, options = [part.source for part in parts], replace(options, by=by)
-        del parts, part
+        del parts, part  # This frees the cells, which are about to be read again.
         return settle(sources, refs, options, model=model, categorical=categorical, spool=spool)
     _note_totals(parts, totals)
     check_times_alike(parts)

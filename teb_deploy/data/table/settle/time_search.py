@@ -17,11 +17,7 @@ from teb_deploy.data.table.settle.calendar_order import (
     calendar_ranks,
 )
 from teb_deploy.data.table.spelling.cells import first_cells
-from teb_deploy.data.table.spelling.dates import (
-    PLAIN_NUMBER,
-    is_clock,
-    unit_of,
-)
+from teb_deploy.data.table.spelling.dates import PLAIN_NUMBER, is_clock, unit_of
 from teb_deploy.data.table.spelling.signs_of_time import (
     TIME_NAME,
     holds_clock,

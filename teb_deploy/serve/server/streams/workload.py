@@ -6,12 +6,7 @@ from contextlib import asynccontextmanager
 from time import perf_counter
 from typing import TypeVar
 
-from teb_deploy.serve.server.limits import (
-    MAX_QUEUED_BYTES,
-    MAX_WORKING_BYTES,
-    SMALL_BYTES,
-    Refusal,
-)
+from teb_deploy.serve.server.limits import MAX_QUEUED_BYTES, MAX_WORKING_BYTES, SMALL_BYTES, Refusal
 from teb_deploy.serve.server.streams.records import Records
 
 Item = TypeVar("Item")
