@@ -20,9 +20,9 @@ from teb_deploy import Monitor, TebError, export_model, fit, load
 from teb_deploy.cli import cli
 from teb_deploy.registry.api import resolve
 from teb_deploy.runtime.backends import onnx_cuda
-from teb_deploy.runtime.backends.gpu import gpu_engines
 from teb_deploy.runtime.backends.torchscript import TorchScriptDevice
 from teb_deploy.runtime.comparison import TOLERANCES, difference, probe, probe_extras
+from teb_deploy.runtime.gpu_engine import gpu_engines
 from teb_deploy.schema import KINDS, NO_BOUNDS
 
 TABLES = ["sites_model", "bounded_model"]

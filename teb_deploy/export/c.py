@@ -13,8 +13,8 @@ from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.answers.alarms.values import SMOOTHING
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
-from teb_deploy.runtime.backends.compiled import CompiledBackend
 from teb_deploy.runtime.c import compiler
+from teb_deploy.runtime.c.backend import CompiledBackend
 from teb_deploy.runtime.c.library import entry_points
 from teb_deploy.runtime.engine import Engines, cpu_engines
 from teb_deploy.runtime.ports import Ports

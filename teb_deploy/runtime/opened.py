@@ -13,13 +13,13 @@ from teb_deploy.checksum import check_intact
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.extras import needs
-from teb_deploy.runtime.backends.compiled import CompiledBackend
-from teb_deploy.runtime.backends.gpu import CAPTURED_AT_LOAD, gpu_engines
 from teb_deploy.runtime.backends.onnx import OnnxBackend
 from teb_deploy.runtime.backends.onnx_cuda import OnnxDevice
+from teb_deploy.runtime.c.backend import CompiledBackend
 from teb_deploy.runtime.comparison import check_agreement
 from teb_deploy.runtime.engine import Engines, cpu_engines
 from teb_deploy.runtime.fastest import fastest_of
+from teb_deploy.runtime.gpu_engine import CAPTURED_AT_LOAD, gpu_engines
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import FORMAT_VERSION, ModelInfo
 

@@ -13,6 +13,7 @@ from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.answers.left_out import LeftOutFunction, expected_gains, gains
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
+from teb_deploy.runtime import tabular
 from teb_deploy.runtime.ports import Ports
 from teb_deploy.schema import FIELDS, MAX_SOURCES_TOLD_APART, ModelInfo, Schema
 
@@ -225,15 +226,11 @@ class Step:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and scores as plain JSON values: None for NaN, and lists for arrays."""
-        from teb_deploy.runtime.tabular import as_dict
-
-        return as_dict(self)
+        return tabular.as_dict(self)
 
     def to_frame(self, quantiles: Any = (), above: Any = ()) -> "pd.DataFrame":
         """A row for each stream or tick, with a column for each score, target and lead."""
-        from teb_deploy.runtime.tabular import as_frame
-
-        return as_frame(self, quantiles, above)
+        return tabular.as_frame(self, quantiles, above)
 
     def _has_one_source(self) -> bool:
         """A frame counts as one. It raises if there are several that cannot be told apart."""
@@ -337,6 +334,12 @@ class Reading(Step):
             alarms=alarms,
         )
         return reading
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | tabular.alarms_as_dict(self)
+
+    def to_frame(self, quantiles: Any = (), above: Any = ()) -> "pd.DataFrame":
+        return super().to_frame(quantiles, above).assign(**tabular.alarms_as_columns(self))
 
 
 def _alarms_by_row(active: list[dict[str, tuple[str, ...]]]) -> Array:

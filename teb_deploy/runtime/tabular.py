@@ -9,11 +9,12 @@ import numpy as np
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.ports import FORECASTS
-from teb_deploy.runtime.results import Reading, Step
 from teb_deploy.schema import GRAVEST_FIRST, ModelInfo
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from teb_deploy.runtime.results import Reading, Step
 
 _PLACE = ("series", "step", "time")
 """The fields of a reading that say which row it is."""
@@ -21,24 +22,27 @@ SCORES_BY_SOURCE = ("expected_gain_by_source", "gain_by_source")
 """Results list these only for a model that tells several sources apart."""
 
 
-def as_dict(step: Step) -> dict[str, Any]:
+def as_dict(step: "Step") -> dict[str, Any]:
     named = _present(step, *_PLACE, *FORECASTS) | _scores(step)
     plain = {name: _plain(values) for name, values in named.items()}
     for score, by_name in scores_of_each_source(step).items():
         plain[score] = {source: _plain(values) for source, values in by_name.items()}
-    if isinstance(step, Reading):
-        plain["alarm"] = _plain(step.alarm)
-        if np.ndim(step.kl):
-            # A row that no stream took has None in place of both.
-            plain["alarm_columns"] = [list(names or ()) for names in step.alarm_columns]
-            plain["alarms"] = [_plain_alarms(alarms or {}) for alarms in step.alarms]
-        else:
-            plain["alarm_columns"] = list(step.alarm_columns)
-            plain["alarms"] = _plain_alarms(step.alarms)
     return plain
 
 
-def as_frame(step: Step, quantiles: Any, above: Any) -> "pd.DataFrame":
+def alarms_as_dict(reading: "Reading") -> dict[str, Any]:
+    plain = {"alarm": _plain(reading.alarm)}
+    if np.ndim(reading.kl):
+        # A row that no stream took has None in place of both.
+        plain["alarm_columns"] = [list(names or ()) for names in reading.alarm_columns]
+        plain["alarms"] = [_plain_alarms(alarms or {}) for alarms in reading.alarms]
+    else:
+        plain["alarm_columns"] = list(reading.alarm_columns)
+        plain["alarms"] = _plain_alarms(reading.alarms)
+    return plain
+
+
+def as_frame(step: "Step", quantiles: Any, above: Any) -> "pd.DataFrame":
     import pandas as pd
 
     forecasts = _present(step, *FORECASTS)
@@ -52,11 +56,10 @@ def as_frame(step: Step, quantiles: Any, above: Any) -> "pd.DataFrame":
     columns |= _scores(step)
     for score, by_name in scores_of_each_source(step).items():
         columns |= {f"{score}_{source}": values for source, values in by_name.items()}
-    frame = pd.DataFrame({name: np.atleast_1d(values) for name, values in columns.items()})
-    return frame.assign(**_alarm_columns(step)) if isinstance(step, Reading) else frame
+    return pd.DataFrame({name: np.atleast_1d(values) for name, values in columns.items()})
 
 
-def scores_of_each_source(step: Step) -> dict[str, dict[str, Array]]:
+def scores_of_each_source(step: "Step") -> dict[str, dict[str, Array]]:
     """By score and then by source. It is empty unless the step tells several sources apart."""
     if step.left_out is None:
         return {}
@@ -83,17 +86,17 @@ def _listed(name: str, numbers: Any) -> list[float]:
         ) from error
 
 
-def _present(step: Step, *names: str) -> dict[str, Any]:
+def _present(step: "Step", *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(step, name, None)) is not None}
 
 
-def _scores(step: Step) -> dict[str, Any]:
+def _scores(step: "Step") -> dict[str, Any]:
     can_derive = step.prediction is not None or step.parameters is not None
     derived = step.info.derived_scores if can_derive else ()
     return _present(step, *derived, "kl", "gain", "ready")
 
 
-def _alarm_columns(reading: Reading) -> dict[str, Any]:
+def alarms_as_columns(reading: "Reading") -> dict[str, Any]:
     """Each alarm gets a column of tuples, since Parquet cannot hold a column of empty dicts."""
     fields = reading.alarm, reading.alarm_columns, reading.alarms
     gravest, names, by_row = fields if np.ndim(reading.kl) else ([each] for each in fields)
@@ -103,7 +106,7 @@ def _alarm_columns(reading: Reading) -> dict[str, Any]:
     return columns
 
 
-def _by_target_and_lead(step: Step, name: str, forecasts: Array) -> dict[str, Array]:
+def _by_target_and_lead(step: "Step", name: str, forecasts: Array) -> dict[str, Array]:
     """Columns such as `prediction_flow_lead_2`. A lone target or lead is left out of the name."""
     rows, schema = np.size(step.kl), step.info.schema
     size = int(np.prod(forecasts.shape[np.ndim(step.kl) + 1 :]))

@@ -6,13 +6,13 @@ from typing import Any
 from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, PriorArchitecture
 from teb_deploy.nn.forecaster import Forecaster
 from teb_deploy.nn.prior import Prior
-from teb_deploy.nn.table.architecture import (
+from teb_deploy.nn.table.model import TableModel, TablePrior
+from teb_deploy.nn.table.series import SeriesPrior
+from teb_deploy.nn.table_architecture import (
     SeriesPriorArchitecture,
     TableHeadArchitecture,
     TablePriorArchitecture,
 )
-from teb_deploy.nn.table.model import TableModel, TablePrior
-from teb_deploy.nn.table.series import SeriesPrior
 from teb_deploy.schema import Calibration, ModelInfo, Schema
 
 Network = Forecaster | TableModel

@@ -17,7 +17,6 @@ from teb_deploy.data.windows import Samples
 from teb_deploy.nn.kinds.real import StudentMixture
 from teb_deploy.nn.layers import constant, freeze
 from teb_deploy.nn.scaling import Scaling
-from teb_deploy.nn.table.architecture import SeriesPriorArchitecture
 from teb_deploy.nn.table.series import (
     KNOTS,
     MASKED,
@@ -28,6 +27,7 @@ from teb_deploy.nn.table.series import (
     SeriesPrior,
     season_lags,
 )
+from teb_deploy.nn.table_architecture import SeriesPriorArchitecture
 from teb_deploy.schema import MAX_HISTORY, Column, Schema, Signal
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.series.synthetic import ROWS_OF_A_DAY, Random, draw_series, usual_step

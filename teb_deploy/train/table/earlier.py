@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from msgspec.structs import replace as rebuilt
 
-from teb_deploy.nn.table.architecture import TableHeadArchitecture
 from teb_deploy.nn.table.members import Trunk
 from teb_deploy.nn.table.model import TableModel
 from teb_deploy.nn.table.stages import Stage
+from teb_deploy.nn.table_architecture import TableHeadArchitecture
 from teb_deploy.schema import Schema
 from teb_deploy.train.table.learner import Learner
 from teb_deploy.train.table.rows.folds import IN_THE_FILE

@@ -15,8 +15,8 @@ from teb_deploy.evidence.thresholds import UNARMED, first_thresholds
 from teb_deploy.evidence.trace import Trace, observe
 from teb_deploy.evidence.verdict import FEWEST_TO_FIND, LEVEL
 from teb_deploy.nn.architecture import FrozenPrior
-from teb_deploy.nn.table.architecture import TableHeadArchitecture
 from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table_architecture import TableHeadArchitecture
 from teb_deploy.schema import Calibration
 from teb_deploy.train.calibration import usual_values
 from teb_deploy.train.table.earlier import carried_on

@@ -22,7 +22,6 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.scaling import StoredScaling
-from teb_deploy.nn.table.architecture import TableHeadArchitecture, TablePriorArchitecture
 from teb_deploy.nn.table.features import BlindFeatures, Lags, Normaliser
 from teb_deploy.nn.table.left_out import LeftOutStage
 from teb_deploy.nn.table.memory import Memory
@@ -30,6 +29,7 @@ from teb_deploy.nn.table.model import Control, Features, TableModel
 from teb_deploy.nn.table.output import Output
 from teb_deploy.nn.table.stages import Sizes
 from teb_deploy.nn.table.standard import Standardiser, View
+from teb_deploy.nn.table_architecture import TableHeadArchitecture, TablePriorArchitecture
 from teb_deploy.schema import MAX_SOURCES_TOLD_APART, NARROW_TARGETS, Schema
 from teb_deploy.train.resources import one_thread, seeded
 from teb_deploy.train.table.priors import reading_of

@@ -10,12 +10,12 @@ from teb_deploy.data.recording import Array
 from teb_deploy.nn.advice import given_positions
 from teb_deploy.nn.architecture import FrozenPrior
 from teb_deploy.nn.scaling import StoredScaling, Units
-from teb_deploy.nn.table.architecture import consultant_of
 from teb_deploy.nn.table.consulting import Translator
 from teb_deploy.nn.table.features import Lags
 from teb_deploy.nn.table.members import probe_leads
 from teb_deploy.nn.table.model import TablePrior
 from teb_deploy.nn.table.standard import View
+from teb_deploy.nn.table_architecture import consultant_of
 from teb_deploy.schema import Schema
 from teb_deploy.train.resources import one_thread
 from teb_deploy.train.table.rows.examples import Rows, some_of

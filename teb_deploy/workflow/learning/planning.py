@@ -6,7 +6,7 @@ from teb_deploy.console import note
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError
-from teb_deploy.nn.table.architecture import TableHeadArchitecture
+from teb_deploy.nn.table_architecture import TableHeadArchitecture
 from teb_deploy.paper.recipes import task_recipe
 from teb_deploy.paper.task import PaperTask
 from teb_deploy.train.table.learner import Learner

@@ -18,7 +18,7 @@ from teb_deploy.nn import format_1
 from teb_deploy.nn.architecture import FrozenPrior, HeadArchitecture, PriorArchitecture
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.prior import Prior
-from teb_deploy.nn.table.architecture import (
+from teb_deploy.nn.table_architecture import (
     SeriesPriorArchitecture,
     TableHeadArchitecture,
     TablePriorArchitecture,
