@@ -230,8 +230,8 @@ def _by_key(decoded: DataFrame, scorer: worker.KeyScorer, results: str) -> DataF
     ) -> Iterator[pd.DataFrame]:
         return scorer.streamed(key[0], chunks, state)
 
-    groups = decoded.groupBy("key")
     if not decoded.isStreaming:
-        return groups.applyInPandas(stored, results)
+        return decoded.repartition("key").sortWithinPartitions("key").mapInPandas(stored, results)
+    groups = decoded.groupBy("key")
     timeout = "ProcessingTimeTimeout" if scorer.idle else "NoTimeout"
     return groups.applyInPandasWithState(streamed, results, worker.STATE, "append", timeout)

@@ -6,7 +6,7 @@ travel as bytes and times as integers, which pandas can neither round nor move t
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -101,7 +101,7 @@ def _numbers(column: Column, cells: pa.Array, errors: Array) -> Array:
 
 @dataclass(frozen=True)
 class KeyScorer:
-    """What travels to the executors, and runs there once for each key of a batch."""
+    """What travels to the executors, and scores the rows there."""
 
     content: bytes
     """The model's file."""
@@ -120,8 +120,14 @@ class KeyScorer:
         return Stepper(open_model(self.content), self.sensitivity, self.asked.quantiles)
 
     def stored(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """The results of one key of a stored table."""
-        return self._advance(MonitoredStream.fresh(self._stepper.model), None, pd.concat(chunks))
+        """The results of a part of a stored table, in which each key's rows stand together.
+
+        Many keys advance in one batch, since a step of one stream is nearly all overhead.
+        """
+        for rows in _of_whole_keys(chunks):
+            count = rows["key"].nunique(dropna=False)
+            streams = [MonitoredStream.fresh(self._stepper.model) for _ in range(count)]
+            yield from self._advance(streams, None, rows)
 
     def streamed(
         self, key: bytes | None, chunks: Iterator[pd.DataFrame], state: "GroupState"
@@ -131,7 +137,7 @@ class KeyScorer:
             self._expire(state)
             return
         stream, last = self._restore(state)
-        last = yield from self._advance(stream, last, pd.concat(chunks))
+        last = yield from self._advance([stream], last, pd.concat(chunks))
         seen_ms = state.getCurrentProcessingTimeMs() if self.idle else None
         saved = SavedKey(**msgspec.structs.asdict(stream.saved()), seen_ms=seen_ms)
         state.update((seal(saved, self._stepper.model.digest), last))
@@ -176,28 +182,41 @@ class KeyScorer:
         return expiry_ms - state.getCurrentProcessingTimeMs()
 
     def _advance(
-        self, stream: MonitoredStream, last: int | None, rows: pd.DataFrame
+        self, streams: list[MonitoredStream], last: int | None, rows: pd.DataFrame
     ) -> Generator[pd.DataFrame, None, int | None]:
-        """Yield the results of one key's rows, and return the last time that has been scored."""
-        schema, key = self._stepper.model.schema, rows["key"].iloc[0]
-        stream.series = None if pd.isna(key) else series_name(bytes(key).decode(errors="replace"))
-        times, cells, errors = _in_order(rows, last)
+        """Yield the results of `rows`, whose keys have these `streams` in the order of their rows.
+
+        For a lone key, `last` and the value returned are the last time that has been scored.
+        """
+        model = self._stepper.model
+        places, keys = pd.factorize(rows["key"].to_numpy(object), use_na_sentinel=False)
+        keys[pd.isna(keys)] = None
+        names = tuple(series_name((key or b"").decode(errors="replace")) or "" for key in keys)
+        for stream, name in zip(streams, names, strict=True):
+            stream.series = name
+        places, times, cells, errors = _in_order(places, rows, last)
         good = pd.isna(errors)
         if not good.all():
-            refused = {"key": key, "time": times[~good], "error": errors[~good]}
+            refused = {"key": keys[places[~good]], "time": times[~good], "error": errors[~good]}
             yield pd.DataFrame(dict.fromkeys(self.results) | refused)
         if not good.any():
             return last
-        times = times[good]
-        recording = _recording(schema, cells[good], times if self.dated else None)
+
+        places, times = places[good], times[good]
+        recording = _recording(model.schema, cells[good], times if self.dated else None)
+        recording = with_pauses(replace(recording, series=places, series_names=names))
         # Before the rows are cut into parts, since values ahead may come from later rows.
-        recording = self._stepper.model.extras.added_to(recording, stream.series)
+        recording = model.extras.added_to(recording)
+        # Two keys may give one name, such as "a" and "a ", so the streams are found by place.
+        recording = replace(recording, series_names=tuple(map(str, range(len(streams)))))
         done = 0
-        for part in parts(len(recording), schema):
-            readings = self._stepper.run(recording[part], lambda _: stream)
-            if len(own := times[done : done + len(readings.step)]):
-                yield pd.DataFrame({"key": key, "time": own, **self._result_columns(readings)})
-            done += len(own)
+        for part in parts(len(recording), model.schema):
+            readings = self._stepper.run(recording[part], lambda place: streams[int(place or 0)])
+            own = slice(done, done + len(readings.step))
+            done = own.stop
+            if len(readings.step):
+                identity = {"key": keys[places[own]], "time": times[own]}
+                yield pd.DataFrame(identity | self._result_columns(readings))
         return int(times[-1])
 
     def _result_columns(self, readings: Reading) -> dict[str, object]:
@@ -209,19 +228,39 @@ class KeyScorer:
         }
 
 
-def _in_order(rows: pd.DataFrame, last: int | None) -> tuple[Array, Array, Array]:
-    """Times, cells and errors, oldest first, with errors for the late and the repeated."""
+def _of_whole_keys(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The same rows, cut only where one key ends and the next begins."""
+    unfinished: list[pd.DataFrame] = []
+    for chunk in filter(len, chunks):
+        keys = chunk["key"].tolist()
+        last_key_starts = keys.index(keys[-1])
+        if last_key_starts or (unfinished and unfinished[-1]["key"].iloc[-1] != keys[-1]):
+            yield pd.concat([*unfinished, chunk[:last_key_starts]])
+            unfinished = []
+        unfinished.append(chunk[last_key_starts:])
+    if unfinished:
+        yield pd.concat(unfinished)
+
+
+def _in_order(
+    places: Array, rows: pd.DataFrame, last: int | None
+) -> tuple[Array, Array, Array, Array]:
+    """The places of the rows' keys, and their times, cells and errors: key by key, oldest first.
+
+    The late and the repeated get errors.
+    """
     times, cells = rows["time"].to_numpy(), np.stack(rows["cells"].tolist())
     # Values break a tie, so that the row that counts does not depend on the shuffle.
-    order = np.lexsort((*cells.T, times))
-    times, errors = times[order], rows["error"].to_numpy(object, na_value=None)[order]
+    order = np.lexsort((*cells.T, times, places))
+    places, times = places[order].astype(np.int32), times[order]
+    errors = rows["error"].to_numpy(object, na_value=None)[order]
     valid = pd.isna(errors).nonzero()[0]
-    repeats_previous = np.diff(times[valid]) == 0
+    repeats_previous = (np.diff(times[valid]) == 0) & (np.diff(places[valid]) == 0)
     errors[valid[1:][repeats_previous]] = _REPEATED
     if last is not None:
         errors[valid[times[valid] == last]] = _REPEATED
         errors[valid[times[valid] < last]] = _LATE
-    return times, cells[order], errors
+    return places, times, cells[order], errors
 
 
 def _recording(schema: Schema, cells: Array, microseconds: Array | None) -> Recording:
@@ -233,5 +272,4 @@ def _recording(schema: Schema, cells: Array, microseconds: Array | None) -> Reco
     if ahead.size:
         values["ahead"] = ahead.reshape(len(cells), schema.horizon, -1)
     time = None if microseconds is None else microseconds.astype("datetime64[us]")
-    rows = Recording(schema, values, np.zeros(len(cells), bool), time, utc_offset=utc_offset)
-    return with_pauses(rows)
+    return Recording(schema, values, np.zeros(len(cells), bool), time, utc_offset=utc_offset)

@@ -226,6 +226,18 @@ def test_keys_and_times_come_back_exactly(spark, table_model, kind, times):
     assert_equal(score(table, table_model, key="id").collect(), monitored(table_model, numbers))
 
 
+@pytest.mark.parametrize("lengths", [[1, 1, 30, 2, 90, 5, 1, 40], [63, 64, 64, 128]])
+def test_keys_that_are_scored_together_stay_apart(spark, table_model, table, lengths):
+    """Each key starts at the time at which the last one ended, and names differ only by spaces."""
+    places = np.repeat(np.arange(len(lengths)), lengths)
+    rows = table[: len(places)][["rain", "flow"]].assign(
+        id=["a" + " " * place for place in places], time=np.arange(len(places)) - places
+    )
+    results = score(spark.createDataFrame(rows), table_model, key="id").collect()
+    assert refusals(results) == []
+    assert_equal(results, monitored(table_model, rows))
+
+
 def test_text_that_is_not_utf8_disturbs_no_other_row(spark, table_model):
     table = spark.sql(
         "values ('a', 1, '2', 9), (string(x'ff'), 1, '2', 9), ('b', 1, string(x'ff'), 9)"
