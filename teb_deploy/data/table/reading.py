@@ -1,7 +1,7 @@
 """Reading whole tables: to train on them, or through a model's layout."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -37,6 +37,13 @@ from teb_deploy.data.table.split.typed import as_frame, side_by_side
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import UNTIL_THE_NEXT, Grid, Layout, Signal
 
+Cleaner = Callable[[Recording], Recording]
+"""A caller's own step for the rows as they were written, before a grid averages them."""
+
+
+def _unchanged(rows: Recording) -> Recording:
+    return rows
+
 
 def read_recording(
     data: Any,
@@ -46,6 +53,7 @@ def read_recording(
     given: Sequence[ColumnRef] = (),
     categorical: Sequence[ColumnRef] = (),
     options: TableOptions = DEFAULTS,
+    clean: Cleaner = _unchanged,
 ) -> Recording:
     """Read columns to train on, and work out their layout.
 
@@ -61,7 +69,7 @@ def read_recording(
     _note_look_alikes(rows.series_names)
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
-    rows = gridded(rows, options, is_dated=is_dated)
+    rows = gridded(rows, options, is_dated=is_dated, clean=clean)
     pauses = Clocks().pauses(rows)
     if is_dated and not options.max_gap:
         rows = at_one_rate(rows, pauses)
@@ -78,19 +86,26 @@ def read_recording(
     return rows
 
 
-def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Recording:
+def read_as(
+    data: Any, layout: Layout, options: TableOptions = DEFAULTS, clean: Cleaner = _unchanged
+) -> Recording:
     """Read a table through an existing layout: its columns, classes, codes and routine pauses."""
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
     if is_dated:
         (rows,) = without_unanswered_repeats([rows])
-        rows = on_grid(rows)
+        rows = on_grid(clean(rows))
     return Finisher(is_dated=is_dated)(rows)
 
 
 def from_arrays(
-    *, target: Any, source: Any = None, given: Any = None, series: Any = None
+    *,
+    target: Any,
+    source: Any = None,
+    given: Any = None,
+    series: Any = None,
+    clean: Cleaner = _unchanged,
 ) -> Recording:
     """A recording from 1-D or 2-D arrays, Series or DataFrames; see `side_by_side`.
 
@@ -113,6 +128,7 @@ def from_arrays(
         target=columns.get("target", ()),
         source=columns.get("source", ()),
         given=columns.get("given", ()),
+        clean=clean,
     )
 
 
@@ -147,12 +163,14 @@ def decoded_rows(
     return wide.marked(rows), files[0].plan.is_dated
 
 
-def gridded(rows: Recording, options: TableOptions, *, is_dated: bool) -> Recording:
+def gridded(
+    rows: Recording, options: TableOptions, *, is_dated: bool, clean: Cleaner = _unchanged
+) -> Recording:
     """Decoded rows for training, less their repeats, and then on a grid if they need one."""
     rows = with_repeats_judged(rows) if is_dated else rows
     dated = rows if is_dated else replace(rows, time=None)
     layout = with_grid_chosen(readings_only(dated), is_fixed=isinstance(options.every, Grid))
-    return on_grid(replace(rows, layout=layout)) if layout.grid else rows
+    return on_grid(clean(replace(rows, layout=layout) if layout.grid else rows))
 
 
 def _with_timing(
