@@ -194,6 +194,8 @@ class Clock:
     """Those that they had, in seconds."""
     zone: str | None = None
     """A time zone that keeps the same time, if the offsets left no doubt of its rules."""
+    months: int = 0
+    """In a step, if the rows came by the calendar. A step of 30 days may be a month's, or not."""
 
 
 @dataclass(frozen=True)

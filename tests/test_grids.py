@@ -132,6 +132,17 @@ def test_a_sum_keeps_one_row_for_each_period(tmp_path, monkeypatch, dates, zone)
     assert_read_alike(path, rows, monkeypatch)
 
 
+@pytest.mark.parametrize(
+    ("dates", "months"), [("MS", 1), ("QS", 3), ("30D", 0), ("31D", 0), ("13W", 0), ("365D", 0)]
+)
+def test_a_sum_for_a_model_without_a_grid_keeps_its_step(dates, months):
+    time = pd.date_range("1970", periods=100, freq=dates)
+    frame = at_seconds(np.arange(100)).assign(time=time)
+    rows = read_as(frame, read(frame).layout, TableOptions(sum="temp"))
+    assert rows.layout.grid.months == months
+    assert_array_equal(rows.values["target"][:, 0], frame.temp)
+
+
 def test_month_starts_are_paired_with_month_ends(tmp_path):
     paths = [tmp_path / "valve.csv", tmp_path / "temp.csv"]
     for path, dates in zip(paths, ["MS", "ME"], strict=True):

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
-from teb_deploy.data.cleaning.pauses import DAY, HOUR, YEAR, seconds
+from teb_deploy.data.cleaning.pauses import DAY, HOUR, YEAR, as_months, calendar_step, seconds
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError
-from teb_deploy.schema import Clock
+from teb_deploy.schema import MONTH, Clock, Layout, whole_months
 
 NO_OFFSET = math.inf
 """The offset of a time that was written without one. Unlike NaN, it is equal to itself."""
@@ -42,11 +42,20 @@ class Moments(NamedTuple):
 
 def clock_of(moments: Moments) -> Clock:
     """What a model remembers of how the times of its training rows were written."""
+    months = whole_months(calendar_step(np.diff(seconds(moments.time))) or 0)
     is_known = ~np.isnat(moments.time) & (moments.utc_offset != NO_OFFSET)
     if not is_known.any():
-        return Clock()
+        return Clock(months=months)
     times, offsets = seconds(moments.time[is_known]), moments.utc_offset[is_known]
-    return Clock(tuple(np.unique(offsets).tolist()), _zone_of(times, offsets))
+    return Clock(tuple(np.unique(offsets).tolist()), _zone_of(times, offsets), months)
+
+
+def step_of(layout: Layout) -> float:
+    """The usual step of a model with times, as a multiple of `MONTH` if it follows the calendar."""
+    assert layout.step_seconds
+    if layout.clock is None:  # Formats 1 and 2 do not say, and months are the likelier.
+        return as_months(layout.step_seconds) or layout.step_seconds
+    return layout.clock.months * MONTH or layout.step_seconds
 
 
 def clock_seconds(clock: Clock | None, moments: Moments) -> Array:

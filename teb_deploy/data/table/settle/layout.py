@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.pauses import as_months
+from teb_deploy.data.clock import step_of
 from teb_deploy.data.durations import seconds_in
 from teb_deploy.data.table.options import TableOptions, listed
 from teb_deploy.data.table.raw import ColumnRef, RawTable, listing, quote
@@ -107,7 +107,7 @@ def _grid_as_told(layout: Layout, options: TableOptions) -> Grid | None:
         told = Grid(seconds_in(options.every))
         return layout.grid if layout.grid and layout.grid.seconds == told.seconds else told
     if options.sum is not None and layout.grid is None and layout.step_seconds:
-        return Grid(as_months(layout.step_seconds) or layout.step_seconds)
+        return Grid(step_of(layout))
     return layout.grid
 
 
