@@ -15,6 +15,7 @@ ROWS = 800
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((2, ROWS))
 IS_CODED = np.arange(ROWS) % 20 == 7
+IS_IDLE = np.arange(ROWS) % 100 < 10
 DIRECTION = np.round(np.cumsum(30 * Y) % 360, -1)
 RAIN = np.where(X > 0, RNG.exponential(30, ROWS), 0)
 
@@ -30,7 +31,7 @@ def read(name, values):
         (DIRECTION, 990, "angle"),
         (DIRECTION, 888, "angle"),
         (RAIN, 9998, "positive"),
-        (RAIN.round(), -1, "positive"),
+        (DIRECTION, -1, "angle"),
         (RAIN.round(1), -1, "positive"),
         (50 + 10 * Y, -1, "real"),
     ],
@@ -42,6 +43,21 @@ def test_a_doubtful_code_is_found_in_its_own_column_only(capsys, values, code, k
     [source], [target] = rows.layout.source.columns, rows.layout.target.columns
     assert (target.missing, source.missing) == ((code,), ())
     assert target.kind == kind
+
+
+@pytest.mark.parametrize("name", ["rain", "Precipitation (0.1 mm)"])
+def test_among_whole_numbers_only_the_name_shows_that_minus_one_is_a_trace(capsys, name):
+    rows = read(name, np.where(IS_CODED, -1, RAIN.round()))
+    assert f"{name!r} holds -1 in 40 rows" in capsys.readouterr().err
+    assert_array_equal(rows.values["target"][:, 0], np.where(IS_CODED, np.nan, RAIN.round()))
+    [source], [target] = rows.layout.source.columns, rows.layout.target.columns
+    assert (target.missing, source.missing, target.kind) == ((-1,), (), "positive")
+
+
+def test_a_value_that_may_be_either_is_kept_with_a_note(capsys):
+    prices = np.where(IS_CODED, 990, np.round(250 + 40 * Y))
+    assert_array_equal(read("price", prices).values["target"][:, 0], prices)
+    assert "holds 990 in 40 rows, apart from its other values: not" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -56,6 +72,16 @@ def test_a_doubtful_code_is_found_in_its_own_column_only(capsys, values, code, k
         ("profit", np.where(X > 0, -1, RNG.uniform(0.8, 4, ROWS))),
         ("load", np.where(X > 0.8, 995, RNG.uniform(5, 60, ROWS).round())),
         ("soil temp", np.where(IS_CODED, -1, RAIN.round())),
+        ("price", np.where(IS_CODED, 990, RNG.integers(10, 46, ROWS) * 10)),
+        ("wide prices", np.where(IS_CODED, 990, RNG.integers(100, 901, ROWS))),
+        ("list price", np.where(IS_CODED, 999, RNG.integers(10, 46, ROWS) * 10 - 1)),
+        ("price in cents", np.where(IS_CODED, 99.99, RNG.integers(10, 46, ROWS) - 0.01)),
+        ("test pressure", np.where(IS_CODED, 990, np.round(300 + 30 * Y))),
+        ("vented chamber", np.where(IS_IDLE, 990, 5 + Y)),
+        ("net sales", np.where(IS_CODED, -1, RAIN.round())),
+        ("rare loss", np.where(IS_CODED, -1, RNG.uniform(0.8, 4, ROWS))),
+        ("Ptot", np.where(IS_IDLE, -1, RAIN.round())),
+        ("standby power", np.where(IS_IDLE, -1, 50 + 10 * Y)),
     ],
 )
 def test_true_values_that_look_like_codes_stay(name, values):
