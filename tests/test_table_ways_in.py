@@ -243,6 +243,23 @@ def test_time_that_runs_across_is_named(saved, times, columns):
         read_recording(path, source=[columns[0]], target=[columns[1]])
 
 
+@pytest.mark.parametrize("refs", [["North", "South"], ["North"], ["N*"], ["2001"], [3]])
+@pytest.mark.parametrize("years", [range(1990, 2020), range(2019, 1989, -1)])
+def test_the_advice_for_time_across_works(saved, years, refs):
+    values = np.random.default_rng(0).normal(size=(3, len(years))).round(3)
+    table = pd.DataFrame(values, pd.Index(["North", "South", "West"], name="Region"), years)
+    path = saved('"Source","An office"\n\n' + table.to_csv())
+    with pytest.raises(TebError, match="Time runs across") as refusal:
+        read_recording(path, target=refs)
+    if refs in (["2001"], [3]):
+        assert "header=3" in refusal.value.remedy
+        assert len(read_recording(path, target=refs, options=TableOptions(header=3))) == 3
+    else:
+        assert "header" not in refusal.value.remedy
+        rows = read_recording(saved(table.T.to_csv(index_label="year")), target=refs)
+        assert_array_equal(targets([rows]), table.loc["North"].sort_index())
+
+
 def test_columns_that_are_named_after_years_can_still_be_asked_for(saved):
     path = saved("month,2020,2021,2022,2023\nJan,1,2,3,4\nFeb,2,3,4,6\nMar,4,5,6,7\n")
     recording = read_recording(path, target=["2021"], options=TableOptions(header=1))

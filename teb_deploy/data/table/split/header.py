@@ -127,8 +127,8 @@ def locate(
     if not plain:
         raise NoRows("The table is empty.")
     body = Body.of(list(plain.values()))
-    if header is None and not (wanted and any(has_names(cells, wanted) for cells in rows.values())):
-        _refuse_time_across(plain)
+    if header is None and not any(_is_headed_by(wanted, cells, body) for cells in rows.values()):
+        _refuse_time_across(plain, wanted)
     if header is None and not (header := _header(rows, body, wanted)):
         _refuse_numbered_header(plain)
     if not header:
@@ -211,14 +211,24 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
     return [re.sub(r"^(#+\s*|%+\s+)(?=\S)", "", cells[0]), *cells[1:]]
 
 
-def _refuse_time_across(rows: dict[int, list[str]]) -> None:
+def _is_headed_by(wanted: Sequence[str], cells: list[str], body: Body) -> bool:
+    """Whether a row has these names, and not just as the title of its own values."""
+    if not wanted or not has_names(cells, wanted):
+        return False
+    return not body.is_data(cells) or bool(_closing_times(cells))
+
+
+def _refuse_time_across(rows: dict[int, list[str]], wanted: Sequence[str]) -> None:
     """Statistical offices publish a row for each country, and a column for each year or date."""
     for (number, cells), (_, below) in pairwise(rows.items()):
         if (times := _closing_times(cells)) and is_word(below[0]) and not _closing_times(below):
+            remedy = "Transpose it, and name the column of times 'year' or 'date'."
+            if not wanted:  # Names that are in no header would not be found in this one either.
+                remedy += f" To take them for names, pass {option('header', number)}."
             raise TebError(
                 f"Time runs across this table: row {number} has a column for each time, from "
                 f"{quote(times[0])} to {quote(times[-1])}.",
-                f"Transpose it, or pass {option('header', number)} to take those for names.",
+                remedy,
             )
         if times:  # Rows of data may close with several dates.
             return
