@@ -239,6 +239,16 @@ def test_files_are_joined_on_their_times(saved, monkeypatch):
     assert_read_alike(paths, rows, monkeypatch)
 
 
+def test_joined_files_settle_the_order_of_dates_only_if_they_show_it(saved):
+    wide = plant(600).assign(time=lambda table: table.time + pd.Timedelta(days=2))
+    month_first = {"date_format": "%m/%d/%Y %H:%M"}
+    one_day = saved(wide[["time", "temp"]][30:60], "temps", **month_first)
+    rows = read([saved(wide[["time", "valve"]], "valves", **month_first), one_day])
+    assert_holds(rows[30:60], wide[30:60])
+    with pytest.raises(TebError, match="may be day or month first"):
+        read([saved(wide[["time", "valve"]], "iso"), one_day])
+
+
 def test_a_file_of_one_value_column_goes_by_its_name(saved):
     wide = plant()
     paths = [saved(wide[["time"]].assign(value=wide[name]), name) for name in ("valve", "temp")]

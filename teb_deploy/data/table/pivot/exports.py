@@ -134,13 +134,12 @@ class Export:
         return list(dict.fromkeys(found))
 
     def having_seen(self, cells: pa.RecordBatch) -> "Export":
-        seen = replace(self, time=self.time.settled_by(cells))
         if not self.labels:
-            return seen
+            return self
         labels = pa.table({str(index): text_of(cells[str(index)]) for index in self.labels})
         distinct = labels.group_by(labels.column_names, use_threads=False).aggregate([])
         new = zip(*(distinct[name].to_pylist() for name in labels.column_names), strict=True)
-        seen = replace(seen, combinations=self.combinations.union(new))
+        seen = replace(self, combinations=self.combinations.union(new))
         return seen._without_free_text() if len(seen.combinations) > _MOST_TAGS else seen
 
     def _without_free_text(self) -> "Export":

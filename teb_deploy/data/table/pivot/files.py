@@ -14,6 +14,7 @@ from teb_deploy.data.table.pivot.readings import readings_in, times_of
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.data.table.settle.parts import Chunks, Spool, held
+from teb_deploy.data.table.spelling.time_index import TimeIndex
 from teb_deploy.data.table.split.tables import one_batch
 from teb_deploy.errors import TebError, option
 
@@ -50,6 +51,9 @@ class HeldExport:
     def by(self) -> str:
         return ",".join(self.export.table.names[index] for index in self.export.by)
 
+    def with_time(self, time: TimeIndex) -> "HeldExport":
+        return replace(self, export=replace(self.export, time=time))
+
     def readings(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for cells in self.chunks:
             yield readings_in(cells, self.export, self.naming, names, self.series)
@@ -62,18 +66,6 @@ class HeldExport:
             np.maximum.at(last, readings["column"].to_numpy(), times_of(readings))
         spans = zip(self.names, first.tolist(), last.tolist(), strict=True)
         return {name: (start, end) for name, start, end in spans if start <= end}
-
-
-def with_shared_date_order(files: list[HeldExport]) -> list[HeldExport]:
-    """A file of a single day cannot show whether the day comes first, but the others can."""
-    orders = [set(file.export.time.orders) for file in files]
-    shared = set.intersection(*(own for own in [*orders, {"dmy", "mdy", "ymd"}] if own))
-    if len(shared) != 1:
-        return files
-    return [
-        replace(file, export=replace(file.export, time=file.export.time.in_orders(shared)))
-        for file in files
-    ]
 
 
 def with_sites(files: list[HeldExport]) -> list[HeldExport]:

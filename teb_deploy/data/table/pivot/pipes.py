@@ -81,6 +81,7 @@ class _Start:
         for cells in filter(len, batches):
             yield cells
             known, self.export = self.export.combinations, self.export.having_seen(cells)
+            self.export = replace(self.export, time=self.export.time.settled_by(cells))
             if self.export.combinations != known:
                 self.naming = self.export.naming_for(self._request.refs, may_use_file_name=False)
             if not (lacking := self._request.lacking([each.name for each in self.naming.offers])):

@@ -17,7 +17,6 @@ from teb_deploy.data.table.pivot.files import (
     as_series_if_they_overlap,
     check_share_time,
     offer_all,
-    with_shared_date_order,
     with_sites,
 )
 from teb_deploy.data.table.pivot.readings import Merged
@@ -32,6 +31,7 @@ from teb_deploy.data.table.raw import (
     quote,
 )
 from teb_deploy.data.table.settle.parts import Spool
+from teb_deploy.data.table.spelling.time_index import in_one_date_order
 from teb_deploy.data.table.split.tables import cells_in_chunks, one_batch, open_table
 from teb_deploy.errors import TebError
 
@@ -91,7 +91,9 @@ def _have_other_columns(others: Sequence[Source], first: RawTable, request: Requ
 
 
 def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Source) -> Wide | None:
-    files = [_named(file, request, among=len(files)) for file in with_shared_date_order(files)]
+    files = [_named(file, request, among=len(files)) for file in files]
+    for place, time in in_one_date_order([(f.export.time, f.chunks) for f in files]).items():
+        files[place] = files[place].with_time(time)
     if not offer_all(files, request):
         return None
     if not request.keeps_all:

@@ -118,21 +118,6 @@ def positions_in(
     return find_positions(table, refs, options, model)
 
 
-def with_date_order(parts: list[Part]) -> list[Part]:
-    """A file of a single day cannot show whether the day comes first, but the others can."""
-    settled = {}
-    for place, part in enumerate(parts):
-        if (time := part.time) and len(time.orders) > 1:
-            for cells in part.chunks:
-                time = time.settled_by(cells)
-            settled[place] = time
-    shared = [o for o in ("dmy", "mdy") if all(o in time.orders for time in settled.values())]
-    parts = list(parts)
-    for place, time in settled.items():
-        parts[place] = replace(parts[place], time=time.in_orders(shared or time.orders))
-    return parts
-
-
 def check_times_alike(parts: list[Part]) -> None:
     kinds = [(bool(part.time), bool(part.time and not part.time.is_counter)) for part in parts]
     if len(set(kinds)) > 1:

@@ -13,17 +13,10 @@ from teb_deploy.data.table.raw import ColumnRef, quote
 from teb_deploy.data.table.settle.columns import Positions, Refs
 from teb_deploy.data.table.settle.hidden_series import hidden_by
 from teb_deploy.data.table.settle.layout import as_told, layout_of, without_constant_matches
-from teb_deploy.data.table.settle.parts import (
-    Chunks,
-    Part,
-    Spool,
-    check_times_alike,
-    gather,
-    with_date_order,
-)
+from teb_deploy.data.table.settle.parts import Chunks, Part, Spool, check_times_alike, gather
 from teb_deploy.data.table.settle.totals import without_totals
 from teb_deploy.data.table.spelling.cells import Classes, Numbers, decimal_mark
-from teb_deploy.data.table.spelling.time_index import TimeIndex
+from teb_deploy.data.table.spelling.time_index import TimeIndex, in_one_date_order
 from teb_deploy.errors import option
 from teb_deploy.schema import Column, Layout
 
@@ -103,7 +96,9 @@ def settle(
     spool: Spool = None,
 ) -> list[Planned]:
     """A plan for each source that has rows. Without a `model`, their cells give the layout."""
-    parts = with_date_order(gather(sources, refs, options, model, spool))
+    parts = gather(sources, refs, options, model, spool)
+    for place, time in in_one_date_order([(part.time, part.chunks) for part in parts]).items():
+        parts[place] = replace(parts[place], time=time)
     totals = []
     for place, part in enumerate(parts):
         with blaming(part.source, sources):

@@ -1,7 +1,7 @@
 """The time of each row, from one column or from several that each hold a part of it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,9 +75,6 @@ class TimeIndex:
     def orders(self) -> tuple[str, ...]:
         """The orders of day and month that fit the dates so far."""
         return self.dates.orders if self.dates else ()
-
-    def in_orders(self, orders: Iterable[str]) -> "TimeIndex":
-        return replace(self, dates=self.dates and replace(self.dates, orders=tuple(orders)))
 
     def settled_by(self, batch: pa.RecordBatch) -> "TimeIndex":
         if self.dates is None or len(self.orders) == 1:
@@ -159,3 +156,24 @@ class TimeIndex:
         in_words = {"clock": "time of day", "period": "period of a year"}
         what = in_words.get(part, part.replace("_", " "))
         refuse(wrong, self.names[part], cells, rows, f"is no {what}", remedy_for_a_time())
+
+
+def in_one_date_order(
+    files: Sequence[tuple[TimeIndex | None, Iterable[pa.RecordBatch]]],
+) -> dict[int, TimeIndex]:
+    """By place, the time of each file that may have the day or the month first, given its cells.
+
+    A file of a single day cannot show which, but the others can. ISO dates show nothing of it.
+    """
+    settled = {}
+    for place, (time, chunks) in enumerate(files):
+        if time and len(time.orders) > 1:
+            for cells in chunks:
+                time = time.settled_by(cells)
+            settled[place] = time
+    shared = tuple(o for o in ("dmy", "mdy") if all(o in time.orders for time in settled.values()))
+    return {
+        place: replace(time, dates=replace(time.dates, orders=shared or time.orders))
+        for place, time in settled.items()
+        if time.dates
+    }
