@@ -4,8 +4,6 @@ It takes each series' rows in turn, since alarms may remember any of them. That 
 series, so there the bare step goes first, in lanes, and then the same alarms follow in their own.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
@@ -39,8 +37,12 @@ def run_with_alarms(
     evidence = _evidence(whole, rows, grouping, steps)
     rules = AlarmRules(model.schema, whole.info.thresholds)
     raised, alarm_states = follow_rows(rules, evidence, grouping.is_first, alarm_states)
-    is_named, blame = map(grouping.ungrouped, raised)
-    return replace(steps, is_named=is_named, blame=blame), np.hstack([last_states, alarm_states])
+    found = raised._asdict()
+    if evidence.links.source_gains is not None:
+        found["gain_by_source"] = evidence.links.source_gains
+    outputs = steps.outputs() | {name: grouping.ungrouped(each) for name, each in found.items()}
+    steps = Step.of(steps.info, outputs, steps.target, steps.left_out)
+    return steps, np.hstack([last_states, alarm_states])
 
 
 def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Observed:

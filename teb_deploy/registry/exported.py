@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from teb_deploy.checksum import check_intact
+from teb_deploy.checksum import checked_info
 from teb_deploy.errors import TebError
 from teb_deploy.extras import needs
 from teb_deploy.registry.artifact import (
@@ -20,7 +20,7 @@ from teb_deploy.registry.artifact import (
     write_artifact,
 )
 from teb_deploy.registry.card import render_card
-from teb_deploy.schema import FORMAT_VERSION, METADATA_KEY, Calibration, ModelInfo
+from teb_deploy.schema import METADATA_KEY, Calibration, ModelInfo
 
 
 def write_model_artifact(file: Path, folder: Path) -> Artifact:
@@ -56,12 +56,10 @@ def _read_info(file: Path, graph: bytes) -> ModelInfo:
     try:
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
         metadata = session.get_modelmeta().custom_metadata_map
-        info = msgspec.json.decode(metadata[METADATA_KEY], type=ModelInfo)
+        return checked_info(file, graph, metadata[METADATA_KEY])
+    except TebError:
+        raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise TebError(
             f"{file} is damaged, or not a model that this teb-deploy exports.", "Export it again."
         ) from error
-    if info.format_version > FORMAT_VERSION:
-        raise TebError(f"{file} has format version {info.format_version}.", "Upgrade teb-deploy.")
-    check_intact(file, graph, info.format_version)
-    return info

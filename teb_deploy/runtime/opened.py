@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
-from teb_deploy.checksum import check_intact
+from teb_deploy.checksum import checked_info
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.extras import needs
@@ -21,7 +19,7 @@ from teb_deploy.runtime.engine import Engines, cpu_engines
 from teb_deploy.runtime.fastest import fastest_of
 from teb_deploy.runtime.gpu_engine import CAPTURED_AT_LOAD, gpu_engines
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.schema import FORMAT_VERSION, ModelInfo
+from teb_deploy.schema import ModelInfo
 
 REMEDY = "Pass a file that `teb-deploy export` or `teb-deploy fit` wrote, whole and undamaged."
 _WARM_UP_STEPS = 3  # TorchScript profiles a call and compiles on the next
@@ -52,7 +50,9 @@ class OpenedFile:
         self.digest = hashlib.sha256(opening.content).hexdigest()
         with self._loading():
             self._file = self._format.file(opening.content)
-            self.info = _read_info(opening, self._file.metadata)
+            if not self._file.metadata:
+                raise TebError(f"Cannot load {opening.file}: it is not a teb-deploy model.", REMEDY)
+            self.info = checked_info(opening.file, opening.content, self._file.metadata)
             self.left_out = None
             if self.info.context_size:
                 self.left_out = FileFunction(self._format.on_cpu, self._file.left_out, self.info)
@@ -130,20 +130,6 @@ def _format_of(opening: Opening) -> _Format:
     with needs("cpu" if opening.device == "cpu" else "gpu"):
         from teb_deploy.runtime.backends.onnx_file import OnnxFile
     return _Format(OnnxFile, OnnxBackend, OnnxDevice)
-
-
-def _read_info(opening: Opening, metadata: str) -> ModelInfo:
-    if not metadata:
-        raise TebError(f"Cannot load {opening.file}: it is not a teb-deploy model.", REMEDY)
-    # The version comes first: a newer file may differ in anything else.
-    version = msgspec.json.decode(metadata)["format_version"]
-    if version > FORMAT_VERSION:
-        raise TebError(
-            f"{opening.file} has format {version}, and this release reads up to {FORMAT_VERSION}.",
-            "Upgrade teb-deploy.",
-        )
-    check_intact(opening.file, opening.content, version)
-    return msgspec.json.decode(metadata, type=ModelInfo)
 
 
 @contextmanager
