@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -51,15 +51,18 @@ class RawTable:
     semicolons: bool = False
     carried: frozenset[str] = frozenset()
     """For a table that was pivoted; see `Recording.carried`."""
+    moved: Mapping[int, int] | None = None
+    """For a table that was pivoted from one with the same columns: where each of those went."""
 
     def find(self, ref: ColumnRef) -> int | None:
         """A column by its exact name, its name in any case, or its position (3, column_3)."""
         if isinstance(ref, str) and (found := find_name(self.names, ref)) is not None:
             return found
         position = _POSITION.fullmatch(fold(str(ref)))
-        if position and 1 <= int(position[1]) <= len(self.names):
-            return int(position[1]) - 1
-        return None
+        index = int(position[1]) - 1 if position else -1
+        if self.moved is not None:
+            return self.moved.get(index)
+        return index if 0 <= index < len(self.names) else None
 
     def split(self, ref: ColumnRef) -> list[ColumnRef]:
         """The items of a list such as "a,b", unless a column has that very name."""

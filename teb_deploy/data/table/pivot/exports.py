@@ -32,7 +32,7 @@ _VALUE_NAMES = [
     )
 ]
 """The likeliest first. Databases have a column for each type, and fill one of them in each row."""
-_QUALITY_NAME = any_word("quality|status")
+QUALITY_NAME = any_word("quality|status")
 _ID_NAME = any_word("id")
 _ASIDE_NAME = any_word("table|index|units?|uom|flags?|comment|annotation|description")
 """Such a column says something about a reading, and is neither its value nor its tag."""
@@ -61,7 +61,7 @@ class Naming:
     """The columns that spell a row's tag, with a dot between them."""
     offers: tuple[Offer, ...]
     is_by_own_names: bool = False
-    """Whether the offers are simply the file's columns."""
+    """Whether the offers are simply the columns of a plain table."""
 
     def chosen_by(self, refs: Iterable[ColumnRef]) -> "Naming":
         """With only the offers that these names, lists and patterns stand for."""
@@ -84,6 +84,8 @@ class Export:
     quality: int | None
     combinations: frozenset[tuple[str, ...]] = frozenset()
     """Of the labels' cells, as far as they have been seen."""
+    timed: tuple[int, ...] = ()
+    """Where the file has several clocks, the columns that go by this one."""
 
     @classmethod
     def of(
@@ -116,6 +118,17 @@ class Export:
             labels=_labels(roles),
             values=_having(roles, "value"),
             quality=next(iter(_having(roles, "quality")), None),
+        )
+
+    def of_one_clock(self, timed: Sequence[int], shared: Sequence[int]) -> "Export":
+        """With only the columns that go by its time, and the labels that all clocks share."""
+        qualities = (at for at in timed if len(timed) > 1 and self._is_named(at, QUALITY_NAME))
+        return replace(
+            self,
+            timed=tuple(timed),
+            labels=tuple(index for index in self.labels if index in shared),
+            values=(),
+            quality=next(qualities, None),
         )
 
     @property
@@ -161,7 +174,7 @@ class Export:
 
         by_tags = [*map(self._by_tags, self._keys())] if self.values else []
         others = [self._own_columns()]
-        if may_use_file_name:
+        if may_use_file_name and not self.timed:
             by_name = Naming((), self._offers(self.name, None))
             others.insert(0 if self._main_values() else 1, by_name)
         return max(by_tags + others if self.looks_tagged else others + by_tags, key=merit)
@@ -188,9 +201,10 @@ class Export:
 
     def _own_columns(self) -> Naming:
         taken = (*self.time.columns.values(), *self.by)
-        columns = enumerate(self.table.names)
-        offers = tuple(Offer(name, None, (at,)) for at, name in columns if at not in taken)
-        return Naming((), offers, is_by_own_names=True)
+        names = self.table.names
+        columns = (at for at in self.timed or range(len(names)) if at not in taken)
+        offers = tuple(Offer(names[at], None, (at,)) for at in columns)
+        return Naming((), offers, is_by_own_names=not self.timed)
 
     def _by_tags(self, key: tuple[int, ...]) -> Naming:
         tags = sorted({self._tag(key, combination) for combination in self.combinations} - {""})
@@ -259,7 +273,7 @@ def _role(name: str, head: pa.Array) -> str:
     if pa.types.is_nested(head.type) or holds_dates(name, head):
         return "aside"
     named = {
-        "quality": _QUALITY_NAME,
+        "quality": QUALITY_NAME,
         "tag": _TAG_NAME,
         "label": _SITE_NAME,
         "id": _ID_NAME,

@@ -1,7 +1,7 @@
 """The readings of whole files, each read in the way that gives the columns that are asked for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
@@ -13,7 +13,7 @@ from teb_deploy.data.table.pivot.exports import Export, Naming
 from teb_deploy.data.table.pivot.readings import readings_in, times_of
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.raw import listing, quote
-from teb_deploy.data.table.settle.parts import Chunks, Spool, held
+from teb_deploy.data.table.settle.parts import Chunks
 from teb_deploy.data.table.spelling.time_index import TimeIndex
 from teb_deploy.data.table.split.tables import one_batch
 from teb_deploy.errors import TebError, option
@@ -37,11 +37,10 @@ class HeldExport:
     """That of all its rows, where each file is a site."""
 
     @classmethod
-    def of(cls, export: Export, chunks: Iterable[pa.RecordBatch], spool: Spool) -> "HeldExport":
-        kept = held(chunks, spool)
-        for cells in kept:
+    def of(cls, export: Export, chunks: Chunks[pa.RecordBatch]) -> "HeldExport":
+        for cells in chunks if export.labels else ():
             export = export.having_seen(cells)
-        return cls(export, kept)
+        return cls(export, chunks)
 
     @property
     def names(self) -> list[str]:
@@ -122,8 +121,9 @@ def as_series_if_they_overlap(
     files: list[HeldExport], spans: list[dict[str, Span]]
 ) -> list[HeldExport]:
     """Files that give the same column for the same time are sites, if each has every column."""
-    by_column = defaultdict(list)
+    by_column, by_file = defaultdict(list), defaultdict[str, set[str]](set)
     for file, own in zip(files, spans, strict=True):
+        by_file[file.export.name].update(own)
         for name, span in own.items():
             by_column[name].append((span, file.export.name))
     for name, offered in by_column.items():
@@ -131,8 +131,8 @@ def as_series_if_they_overlap(
             # Exports of consecutive periods often share their edges.
             if 2 * (min(end, last) - later) <= min(end - start, last - later):
                 continue
-            if all(own.keys() == by_column.keys() for own in spans):
-                note(f"The {len(files):,} files are as many series, named after them.")
+            if all(own == by_column.keys() for own in by_file.values()):
+                note(f"The {len(by_file):,} files are as many series, named after them.")
                 return [replace(file, series=file.export.name) for file in files]
             raise TebError(
                 f"{quote(one)} and {quote(other)} both have {quote(name)} for the same times, so "
@@ -154,8 +154,8 @@ def check_share_time(spans: list[dict[str, Span]]) -> None:
         late, early = max(starts, key=starts.__getitem__), min(ends, key=ends.__getitem__)
         if starts[late] > ends[early]:
             raise TebError(
-                f"{quote(early)} ends before {quote(late)} begins, so the files cannot be joined.",
-                "Give files of the same period.",
+                f"{quote(early)} ends before {quote(late)} begins, so the two cannot be joined.",
+                "Give readings of the same period.",
             )
 
 
@@ -169,6 +169,11 @@ def offer_all(files: list[HeldExport], request: Request) -> bool:
             f"There is no column or tag {lacking[0]!r}. The tags give {listing(names)}, and the "
             f"table's own columns are {listing(files[0].export.table.names)}.",
             "Name either tags or columns.",
+        )
+    if any(file.export.timed for file in files):
+        raise TebError(
+            f"There is no column {lacking[0]!r} among those with times of their own.",
+            f"Give a name or a position among {listing(files[0].export.table.names)}.",
         )
     if (
         len(lacking) < len(request.items(names))

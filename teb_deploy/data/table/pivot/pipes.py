@@ -1,6 +1,7 @@
-"""A live pipe with a row for each tag and time."""
+"""A live pipe with a row for each tag and time, or with a time beside each value."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,12 +17,14 @@ from teb_deploy.data.table.decode.bad_lines import well_split
 from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.pivot.exports import Export, Naming
 from teb_deploy.data.table.pivot.files import ALWAYS, HeldExport, offer_all
+from teb_deploy.data.table.pivot.own_clocks import exports_by_clock, has_own_clocks, note_own_clocks
 from teb_deploy.data.table.pivot.readings import Merged, readings_in, times_of
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.wide_table import Wide, WideTable, with_table
 from teb_deploy.data.table.raw import RawTable, natural_order, quote
 from teb_deploy.data.table.settle.parts import Spool, held
 from teb_deploy.data.table.spelling.cells import BadCells
+from teb_deploy.data.table.split.tables import one_batch
 
 _FAR_BACK = 10
 """A pipe whose last tag starts before so many times that have passed lists tag after tag."""
@@ -32,11 +35,51 @@ _LONG_WAIT = 1000
 @contextmanager
 def widened_pipe(source: Source, table: RawTable, request: Request) -> Iterator[Wide]:
     """A table with tags is read until each of them has come, and from then on row by row."""
-    if export := _with_tags(source, table, request):
+    if has_own_clocks(table, request):
+        yield _on_own_clocks(source, table, request)
+    elif export := _with_tags(source, table, request):
         with tempfile.TemporaryFile() as spool:
             yield _pivoted(source, export, request, spool)
     else:
         yield Wide([with_table(source, table)], request.options)
+
+
+def _on_own_clocks(source: Source, table: RawTable, request: Request) -> Wide:
+    exports = exports_by_clock(source.name, table, request)
+    request = request.by_name(exports[0].table)
+    files = [
+        HeldExport(export, [], export.naming_for(request.refs, may_use_file_name=False))
+        for export in exports
+    ]
+    offer_all(files, request)
+    files = [replace(file, naming=file.naming.chosen_by(request.refs)) for file in files]
+    names = sorted((name for file in files for name in file.names), key=natural_order)
+    indices = {index for export in exports for index in export.indices(request.refs)}
+    batches = map(_without_bad_lines, table.read(sorted(indices)))
+    note_own_clocks()
+    return _wide(source, files[0], names, request, _as_clocks_pass(batches, files, names))
+
+
+def _as_clocks_pass(
+    batches: Iterable[pa.RecordBatch], files: list[HeldExport], names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Readings in time order. Each waits until all clocks of its series have reached its time."""
+    latest: defaultdict[str, list[int]] = defaultdict(lambda: [ALWAYS[0]] * len(files))
+    waiting: list[pa.RecordBatch] = []
+    for cells in filter(len, batches):
+        files = [file.with_time(file.export.time.settled_by(cells)) for file in files]
+        for place, file in enumerate(files):
+            (new,) = _good_readings([cells], file, names)
+            for series, time in zip(new["series"].to_pylist(), times_of(new), strict=True):
+                latest[series][place] = time
+            waiting.append(new)
+        readings = one_batch(waiting).sort_by("time")
+        series = readings["series"].dictionary_encode()
+        reached = np.array([min(latest[name]) for name in series.dictionary.to_pylist()], np.int64)
+        is_due = times_of(readings) <= reached[series.indices.to_numpy()]
+        yield readings.filter(is_due)
+        waiting = [readings.filter(~is_due)]
+    yield from waiting
 
 
 def _with_tags(source: Source, table: RawTable, request: Request) -> Export | None:
@@ -64,6 +107,16 @@ def _pivoted(source: Source, export: Export, request: Request, spool: Spool) -> 
         readings = Merged(chain(first, later), spool)
     else:
         readings = chain(Merged(first, spool), later)
+    return _wide(source, file, names, request, readings)
+
+
+def _wide(
+    source: Source,
+    file: HeldExport,
+    names: list[str],
+    request: Request,
+    readings: Iterable[pa.RecordBatch],
+) -> Wide:
     summed = dict.fromkeys(request.summed(names), ALWAYS)
     wide = WideTable(file.export, names, file.by, request.held_on_grid(names), summed)
     return wide.in_place_of(source, request.options, readings, None)

@@ -25,6 +25,17 @@ class Request:
         by = self.options.by or (self.model.by if self.model else None)
         return Export.of(name, table, replace(self.options, by=by), self.refs)
 
+    def by_name(self, table: RawTable) -> "Request":
+        """With names for its positions in this table, since among tags a number is a name."""
+
+        def names(refs: Sequence[ColumnRef]) -> list[ColumnRef]:
+            items = (item for ref in refs for item in table.split(ref))
+            return [item if (at := table.find(item)) is None else table.names[at] for item in items]
+
+        held, summed = (names(listed(refs)) for refs in (self.options.hold, self.options.sum))
+        options = replace(self.options, hold=held or None, sum=summed or None)
+        return replace(self, refs=names(self.refs), options=options)
+
     def is_met_by(self, table: RawTable) -> bool:
         try:
             options = replace(self.options, by=None)

@@ -85,9 +85,14 @@ class WideTable:
             decimal=own.decimal,
             semicolons=own.semicolons,
             carried=frozenset(self.names[place] for place in self.carried),
+            moved=self._moved() if self.export.timed else None,
         )
         options = replace(options, time=time, by=self.by or options.by, date_order=None)
         return Wide([with_table(source, table)], options, is_pivoted=True)
+
+    def _moved(self) -> dict[int, int]:
+        own = enumerate(self.export.table.names)
+        return {index: self.names.index(name) for index, name in own if name in self.names}
 
     def _chunks(
         self, readings: Iterable[pa.RecordBatch], utc_offsets: Collection[float] | None

@@ -19,6 +19,7 @@ from teb_deploy.data.table.pivot.files import (
     offer_all,
     with_sites,
 )
+from teb_deploy.data.table.pivot.own_clocks import exports_by_clock, has_own_clocks, note_own_clocks
 from teb_deploy.data.table.pivot.readings import Merged
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.wide_table import Wide, WideTable
@@ -30,7 +31,7 @@ from teb_deploy.data.table.raw import (
     natural_order,
     quote,
 )
-from teb_deploy.data.table.settle.parts import Spool
+from teb_deploy.data.table.settle.parts import Spool, held
 from teb_deploy.data.table.spelling.time_index import in_one_date_order
 from teb_deploy.data.table.split.tables import cells_in_chunks, one_batch, open_table
 from teb_deploy.errors import TebError
@@ -50,14 +51,20 @@ def widened(sources: Sequence[Source], request: Request, spool: Spool = None) ->
             blaming(source, sources),
             open_table(source, request.options, request.refs, streaming=spool is not None) as table,
         ):
-            export = request.export(source.name, table)
-            if export is None:
+            if has_own_clocks(table, request):
+                exports = exports_by_clock(source.name, table, request)
+                request = request.by_name(exports[0].table)
+            elif export := request.export(source.name, table):
+                exports = [export]
+            else:
                 return as_given
-            indices = export.indices(["*"] if request.keeps_all else request.refs)
-            files.append(HeldExport.of(export, cells_in_chunks(table, indices), spool))
+            wanted = ["*"] if request.keeps_all else request.refs
+            indices = [index for export in exports for index in export.indices(wanted)]
+            chunks = held(cells_in_chunks(table, indices), spool)
+            files += [HeldExport.of(export, chunks) for export in exports]
             if spool is None:
-                rows += sum(map(len, files[-1].chunks))
-                check_size(rows, len(indices))
+                rows += sum(map(len, chunks))
+                check_size(rows, len(set(indices)))
     return _joined(files, request, spool, sources[0]) or as_given
 
 
@@ -68,6 +75,8 @@ def _may_need_widening(sources: Sequence[Source], request: Request) -> bool:
         holding_notes(),
         open_table(sources[0], request.options, request.refs) as table,
     ):
+        if has_own_clocks(table, request):
+            return True
         is_named = any(not is_pattern(ref) for ref in request.refs)
         # Whoever wants all the columns of several files wants those that only some of them have.
         if request.keeps_all and _have_other_columns(sources[1:], table, request):
@@ -107,7 +116,7 @@ def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Sour
     if len(files) > 1:
         files, spans = _checked(files)
         summed = {place: _covered(names[place], spans) for place in summed}
-        note(f"The {len(files):,} files are joined on their times.")
+    _note_join(files)
     merged = Merged(chain.from_iterable(file.readings(names) for file in files), spool)
     if NO_OFFSET in merged.utc_offsets and len(merged.utc_offsets) > 1:
         note(
@@ -120,6 +129,13 @@ def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Sour
     by = files[0].by or (BY_FILE if files[0].series else "")
     table = WideTable(files[0].export, names, by, carried, summed)
     return table.in_place_of(first, request.options, merged, merged.utc_offsets)
+
+
+def _note_join(files: list[HeldExport]) -> None:
+    if any(file.export.timed for file in files):
+        note_own_clocks()
+    if (count := len({file.export.name for file in files})) > 1:
+        note(f"The {count:,} files are joined on their times.")
 
 
 def _named(file: HeldExport, request: Request, among: int) -> HeldExport:
@@ -138,6 +154,8 @@ def _checked(files: list[HeldExport]) -> tuple[list[HeldExport], list[dict[str, 
         try:
             spans.append(file.spans())
         except TebError as error:
+            if not file.export.name:  # It is a table in memory.
+                raise
             raise TebError(f"In {file.export.name}: {error.cause}", error.remedy) from error
     if not any(file.naming.key for file in files):
         check_share_time(spans)

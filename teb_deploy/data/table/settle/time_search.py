@@ -19,6 +19,7 @@ from teb_deploy.data.table.settle.calendar_order import (
 from teb_deploy.data.table.spelling.cells import first_cells
 from teb_deploy.data.table.spelling.dates import PLAIN_NUMBER, is_clock, unit_of
 from teb_deploy.data.table.spelling.signs_of_time import (
+    EDIT_NAME,
     TIME_NAME,
     holds_clock,
     holds_dates,
@@ -45,11 +46,6 @@ _COUNTERS = (
     "t|time|timestep|timepoint|step|frame|sample|cycles?|tick|iter|iteration|elapsed|seconds|ms"
     "|i|k|n|idx|index|seq|obs|visit|wave|zeit"
 )
-_EDIT_NAME = any_word(
-    "(last)?(updated?|modified)|changed|edited|revised|inserted|ingested|loaded|imported|exported"
-    "|retrieved|fetched|downloaded"
-)
-"""Such a column says when a row was written, which need not be the time that it is about."""
 _COUNTER_NAME = any_word(_COUNTERS)
 CALENDAR_NAME = any_word(
     "|".join(_PART_NAMES.values())
@@ -149,7 +145,7 @@ class TimeFinder:
         return min(dated, key=unlikeliness, default=None)
 
     def _is_of_edits(self, index: int) -> bool:
-        return bool(_EDIT_NAME.search(words_of(self.table.names[index])))
+        return bool(EDIT_NAME.search(words_of(self.table.names[index])))
 
     def _calendar_moves_by_row(self) -> bool:
         """Whether columns such as year, month and day give most rows a time of their own."""

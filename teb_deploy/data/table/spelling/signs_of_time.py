@@ -17,6 +17,11 @@ from teb_deploy.data.table.spelling.dates import (
 )
 
 TIME_NAME = any_word("date|datum|fecha|time|datetime|timestamp|ts|^ds$|epoch|unix(time)?")
+EDIT_NAME = any_word(
+    "(last)?(updated?|modified)|changed|edited|revised|inserted|ingested|loaded|imported|exported"
+    "|retrieved|fetched|downloaded"
+)
+"""Such a column says when a row was written, which need not be the time that it is about."""
 _PERIOD_NAME = any_word("day|week|month|monat|period|yearmonth|yearweek|ym|ymd|yyyy[a-z]*|column_1")
 _ONLY_TIME = re.compile(
     r"(t|date|datum|datetime|timestamp)([ _]*[(\[]?(s|ms|sec)[)\]]?)?"
