@@ -1,4 +1,7 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 from runtime_rows import assert_same, random_rows, take
 from server_support import with_broken_link
@@ -36,6 +39,39 @@ def test_a_restored_monitor_goes_on_with_its_history_time_and_alarm(table, table
         np.testing.assert_allclose(readings.gain, expected.gain[cut:], 1e-4, 1e-4)
         assert list(readings.alarm) == list(expected.alarm[cut:])
         assert list(readings.step) == list(expected.step[cut:])
+
+
+@pytest.mark.parametrize("series", [None, "gauge"])
+@pytest.mark.parametrize("before", ["step", "run"])
+@pytest.mark.parametrize("after", ["step", "run"])
+def test_a_restored_monitor_knows_a_repeat_of_its_last_row(
+    table, table_model, series, before, after
+):
+    def give(monitor, way, rows):
+        if way == "run":
+            return monitor.run(rows).to_frame(quantiles=[0.05, 0.3])
+        readings = [monitor.step(row) for row in rows.to_dict("records")]
+        return pd.concat([each.to_frame(quantiles=[0.05, 0.3]) for each in readings])
+
+    rows = with_broken_link(table[:62], 30)
+    first, second = teb.Monitor(table_model, series), teb.Monitor(table_model)
+    give(first, before, rows[:60])
+    second.restore(first.snapshot())
+    assert second.snapshot() == first.snapshot()
+    found, expected = (give(each, after, rows[59:]) for each in (second, first))
+    assert list(found.step) == [59, 60, 61] and found.alarm.iloc[0] == "link_lost"
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+
+
+def test_each_series_is_restored_with_its_last_row_whatever_the_quantiles(table_model):
+    first, second = teb.Monitor(table_model), teb.Monitor(table_model, quantiles=[0.2])
+    for hour, series in product(range(9), "ab"):
+        last = first.step(1.0, 9.0 + hour, time=f"2024-01-01 0{hour}:00", series=series)
+    second.restore(first.snapshot())
+    again = second.step(1.0, 17.0, time="2024-01-01 08:00", series="b")
+    assert again.to_dict() == last.to_dict()
+    np.testing.assert_allclose(again.quantile(0.2), last.quantile(0.2))
+    assert second.step(2.0, 17.0, time="2024-01-01 08:00", series="a").step == 9
 
 
 def test_a_frame_model_is_restored(frame_model):

@@ -61,7 +61,7 @@ class Monitor:
         """Start again from step 0, with no history and no alarm."""
         self._streams: dict[str | None, MonitoredStream] = {}
         self._first_pauses: list[float] = []
-        self._last_rows = LastRows(self.model.schema, self._stepper.last_inputs)
+        self._last_rows = LastRows(self._stepper.batches, self._stepper.last_inputs)
 
     def step(
         self,
@@ -121,7 +121,9 @@ class Monitor:
         """All that the monitor remembers, for `restore` with the same model file."""
         own = self._streams.get(self.series) or MonitoredStream.fresh(self.model)
         others = {n: s.saved() for n, s in self._streams.items() if s is not own and n is not None}
-        return seal(SavedMonitor.of(own.saved(), self.series, others), self.model.digest)
+        rows = self._last_rows.saved()
+        saved = SavedMonitor.of(own.saved(), series=self.series, others=others, last_rows=rows)
+        return seal(saved, self.model.digest)
 
     def restore(self, snapshot: bytes) -> None:
         """Carry on from a snapshot. One that is refused leaves the monitor as it was."""
@@ -134,7 +136,9 @@ class Monitor:
             name: MonitoredStream.from_saved(stream, self.model.schema, name)
             for name, stream in [*streams.items(), *saved.others.items()]
         }
-        self._last_rows = LastRows(self.model.schema, self._stepper.last_inputs)
+        self._last_rows = LastRows(self._stepper.batches, self._stepper.last_inputs)
+        for row in saved.last_rows:
+            self._last_rows.restore(row, self._streams[row.series or self.series])
 
     def _stream(self, name: str | None) -> MonitoredStream:
         """The series' stream, or a fresh one that is not kept yet."""

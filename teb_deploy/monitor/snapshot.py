@@ -6,7 +6,7 @@ and a MessagePack body. The envelope never changes; a body gains only fields tha
 
 import struct
 import zlib
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from teb_deploy.answers.alarms.columns import blank_marker
 from teb_deploy.answers.alarms.state import AlarmState, part_sizes
 from teb_deploy.errors import TebError
+from teb_deploy.runtime.last_rows import SavedRow
 from teb_deploy.schema import LINK_LOST, SURGE, Layout
 
 SNAPSHOT_VERSION = 2
@@ -83,10 +84,11 @@ class SavedMonitor(SavedStream, frozen=True, omit_defaults=True):
 
     series: str | None = None
     others: dict[str, SavedStream] = {}
+    last_rows: tuple[SavedRow, ...] = ()
 
     @classmethod
-    def of(cls, own: SavedStream, series: str | None, others: dict[str, SavedStream]) -> Self:
-        return cls(**msgspec.structs.asdict(own), series=series, others=others)
+    def of(cls, own: SavedStream, **more: Any) -> Self:
+        return cls(**msgspec.structs.asdict(own), **more)
 
 
 def seal(body: object, digest: str) -> bytes:

@@ -1,48 +1,119 @@
 """Each series' last row and its reading, which is given again if that row comes twice."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 
+from teb_deploy.answers.alarms.names import Active
+from teb_deploy.data.cleaning.repeats import repeats
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.inputs import as_numbers
-from teb_deploy.runtime.results import Reading
+from teb_deploy.runtime.results import Reading, Step
 from teb_deploy.runtime.series import Grouping
-from teb_deploy.schema import Schema
 
-LastRow = tuple[list[bytes], Reading, int | None]
-"""Its numbers by role, and its reading, or else a run's readings and its place among them."""
+_OF_THE_STREAM = ("step", "time", "series")
+"""The fields of a reading that its stream's own snapshot tells, as it does the alarms."""
+_NUMBERS = (np.ndarray, np.generic, float, bool)
+
+
+class SavedRow(msgspec.Struct, frozen=True):
+    """A last row in a snapshot."""
+
+    series: str | None
+    numbers: bytes
+    outputs: dict[str, tuple[str, tuple[int, ...], bytes]]
+    """The numbers of its reading by field, each with its dtype and shape."""
+    quantile_levels: tuple[float, ...]
+
+
+class _Stream(Protocol):
+    """What a monitored stream remembers of its last reading."""
+
+    series: str | None
+    steps: int
+    last_time: int | None
+    active: Active
+
+
+class _LastRow(NamedTuple):
+    numbers: bytes
+    """Those of all the roles, in their order."""
+    readings: Reading
+    place: int | None = None
+    """Its place among the `readings`, if those are a run's."""
+
+    @property
+    def reading(self) -> Reading:
+        return self.readings if self.place is None else self.readings.take(self.place)
 
 
 class LastRows:
     """For a model that does not skip repeats, it keeps nothing."""
 
-    def __init__(self, schema: Schema, inputs: Mapping[str, Array]) -> None:
+    def __init__(self, batches: Batches, inputs: Mapping[str, Array]) -> None:
         """`inputs` are the buffers in which each single step leaves its numbers."""
-        self._schema, self._inputs = schema, [inputs[role] for role in schema.signals]
-        self._last: dict[str | None, LastRow] = {}
+        self._batches, self._schema = batches, batches.info.schema
+        self._inputs = [inputs[role] for role in self._schema.signals]
+        self._last: dict[str | None, _LastRow] = {}
 
     def keep(self, reading: Reading) -> Reading:
         """Remember the step that has just been taken."""
         if self._schema.skips_repeats:
-            self._last[reading.series] = [each.tobytes() for each in self._inputs], reading, None
+            numbers = b"".join([each.tobytes() for each in self._inputs])
+            self._last[reading.series] = _LastRow(numbers, reading)
         return reading
 
     def repeated(self, series: str | None, time: Any, *values: Any) -> Reading | None:
         """The series' last reading, if it had this time, source, target and given."""
         if series not in self._last:
             return None
-        numbers, reading, place = self._last[series]
-        last_time = reading.time if place is None or reading.time is None else reading.time[place]
-        if last_time is None or last_time != np.datetime64(time, "us"):
+        numbers, readings, place = last = self._last[series]
+        last_time = (
+            readings.time if place is None or readings.time is None else readings.time[place]
+        )
+        # Most rows have a new time, and their numbers then need not be read.
+        if last_time is None or last_time != (time := np.datetime64(time, "us")):
             return None
-        signals = self._schema.signals.items()
-        for (role, signal), value, last in zip(signals, values, numbers, strict=False):
-            new = as_numbers(role, signal, value, ()).ravel()
-            if not np.array_equal(new, np.frombuffer(last, self._schema.dtype), equal_nan=True):
-                return None
-        return reading if place is None else reading.take(place)
+        signals = zip(self._schema.signals.items(), values, strict=False)
+        cells = np.hstack(
+            [as_numbers(role, signal, value, ()) for (role, signal), value in signals]
+        )
+        last_cells = np.frombuffer(numbers, self._schema.dtype)
+        return last.reading if repeats(time, cells, last_time, last_cells) else None
+
+    def saved(self) -> tuple[SavedRow, ...]:
+        """Those that have a time, since no other can be repeated."""
+        saved = []
+        for series, last in self._last.items():
+            reading = last.reading
+            if reading.time is None or np.isnat(reading.time):
+                continue
+            arrays = {
+                name: np.asarray(values)
+                for name, values in sorted(vars(reading).items())
+                if name not in _OF_THE_STREAM and isinstance(values, _NUMBERS)
+            }
+            outputs = {
+                name: (own.dtype.str, own.shape, own.tobytes()) for name, own in arrays.items()
+            }
+            saved.append(SavedRow(series, last.numbers, outputs, reading.info.quantile_levels))
+        return tuple(saved)
+
+    def restore(self, row: SavedRow, stream: _Stream) -> None:
+        """`stream` is the restored one, which ended with that row."""
+        outputs = {}
+        for name, (dtype, shape, numbers) in row.outputs.items():
+            values = np.frombuffer(numbers, dtype).reshape(shape)
+            outputs[name] = values.copy() if shape else values.item()
+        info = replace(self._batches.info, quantile_levels=row.quantile_levels)
+        step = Step.of(info, outputs, None, self._batches.left_out)
+        time = np.datetime64(stream.last_time, "us")
+        reading = Reading.after(step, stream.steps - 1, time, stream.active, stream.series)
+        self._last[stream.series] = _LastRow(row.numbers, reading)
 
     def run(
         self,
@@ -74,7 +145,7 @@ class LastRows:
                 self._last.pop(name, None)
             else:
                 numbers = [rows.values[role][row].tobytes() for role in self._schema.signals]
-                self._last[name] = numbers, last_readings, at
+                self._last[name] = _LastRow(b"".join(numbers), last_readings, at)
         return readings
 
     def _repeats_among(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,18 @@ _NO_TIME = np.array(["NaT"], "M8[us]")
 _LEFT_OUT = "Rows that repeat the time and values before them are left out"
 
 
+def repeats(time: Any, cells: Array, last_time: Any, last_cells: Array) -> Any:
+    """Whether a row, or each of several, is the last one again. Blanks are equal, unlike NaT."""
+    is_same = (cells == last_cells) | (np.isnan(cells) & np.isnan(last_cells))
+    return (time == last_time) & is_same.all(axis=-1)
+
+
 def with_repeats_judged(rows: Recording) -> Recording:
     """A table's training rows, less their repeats unless those are routine. Its layout says which.
 
     Each column is judged by its own rows, so that a fast sensor does not hide a log of sales.
     """
-    later, _ = _pairs_at_one_time(rows)
+    later = _at_time_of_the_last(rows)
     is_routine = False
     if len(later):
         is_repeat, has_value = RepeatFinder()(rows), ~np.isnan(readings_only(rows).cells())
@@ -73,7 +80,9 @@ class RepeatFinder:
             is_new = ~(is_unread[rows] & is_same_time[:, None])
             newest = np.maximum.accumulate(is_new * np.arange(1, len(times))[:, None])
             standing[1:] = np.take_along_axis(standing, newest, axis=0)
-            is_repeat[rows] = is_same_time & _is_same(standing[1:], standing[:-1]).all(axis=1)
+            is_repeat[rows] = ~chunk.breaks[rows] & repeats(
+                times[1:], standing[1:], times[:-1], standing[:-1]
+            )
             self._last[name] = times[-1:].copy(), standing[-1:].copy()
         return is_repeat
 
@@ -98,32 +107,18 @@ def _without(rows: Recording, is_repeat: Array) -> Recording:
 
 def find_repeats(rows: Recording) -> Array:
     """A mask of the rows that repeat the one before them in their series, and are skipped."""
-    is_repeat = np.zeros(len(rows), bool)
-    if rows.layout.skips_repeats:
-        later, earlier = _pairs_at_one_time(rows)
-        is_repeat[later] = _are_equal(rows, later, earlier)
-    return is_repeat
+    if rows.layout.skips_repeats and len(_at_time_of_the_last(rows)):
+        return RepeatFinder()(rows)
+    return np.zeros(len(rows), bool)
 
 
-def _pairs_at_one_time(rows: Recording) -> tuple[Array, Array]:
-    """The rows that have the time of the one before them in their series, and those before."""
+def _at_time_of_the_last(rows: Recording) -> Array:
+    """The rows that have the time of the one before them in their series. Most tables have none."""
     order = np.arange(len(rows)) if rows.series is None else np.argsort(rows.series, kind="stable")
     later, earlier = order[1:], order[:-1]
     if rows.time is None:
-        return later[:0], earlier[:0]
+        return later[:0]
     is_pair = (rows.time[later] == rows.time[earlier]) & ~rows.breaks[later]
     if rows.series is not None:
         is_pair &= rows.series[later] == rows.series[earlier]
-    return later[is_pair], earlier[is_pair]
-
-
-def _are_equal(rows: Recording, later: Array, earlier: Array) -> Array:
-    are_equal = np.ones(len(later), bool)
-    for role in rows.layout.signals:
-        is_same = _is_same(rows.values[role][later], rows.values[role][earlier])
-        are_equal &= is_same.all(axis=tuple(range(1, is_same.ndim)))
-    return are_equal
-
-
-def _is_same(new: Array, old: Array) -> Array:
-    return (new == old) | (np.isnan(new) & np.isnan(old))
+    return later[is_pair]
