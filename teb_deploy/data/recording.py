@@ -1,14 +1,14 @@
 """Aligned streams in memory, whatever they were read from."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from teb_deploy.schema import Layout
+from teb_deploy.schema import Column, Layout
 
 Array = NDArray[Any]
 
@@ -38,6 +38,8 @@ class Recording:
     """True for each blank row that stands for one that a short pause left out. None for none."""
     utc_offset: Array | None = None
     """The offset that each time was written with; see `teb_deploy.data.clock.Moments`."""
+    readings: Mapping[str, "Recording"] = field(default_factory=dict)
+    """If the rows are on a grid: by column, all the rows that its values were made from."""
     finer_target: Array | None = None
     """Where a grid has thinned the target; see `teb_deploy.data.cleaning.finer_rows`."""
     carried: frozenset[str] = frozenset()
@@ -79,6 +81,24 @@ class Recording:
     def cells(self) -> Array:
         """A table's values side by side, in the order of `layout.columns`."""
         return np.hstack([self.values[role] for role in self.layout.signals])
+
+    def each_column(self) -> Iterator[tuple[Column, Array]]:
+        """A table's columns, each with its values, in the same order."""
+        for role, signal in self.layout.signals.items():
+            yield from zip(signal.columns, self.values[role].T, strict=True)
+
+    def column(self, name: str) -> Array:
+        """The values of a table's column, whatever its role."""
+        return next(values for column, values in self.each_column() if column.name == name)
+
+    def with_column(self, column: Column, cells: Array | None = None) -> "Recording":
+        """With `column` in place of the one of its name, and with any new values for it."""
+        values = dict(self.values)
+        for role, signal in self.layout.signals.items():
+            if cells is not None and column.name in signal.names:
+                values[role] = values[role].copy()
+                values[role][:, signal.names.index(column.name)] = cells
+        return replace(self, layout=self.layout.with_column(column), values=values)
 
     def is_blank(self) -> Array:
         """A mask of a table's rows that have no value at all."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special, stats
 
+from teb_deploy.data.cleaning.finer_rows import beyond_means
 from teb_deploy.data.dynamics import drifts
 from teb_deploy.data.least_squares import spread
 from teb_deploy.data.recording import Array, Recording
@@ -53,6 +54,21 @@ def features_of(recording: Recording) -> dict[str, Array]:
         )
         for role, signal in recording.layout.signals.items()
     }
+
+
+def finer_past(recording: Recording) -> Array:
+    """(rows, features): what a grid has lost of the targets and the given columns.
+
+    A source that only echoes them would otherwise be credited with it.
+    """
+    long, short = _long_and_short(recording)
+    columns = recording.layout.without_source().columns
+    lost = np.hstack([beyond_means(recording, column) for column in columns])
+    features = np.zeros(lost.shape)
+    for feature, cells in zip(features.T, lost.T, strict=True):
+        is_known = np.isfinite(cells)
+        feature[is_known] = _tamed(_alike(cells, long, short)[is_known])
+    return features
 
 
 def in_common_units(cells: Array, recording: Recording) -> Array:

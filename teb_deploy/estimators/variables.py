@@ -28,7 +28,14 @@ class Variables:
     """Of each window, from 0 to 1; see `teb_deploy.data.splits`."""
 
     @classmethod
-    def of(cls, recording: Recording, source_history: int, target_history: int) -> "Variables":
+    def of(
+        cls,
+        recording: Recording,
+        source_history: int,
+        target_history: int,
+        finer: Array | None = None,
+    ) -> "Variables":
+        """`finer` is (rows, any): what else is known of the past on each row; see `finer_past`."""
         coded = features_of(recording)
         history = max(source_history, target_history)
         width = history * sum(values.shape[1] for values in coded.values())
@@ -37,6 +44,8 @@ class Variables:
         samples = windows.samples()
         source = _newest_first(samples.windows.pop("source"), source_history)
         past = np.hstack([_newest_first(w, target_history) for w in samples.windows.values()])
+        if finer is not None:
+            past = np.hstack([past, finer[windows.ends]])
         position = positions(recording)[windows.ends]
         return cls(source, samples.future[:, 0], past, windows.ends, history + 1, position)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import short_series
-from teb_deploy.graph.channels import Channels
+from teb_deploy.graph.channels import Channels, finer_channels
 from teb_deploy.graph.cycles import steps_of, waves_of
 from teb_deploy.graph.screening import NEAR_DELAYS
 from teb_deploy.graph.terms import Term
@@ -26,6 +26,7 @@ class Background:
     def __init__(self, recording: Recording, channels: Channels) -> None:
         self.channels = channels
         self.given = recording.layout.given.names if recording.layout.given else ()
+        self._recording, self._finer = recording, dict[str, Array]()
         steps = steps_of(recording)
         waves = waves_of(recording, channels, most=len(recording) // _ROWS_PER_COLUMN)
         self.clockwork = np.column_stack([np.ones(len(steps)), steps / max(steps.max(), 1), waves])
@@ -35,10 +36,10 @@ class Background:
         self.stretch = max(len(np.unique(self.blocks)) // _STRETCHES, 2)
 
     def for_mean(self, target: str) -> Array:
-        """A constant, a trend, the waves, and the target's running means."""
+        """A constant, a trend, the waves, and the target's running means and finer rows."""
         own = self.channels.filled[:, self.channels.of_column(target)]
         means = [self.channels.running_mean(own, span) for span in _SLOW_SPANS]
-        return np.hstack([self.clockwork, *means])
+        return np.hstack([self.clockwork, *means, self.finer_rows(target)])
 
     def for_spread(self, target: str, sizes: Array) -> Array:
         """Also the running means of the errors' sizes, which have a mean of 1."""
@@ -57,7 +58,18 @@ class Background:
         values = channels.filled[:, read]
         near = [values[channels.earlier_rows(delay)] for delay in range(1, NEAR_DELAYS + 1)]
         slow = [channels.running_mean(values, span) for span in _SLOW_SPANS]
-        return np.hstack([*near, *slow])[:, : rows // _ROWS_PER_COLUMN]
+        others = dict.fromkeys(channels.columns[channel] for channel in read)
+        finer = [self.finer_rows(name) for name in others if name and name != target]
+        return np.hstack([*finer, *near, *slow])[:, : rows // _ROWS_PER_COLUMN]
+
+    def finer_rows(self, name: str) -> Array:
+        """What a grid has lost of a column, up to the row before. An echo of it could tell that."""
+        if name not in self._finer:
+            column = next(each for each in self._recording.layout.columns if each.name == name)
+            self._finer[name] = finer_channels(column, self._recording)[
+                self.channels.earlier_rows(1)
+            ]
+        return self._finer[name]
 
     def slow_part(self, columns: Array, is_known: Array) -> Array:
         """The running mean of a term's columns, over the earlier rows on which they are known."""

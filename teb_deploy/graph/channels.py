@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from teb_deploy.data.cleaning.finer_rows import beyond_means
 from teb_deploy.data.least_squares import residuals
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import short_series
@@ -97,6 +98,18 @@ def each_column(recording: Recording) -> Iterator[tuple[Column, Array]]:
         yield from zip(signal.columns, recording.values[role].T, strict=True)
 
 
+def finer_channels(column: Column, recording: Recording) -> Array:
+    """(rows, any): what a grid has lost of a column, on the scale of its channel. A blank is 0."""
+    if column.name not in recording.readings:
+        return np.zeros((len(recording), 0))
+    is_number = not (column.classes or column.turn)
+    as_ratios = is_number and _is_multiplicative(recording.column(column.name), recording)
+    lost = beyond_means(recording, column, as_ratios=as_ratios)
+    for cells in lost.T:
+        cells[:] = in_common_units(cells, recording)
+    return np.nan_to_num(standard(lost))
+
+
 def standard(values: Array) -> Array:
     """Each column with a mean of 0 and, unless it is constant, a deviation of 1."""
     known = np.ma.masked_invalid(values)
@@ -114,7 +127,9 @@ def _coded(cells: Array, column: Column, recording: Recording) -> tuple[Array, l
         # The two say much the same about one angle, so their nats are averaged.
         return channels, [Outcome(each, weight=0.5) for each in channels.T]
     cells = cells / np.nanmax(np.abs(cells))  # Their squares could otherwise overflow or vanish.
-    scaled = in_common_units(_on_additive_scale(cells, recording), recording)
+    scaled = in_common_units(
+        np.log(cells) if _is_multiplicative(cells, recording) else cells, recording
+    )
     channels = standard(scaled[:, None])
     return channels, [Outcome(channels[:, 0])]
 
@@ -141,13 +156,13 @@ def _class_outcomes(cells: Array) -> list[Outcome]:
     return outcomes
 
 
-def _on_additive_scale(cells: Array, recording: Recording) -> Array:
-    """The logarithms of a column whose errors grow with its level, as a river's do.
+def _is_multiplicative(cells: Array, recording: Recording) -> bool:
+    """Whether a column's errors grow with its level, as a river's do, so that it needs logarithms.
 
     This is Box and Cox's choice between two scales: by the likelihood of a short autoregression.
     """
     if np.nanmin(cells) <= 0:
-        return cells
+        return False
     logarithms, advantage = np.log(cells), 0.0
     each_series = [rows for _, rows in recording.rows_by_series()]
     for rows in [np.arange(len(cells))] if short_series(recording) else each_series:
@@ -156,7 +171,7 @@ def _on_additive_scale(cells: Array, recording: Recording) -> Array:
             jacobian = logarithms[known].mean()
             saved = _log_error(cells[known]) - _log_error(logarithms[known]) - jacobian
             advantage += saved * len(known) / len(cells)
-    return logarithms if advantage > _LOGARITHM_MARGIN else cells
+    return advantage > _LOGARITHM_MARGIN
 
 
 def _log_error(values: Array) -> float:

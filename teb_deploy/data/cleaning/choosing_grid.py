@@ -1,12 +1,11 @@
 """Whether training rows need a grid, and where its intervals end."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.angles import is_angle, turn_of
+from teb_deploy.data.cleaning.kinds import with_angles_found
 from teb_deploy.data.cleaning.pauses import (
     DAY,
     calendar_step,
@@ -15,6 +14,7 @@ from teb_deploy.data.cleaning.pauses import (
     seconds,
     usual_step,
 )
+from teb_deploy.data.cleaning.readings import is_reading
 from teb_deploy.data.durations import rounded, spelled
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
@@ -72,7 +72,7 @@ def with_grid_chosen(rows: Recording, *, is_fixed: bool = False) -> Layout:
     has_blanks = any(np.isnan(values).any() for values in rows.values.values())
     if rows.time is None or not (is_asked_for or carried or has_blanks):
         return layout
-    readings = _readings(rows, carried)
+    readings = _readings(rows)
     targets = [each for each in readings if each.is_target]
     if layout.grid:
         grid = layout.grid if is_fixed else _on_clock_of(targets, rows, layout.grid.seconds)
@@ -89,18 +89,15 @@ def with_grid_chosen(rows: Recording, *, is_fixed: bool = False) -> Layout:
     else:
         return layout
     _check_held_targets(targets, grid)
-    return _with_turns(replace(layout, grid=grid), rows)
+    return with_angles_found(replace(rows, layout=replace(layout, grid=grid))).layout
 
 
-def _readings(rows: Recording, carried: Collection[str]) -> list[_Readings]:
+def _readings(rows: Recording) -> list[_Readings]:
     assert rows.time is not None
     times, found = seconds(rows.time), []
     for role, signal in rows.layout.signals.items():
-        for column, values in zip(signal.columns, rows.values[role].T, strict=True):
-            is_reading = ~np.isnan(values) & ~np.isnan(times)
-            if column.name in carried:
-                is_reading &= np.diff(values, prepend=np.nan) != 0
-            own = np.flatnonzero(is_reading)
+        for column in signal.columns:
+            own = np.flatnonzero(is_reading(rows, column.name))
             pauses = np.diff(times[own]).round(6)
             if rows.series is not None:
                 pauses = pauses[np.diff(rows.series[own]) == 0]
@@ -200,16 +197,3 @@ def _check_held_targets(targets: list[_Readings], grid: Grid) -> None:
                     "values held in between would pass for perfect forecasts.",
                     f"Pass {option('every', spelled(rounded(step)))}.",
                 )
-
-
-def _with_turns(layout: Layout, rows: Recording) -> Layout:
-    """Angles must be known before they are averaged."""
-    for role, signal in layout.signals.items():
-        for column, values in zip(signal.columns, rows.values[role].T, strict=True):
-            present = values[~np.isnan(values)]
-            if column.classes or len(present) < _FEWEST_READINGS:
-                continue
-            turn = turn_of(present)
-            if turn and is_angle(column.name, turn, present[:-1], present[1:]):
-                layout = layout.with_column(replace(column, turn=turn))
-    return layout

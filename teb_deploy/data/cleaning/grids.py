@@ -11,7 +11,7 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.finer_rows import finer_target
-from teb_deploy.data.cleaning.sums import has_no_reading, readings_only
+from teb_deploy.data.cleaning.sums import has_no_reading
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Column, Grid, Layout
@@ -27,8 +27,9 @@ def on_grid(rows: Recording) -> Recording:
     if rows.layout.grid is None or rows.time is None:
         return rows
     gridded = Gridder(rows.layout, rows.carried)(rows, is_last=True)
-    finer = finer_target(readings_only(rows), gridded)
-    return replace(gridded, carried=rows.carried, finer_target=finer)
+    readings = {column.name: rows for column in rows.layout.columns}
+    gridded = replace(gridded, carried=rows.carried, readings=readings)
+    return replace(gridded, finer_target=finer_target(gridded))
 
 
 def chunks_on_grid(chunks: Iterable[Recording]) -> Iterator[Recording]:
@@ -125,7 +126,7 @@ class Gridder:
         assert rows.time is not None
         assert rows.utc_offset is not None
         values = rows.cells()
-        is_unread = np.hstack([has_no_reading(rows, role) for role in self._layout.signals])
+        is_unread = np.column_stack([*map(has_no_reading, self._columns, values.T)])
         is_present = ~np.isnan(values) & ~is_unread
         terms = np.column_stack([*map(_as_terms, self._columns, values.T)])
         return _Intervals(
@@ -218,10 +219,10 @@ def _as_terms(column: Column, values: Array) -> Array:
 
 def _value(column: Column, total: Array, count: Array, has_blank: Array, last: Array) -> Array:
     """One column of the grid, for intervals that have rows."""
-    if column.hold or column.classes:
-        return last
     if column.summed:
         return np.where(has_blank & (count == 0), np.nan, total.real)
+    if column.hold or column.classes or column.kind == "class":
+        return last
     mean = total.real / count.clip(min=1)
     if column.turn:
         low, high = column.turn

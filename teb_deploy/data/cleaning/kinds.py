@@ -31,38 +31,84 @@ _PERCENTAGE_NAME = any_word("pct|percent|percentage|humidity|rh")
 
 def with_kinds(recording: Recording, chosen: Mapping[str, Kind]) -> Recording:
     """Give each column its kind: the one `chosen` for its name, or else the one that it shows."""
-    follows_on = ~recording.breaks[1:]
-    group = _groups(recording)
-    layout, values = recording.layout, dict(recording.values)
-    for role, signal in recording.layout.signals.items():
-        for at, column in enumerate(signal.columns):
-            series = recording.values[role][:, at]
-            present = series[np.isfinite(series)]
-            is_step = follows_on & np.isfinite(np.diff(series))
-            pairs = np.stack([series[:-1][is_step], series[1:][is_step]])
-            found = _kind_of(column, present, pairs, group[np.isfinite(series)])
-            column = _as_kind(column, chosen.get(column.name, found), present)
-            if column.classes != signal.columns[at].classes:
-                values[role] = values[role].copy()
-                values[role][np.isfinite(series), at] = np.unique(present, return_inverse=True)[1]
-            layout = layout.with_column(column)
-    return replace(recording, layout=layout, values=values)
+    follows_on, group = ~recording.breaks[1:], _groups(recording)
+    kinds: dict[str, Kind] = {}
+    for column, cells in recording.each_column():
+        is_present, is_step = np.isfinite(cells), follows_on & np.isfinite(np.diff(cells))
+        before, after = cells[:-1][is_step], cells[1:][is_step]
+        # Later rows must be averaged as these were, so a grid has settled which are angles.
+        if _is_averaged(column, recording):
+            is_an_angle = column.turn is not None
+        else:
+            is_an_angle = _shows_angle(column, cells[is_present], before, after)
+        kinds[column.name] = (
+            "angle"
+            if is_an_angle
+            else _kind_of(column, cells[is_present], after - before, group[is_present])
+        )
+    return _with_each(recording, kinds | dict(chosen))
 
 
-def _kind_of(column: Column, values: Array, pairs: Array, group: Array) -> Kind:
-    """`pairs` has two rows: the value before each step, and the value after it."""
+def with_angles_found(readings: Recording) -> Recording:
+    """For rows that are about to go on a grid, which averages angles as directions."""
+    angles: dict[str, Kind] = {}
+    for column, cells in readings.each_column():
+        present = cells[np.isfinite(cells)]
+        if not column.summed and _shows_angle(column, present, present[:-1], present[1:]):
+            angles[column.name] = "angle"
+    return _with_each(readings, angles)
+
+
+def with_kinds_for_grid(readings: Recording, chosen: Mapping[str, Kind]) -> Recording:
+    """For such rows too: the `chosen` kinds, as far as they decide what a row of the grid holds.
+
+    That is a class's last value, an angle's mean direction, and the mean of any other number.
+    """
+    kinds: dict[str, Kind] = {
+        column.name: kind if kind in ("class", "angle") else "real"
+        for column in readings.layout.columns
+        if (kind := chosen.get(column.name)) and not (column.summed or column.classes)
+    }
+    return _with_each(readings, kinds)
+
+
+def _is_averaged(column: Column, recording: Recording) -> bool:
+    return column.name in recording.readings and not (column.hold or column.summed)
+
+
+def _with_each(recording: Recording, kinds: Mapping[str, Kind]) -> Recording:
+    """Numbers that become classes are replaced by their indices."""
+    for column, cells in recording.each_column():
+        is_present = np.isfinite(cells)
+        # The reader refuses an empty column, or leaves it out.
+        if column.name in kinds and is_present.any():
+            changed, indices = _as_kind(column, kinds[column.name], cells[is_present]), None
+            if changed.classes != column.classes:
+                indices = np.where(is_present, np.unique(cells, return_inverse=True)[1], np.nan)
+            recording = recording.with_column(changed, indices)
+    return recording
+
+
+def _shows_angle(column: Column, values: Array, before: Array, after: Array) -> bool:
+    """`before` and `after` hold the value on either side of each step."""
+    name = words_of(column.name)
+    if column.classes or len(after) < 2 or TEMPERATURE_NAME.search(name):
+        return False
+    turn = turn_of(values)
+    return turn is not None and is_angle(name, turn, before, after)
+
+
+def _kind_of(column: Column, values: Array, steps: Array, group: Array) -> Kind:
+    """Of a column that is no angle."""
     if column.classes or _are_bits(values):
         return "class"
-    before, after = pairs
     name = words_of(column.name)
-    if len(after) < 2 or not np.ptp(values) or TEMPERATURE_NAME.search(name):
+    if len(steps) < 2 or not np.ptp(values) or TEMPERATURE_NAME.search(name):
         return "real"
-    if (turn := turn_of(values)) and is_angle(name, turn, before, after):
-        return "angle"
     if values.min() < 0:
         return "real"
     is_percentage = "%" in name or _PERCENTAGE_NAME.search(name) or _stops_at_100(values)
-    if _is_count(values, after - before) and not (is_percentage or _has_traces(column, values)):
+    if _is_count(values, steps) and not (is_percentage or _has_traces(column, values)):
         return "count"
     is_skewed = _skewness(values, group) > _SKEWED
     return "positive" if is_skewed or np.mean(values == 0) > _FREQUENT_ZERO else "real"
@@ -135,6 +181,9 @@ def _as_kind(column: Column, kind: Kind, values: Array) -> Column:
     fits, objection = _RANGES[kind]
     if column.classes and kind != "class":
         fits, objection = (lambda _: False), "it holds classes"
+    if column.summed and kind == "class":
+        # Later rows would be read as classes before they were added up.
+        fits, objection = _are_bits, "it is summed"
     if not fits(values):
         raise TebError(
             f"Column {column.name!r} cannot be of the kind {kind!r}: {objection}.",
@@ -145,4 +194,5 @@ def _as_kind(column: Column, kind: Kind, values: Array) -> Column:
         column = replace(column, classes=tuple(names))
     if kind not in ("real", "positive"):
         column = replace(column, floor=None, ceiling=None)
-    return replace(column, kind=kind, turn=turn_of(values) if kind == "angle" else None)
+    turn = (column.turn or turn_of(values)) if kind == "angle" else None
+    return replace(column, kind=kind, turn=turn)

@@ -5,27 +5,24 @@ In a joined table most rows belong to other columns. An interval with only such 
 nothing to a total, passes through any table as a number does, and can still be told by its sign.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.schema import Column
 
 NO_READING = "-0"
 
 
-def has_no_reading(rows: Recording, role: str) -> Array:
-    """A mask of the cells of this role that hold `NO_READING`."""
-    values = rows.values[role]
-    is_summed = np.array([column.summed for column in rows.layout.signals[role].columns])
-    return is_summed & (values == 0) & np.signbit(values)
+def has_no_reading(column: Column, values: Array) -> Array:
+    """A mask of the column's cells that hold `NO_READING`."""
+    return column.summed & (values == 0) & np.signbit(values)
 
 
 def readings_only(rows: Recording) -> Recording:
     """With blanks in place of those cells, which must not count towards a column's rate."""
-    if not any(column.summed for column in rows.layout.columns):
-        return rows
-    values = {
-        role: np.where(has_no_reading(rows, role), np.nan, own) for role, own in rows.values.items()
-    }
-    return replace(rows, values=values)
+    for column, values in rows.each_column():
+        if column.summed:
+            rows = rows.with_column(
+                column, np.where(has_no_reading(column, values), np.nan, values)
+            )
+    return rows

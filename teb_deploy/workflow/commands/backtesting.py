@@ -9,10 +9,10 @@ from typing import Unpack
 
 from teb_deploy.console import holding_notes, note
 from teb_deploy.errors import TebError
-from teb_deploy.evidence.evaluation import training_caution
 from teb_deploy.evidence.periods import Backtest, Performance, Period, summarise_periods
-from teb_deploy.evidence.provenance import period_of, share_trained_on
+from teb_deploy.evidence.provenance import caution_for, share_trained_on
 from teb_deploy.evidence.tested_rows import TestedRows
+from teb_deploy.evidence.times import period_of
 from teb_deploy.evidence.trace import scorer_of
 from teb_deploy.evidence.verdict import Verdict
 from teb_deploy.files import DiskFull, StrPath, staged
@@ -122,8 +122,8 @@ def _check_whole(fitter: Fitter, held: HeldTable, first_step: int) -> str | None
     if prepared.earlier is None:
         return None
     later = prepared.recording[held.steps[held.places_of(prepared.recording)] >= first_step]
-    share = share_trained_on(later, prepared.earlier.head.calibration.provenance)
-    caution = training_caution(share)
+    provenance = prepared.earlier.head.calibration.provenance
+    caution = caution_for(later, provenance, share_trained_on(later, provenance))
     return caution and f"The fits start from an earlier model. {caution}"
 
 
@@ -171,8 +171,8 @@ def _test(model: Model, held: HeldTable, span: range) -> TestedRows:
 
 
 def _dated(held: HeldTable, span: range) -> Period:
-    time = held.rows.time
-    times = period_of(None if time is None else time[held.is_within(span)])
+    rows = held.rows[held.is_within(span)]
+    times = period_of(rows.time, rows.utc_offset)
     start, end = times or (f"row {span.start + 1:,}", f"row {span.stop:,}")
     return Period(start=start, end=end)
 

@@ -8,14 +8,14 @@ from typing import Unpack
 import torch
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.finer_rows import note_if_thinned
-from teb_deploy.data.recording import Recording
+from teb_deploy.data.cleaning.interpolation import EVERY_ROLE, INFORMING
+from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table import TableKeywords
 from teb_deploy.data.table.raw import listing
 from teb_deploy.data.windows import Windows
 from teb_deploy.errors import TebError, option
 from teb_deploy.estimators.classifiers import GROUP
-from teb_deploy.estimators.features import with_steps_for_levels
+from teb_deploy.estimators.features import finer_past, with_steps_for_levels
 from teb_deploy.estimators.folds import REPEATS, Folds
 from teb_deploy.estimators.history import choose_history
 from teb_deploy.estimators.itene import itene
@@ -79,11 +79,13 @@ def estimate(
     require_source(source)
     if plot is not None:
         claim_picture(Path(plot), force)
-    recording, drifting = with_steps_for_levels(read_table(selection))
-    note_if_thinned(recording)
-    directions = [recording, _reversed(recording)] if both else [recording]
+    levels = read_table(selection, informing=EVERY_ROLE if both else INFORMING)
+    recording, drifting = with_steps_for_levels(levels)
+    directions = [(recording, finer_past(levels))]
+    if both:
+        directions.append((_reversed(recording), finer_past(_reversed(levels))))
     memories = source_history or history, target_history or history
-    plans = [(each, *_memories(each, *memories)) for each in directions]
+    plans = [(each, finer, *_memories(each, *memories)) for each, finer in directions]
     if drifting:
         note(f"Using the steps of what drifts, in place of its levels: {listing(drifting)}.")
     result, *reverse = (_measure(*plan, method, settings.seed) for plan in plans)
@@ -129,9 +131,14 @@ def _memories(recording: Recording, source: int | None, target: int | None) -> t
 
 
 def _measure(
-    recording: Recording, source_history: int, target_history: int, method: str, seed: int
+    recording: Recording,
+    finer: Array,
+    source_history: int,
+    target_history: int,
+    method: str,
+    seed: int,
 ) -> Estimate:
-    variables = Variables.of(recording, source_history, target_history)
+    variables = Variables.of(recording, source_history, target_history, finer)
     folds = Folds.of(variables.ends, variables.span, variables.position)
     if min(map(len, folds.test)) < GROUP:
         raise TebError(

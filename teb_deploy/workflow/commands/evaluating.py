@@ -8,7 +8,7 @@ from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
-from teb_deploy.evidence.provenance import share_trained_on
+from teb_deploy.evidence.provenance import caution_for, share_trained_on
 from teb_deploy.evidence.replay import replay_alarms
 from teb_deploy.evidence.trace import Scorer, observe, rows_to_score, scorer_of
 from teb_deploy.files import StrPath, staged
@@ -57,8 +57,9 @@ def evaluate(
 def evaluation_of(score: Scorer, info: ModelInfo, recording: Recording) -> Evaluation:
     """On every row of the recording."""
     links = Links.of(observe(score, info, recording, by_source=True), score, info, recording)
-    rows, trained_on = (
+    rows, share = (
         rows_to_score(recording, info.schema),
         share_trained_on(recording, info.provenance),
     )
-    return summarise(links, info.schema, recording, rows, trained_on)
+    caution = caution_for(recording, info.provenance, share)
+    return summarise(links, info.schema, recording, rows, share, caution=caution)

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from teb_deploy.console import note
-from teb_deploy.data.cleaning.finer_rows import note_if_thinned
 from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
 from teb_deploy.graph.copies import without_copies
@@ -31,7 +30,6 @@ class Graph:
 
 def graph_of(selection: Selection, history: int | None) -> Graph:
     recording, skipped = read_every_column(selection)
-    note_if_thinned(recording)
     if (rows := int((recording.is_own() & ~recording.breaks)[1:].sum())) < FEWEST_ROWS:
         raise TebError(
             f"Too few rows for a graph: {rows} follow on from another, and it takes {FEWEST_ROWS}.",

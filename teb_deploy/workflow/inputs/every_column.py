@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from teb_deploy.console import holding_notes
-from teb_deploy.data.cleaning.interpolation import without_interpolation
+from teb_deploy.data.cleaning.interpolation import EVERY_ROLE
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import column_names
 from teb_deploy.data.table.open.sources import Source
@@ -77,22 +77,17 @@ def _read_together(selection: Selection, names: list[str], held: list[str]) -> R
     sources = [name for name in names if name != target]
     # A range bounds a forecast, and a graph makes none.
     kinds = {name: kind for name, kind in selection.kinds.items() if isinstance(kind, str)}
-    recording = read_table(replace(selection, source=sources, target=[target], kinds=kinds))
-    return _all_as_sources(recording, names, selection)
+    selection = replace(selection, source=sources, target=[target], kinds=kinds)
+    return _all_as_sources(read_table(selection, informing=EVERY_ROLE), names)
 
 
-def _all_as_sources(recording: Recording, order: list[str], selection: Selection) -> Recording:
-    """The target joins the sources, and like them loses any values that were interpolated."""
-    layout, values = recording.layout, recording.values
-    nothing = np.empty((len(recording), 0))
-    moved = replace(
-        recording,
-        layout=replace(layout, source=layout.target, target=Signal.of(), given=None),
-        values={"source": values["target"], "target": nothing},
+def _all_as_sources(recording: Recording, order: list[str]) -> Recording:
+    """The target joins the sources."""
+    by_name = {column.name: column for column in recording.layout.columns}
+    names = [name for name in order if name in by_name]
+    layout = replace(
+        recording.layout, source=Signal.of(*(by_name[name] for name in names)), target=Signal.of()
     )
-    moved = without_interpolation(moved, selection.table.missing_words)
-    columns = [*moved.layout.signals["source"].columns, *layout.signals["source"].columns]
-    places = np.argsort([order.index(column.name) for column in columns])
-    sources = np.hstack([moved.values["source"], values["source"]])[:, places]
-    layout = replace(layout, source=Signal.of(*(columns[at] for at in places)), target=Signal.of())
-    return replace(recording, layout=layout, values=values | {"source": sources, "target": nothing})
+    sources = np.column_stack([recording.column(name) for name in names])
+    values = recording.values | {"source": sources, "target": sources[:, :0]}
+    return replace(recording, layout=layout, values=values, finer_target=None)

@@ -1,6 +1,7 @@
 """New rows for a trained model, read through its schema and cleaned as its own were."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from teb_deploy.data.arrays import is_array_file, read_as_arrays
 from teb_deploy.data.cleaning.interpolation import without_interpolation
@@ -18,16 +19,29 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
     if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
         recording = read_as_arrays(data, schema, options.clips)
     elif schema.is_table:
-        recording = without_repeats(read_as(data, schema, options))
+        recording = read_steps(data, schema, options)
     else:
         raise TebError(
             "This model's inputs are not columns of a table.",
             "Pass .npz files or a dict, with the arrays 'source' and 'target'.",
         )
     recording = without_wild_values(recording) if schema.is_table else recording
+    return as_known_live(recording, schema, options)
+
+
+def read_steps(data: Data, schema: Schema, options: TableOptions) -> Recording:
+    """A table's rows, less the repeats. Any grid is made of what was known live."""
+
+    def before_grid(rows: Recording) -> Recording:
+        return as_known_live(rows, schema, options) if rows.layout.grid else rows
+
+    return without_repeats(read_as(data, schema, options, before_grid))
+
+
+def as_known_live(rows: Recording, schema: Schema, options: TableOptions) -> Recording:
+    """Less the interpolated values, which no monitor had at their time."""
     # A model of format 1 or 2 was trained on such values as they stood, and cannot take blanks.
-    return (
-        recording
-        if schema.recent is None
-        else without_interpolation(recording, options.missing_words)
-    )
+    if schema.recent is None:
+        return rows
+    # Whether a column is held on the grid is the model's to say.
+    return replace(without_interpolation(rows, options.missing_words), layout=rows.layout)

@@ -8,7 +8,7 @@ each fit to find in its own rows.
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta, timezone
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,23 @@ import pandas as pd
 from teb_deploy.console import holding_notes
 from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.cleaning.finer_rows import places_by_time
-from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.pauses import seconds
-from teb_deploy.data.cleaning.repeats import with_repeats_judged, without_repeats
+from teb_deploy.data.cleaning.repeats import with_repeats_judged
 from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table import TableOptions, read_as
-from teb_deploy.data.table.open.sources import sources_of
+from teb_deploy.data.table import TableOptions
+from teb_deploy.data.table.open.sources import InMemory, sources_of
 from teb_deploy.data.table.options import listed
+from teb_deploy.data.table.pivot.wide_table import with_table
 from teb_deploy.data.table.reading import decoded_rows, gridded
-from teb_deploy.data.table.split.typed import as_frame, side_by_side
+from teb_deploy.data.table.split.typed import as_frame, memory_table, side_by_side
 from teb_deploy.schema import Column, Schema
-from teb_deploy.workflow.inputs.arguments import Selection, require_source
-from teb_deploy.workflow.inputs.inheriting import with_options_of
+from teb_deploy.workflow.inputs.arguments import Data, Selection, require_source
+from teb_deploy.workflow.inputs.for_model import as_known_live, read_steps
 from teb_deploy.workflow.inputs.loading import (
     clips_of,
-    header_of,
     require_target,
-    with_names_for_positions,
+    with_columns_named,
 )
 
 _ROLES = ("source", "target", "given")
@@ -61,10 +60,7 @@ class HeldTable:
         if selection.data is None or is_array_file(selection.data):
             selection = _arrays_as_table(selection)
         with sources_of(selection.data) as sources:
-            if model or selection.kinds or selection.ahead:
-                header = header_of(sources[0], selection, model)
-                selection = with_names_for_positions(selection, header)
-                selection = with_options_of(model, selection, header) if model else selection
+            selection = with_columns_named(selection, sources[0], model)
             require_source(selection.source)
             require_target(selection.target)
             roles = {role: refs for role in _ROLES if (refs := listed(getattr(selection, role)))}
@@ -91,7 +87,7 @@ class HeldTable:
 
     def before(self, step: int) -> Selection:
         """All that had come before a step."""
-        return replace(self.selection, data=self._cells(self.steps < step))
+        return replace(self.selection, data=self._as_data(self._cells(self.steps < step)))
 
     def is_within(self, span: range) -> Array:
         """A mask of the rows."""
@@ -113,10 +109,12 @@ class HeldTable:
         classed = (c for c in schema.columns if c.classes)
         for column in classed:
             cells[column.name] = _known_classes(cells[column.name], column)
-        recording = read_as(cells, schema, TableOptions(time=options.time, by=options.by))
-        recording = without_repeats(recording)
-        # No monitor had such values live.
-        recording = without_interpolation(recording, options.missing_words)
+        # The model has its codes already, and no word is left to stand for a missing value.
+        keeps_lines = "none" if "none" in options.missing_words else None
+        options = TableOptions(time=options.time, by=options.by, missing=keeps_lines)
+        recording = as_known_live(
+            read_steps(self._as_data(cells), schema, options), schema, options
+        )
         return recording, self.places_of(recording, is_kept)
 
     def places_of(self, recording: Recording, is_kept: Array | None = None) -> Array:
@@ -129,6 +127,13 @@ class HeldTable:
         assert isinstance(self.selection.data, pd.DataFrame)
         is_kept = is_kept if self.row_of_cells is None else is_kept[self.row_of_cells]
         return self.selection.data[is_kept].reset_index(drop=True)
+
+    def _as_data(self, cells: pd.DataFrame) -> Data:
+        """A DataFrame cannot say that a blank ends a hold, as a fault in a log of changes does."""
+        if not self.rows.carried:
+            return cells
+        table = replace(memory_table(cells), carried=self.rows.carried)
+        return cast("Data", [with_table(InMemory(cells), table)])
 
 
 def _arrays_as_table(selection: Selection) -> Selection:

@@ -8,7 +8,7 @@ from teb_deploy.data.durations import spelled
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, find_name
-from teb_deploy.schema import Schema
+from teb_deploy.schema import Kind, Layout, Schema
 from teb_deploy.workflow.inputs.arguments import Selection
 
 
@@ -45,15 +45,21 @@ def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Se
 
 def with_codes_of(model: Schema, recording: Recording) -> Recording:
     """Each column keeps the codes that were found in its namesake, even if these rows have none."""
-    found = {c.name: c.missing for c in model.columns}
-    layout, values = recording.layout, dict(recording.values)
-    for role, signal in recording.layout.signals.items():
-        for at, column in enumerate(signal.columns):
-            namesake = find_name(list(found), column.name)
-            codes = () if namesake is None else list(found.values())[namesake]
-            if codes and not column.classes:
-                values[role] = values[role].copy()
-                values[role][:, at] = without_codes(values[role][:, at], codes)
-                all_codes = tuple(dict.fromkeys([*column.missing, *codes]))
-                layout = layout.with_column(replace(column, missing=all_codes))
-    return replace(recording, layout=layout, values=values)
+    names = [column.name for column in model.columns]
+    for column, cells in recording.each_column():
+        namesake = find_name(names, column.name)
+        codes = () if namesake is None else model.columns[namesake].missing
+        if codes and not column.classes:
+            marked = replace(column, missing=tuple(dict.fromkeys([*column.missing, *codes])))
+            recording = recording.with_column(marked, without_codes(cells, codes))
+    return recording
+
+
+def kinds_of(model: Schema, layout: Layout) -> dict[str, Kind]:
+    """For each column of `layout`, the kind of the model's column in the same role and place."""
+    return {
+        new.name: "class" if old.classes else old.kind
+        for role in layout.signals.keys() & model.signals.keys()
+        if layout.signals[role].size == model.signals[role].size
+        for new, old in zip(layout.signals[role].columns, model.signals[role].columns, strict=True)
+    }

@@ -1,6 +1,6 @@
 """From a selection to what can be trained on: a built-in task, frames, or a table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,7 @@ import numpy as np
 
 from teb_deploy.console import holding_notes, note
 from teb_deploy.data.arrays import as_frames, is_array_file, read_clips
-from teb_deploy.data.calendar import cycles_of
-from teb_deploy.data.cleaning.bounds import with_bounds
-from teb_deploy.data.cleaning.interpolation import without_interpolation
-from teb_deploy.data.cleaning.kinds import with_kinds
-from teb_deploy.data.cleaning.outliers import without_wild_values
+from teb_deploy.data.cleaning.interpolation import INFORMING
 from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import from_arrays, read_recording
@@ -21,8 +17,6 @@ from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import (
     RawTable,
-    columns_named,
-    find_name,
     is_position,
     items_of,
     listing,
@@ -34,7 +28,8 @@ from teb_deploy.paper.tasks import TASKS, get_task
 from teb_deploy.schema import Column, Layout, Schema, Signal
 from teb_deploy.train.series.pretraining import SyntheticSeries
 from teb_deploy.workflow.inputs.arguments import Selection, refuse, require_source
-from teb_deploy.workflow.inputs.inheriting import with_codes_of, with_options_of
+from teb_deploy.workflow.inputs.describing import Description
+from teb_deploy.workflow.inputs.inheriting import with_options_of
 
 SYNTHETIC = "series"
 """As data, the made-up series on which `series-prior` is trained."""
@@ -75,32 +70,35 @@ def load_data(
     return read_table(selection, model if model and model.is_table else None)
 
 
-def read_table(selection: Selection, model: Schema | None = None) -> Recording:
-    """With `data`, the roles name its columns. Without, they are the arrays themselves."""
+def read_table(
+    selection: Selection, model: Schema | None = None, informing: Collection[str] = INFORMING
+) -> Recording:
+    """With `data`, the roles name its columns. Without, they are the arrays themselves.
+
+    `informing` has the roles whose columns may serve as sources.
+    """
     if selection.data is None or is_array_file(selection.data):
         roles = [r for r in _ROLES if getattr(selection, r) is not None or r == "target"]
-        return _table_of(clips_of(selection, roles), selection)
+        return _table_of(clips_of(selection, roles), Description(selection, informing=informing))
     with sources_of(selection.data) as sources:  # These can be read twice, even from a pipe.
-        described = [item for ref in (*selection.kinds, *selection.ahead) for item in items_of(ref)]
-        if model or any(map(is_position, described)):
-            header = header_of(sources[0], selection, model)
-            selection = with_names_for_positions(selection, header)
-            selection = with_options_of(model, selection, header) if model else selection
+        selection = with_columns_named(selection, sources[0], model)
         require_target(selection.target)
         named = {role: getattr(selection, role) for role in (*_ROLES, "categorical")}
         columns = {role: _plain(refs) for role, refs in named.items() if refs is not None}
-        recording = read_recording(sources, options=selection.table, **columns)
-    if model and "none" not in selection.table.missing_words:
-        recording = with_codes_of(model, recording)
-    return _described(recording, selection, model)
+        description = Description(selection, model, informing)
+        recording = read_recording(
+            sources, options=selection.table, clean=description.before_grid, **columns
+        )
+    return description.finished(recording)
 
 
-def _table_of(clips: Clips, selection: Selection) -> Recording:
+def _table_of(clips: Clips, description: Description) -> Recording:
     if any(getattr(values, "ndim", 0) > 2 for values in clips.arrays.values()):
         raise TebError("A table's streams have at most two axes. Only `fit` takes frames too.")
     require_target(clips.arrays.get("target"))
-    selection.refuse_table_options("is for a table with named columns.")
-    return _described(from_arrays(**clips.arrays, series=clips.labels), selection)
+    description.selection.refuse_table_options("is for a table with named columns.")
+    recording = from_arrays(**clips.arrays, series=clips.labels, clean=description.before_grid)
+    return description.finished(recording)
 
 
 def clips_of(selection: Selection, roles: Sequence[str], target: Signal | None = None) -> Clips:
@@ -125,7 +123,17 @@ def header_of(source: Source, selection: Selection, model: Schema | None) -> Raw
         return table
 
 
-def with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
+def with_columns_named(selection: Selection, first: Source, model: Schema | None) -> Selection:
+    """With names for the positions in `kinds` and `ahead`, and with what a `model` fills in."""
+    described = [item for ref in (*selection.kinds, *selection.ahead) for item in items_of(ref)]
+    if not (model or any(map(is_position, described))):
+        return selection
+    header = header_of(first, selection, model)
+    selection = _with_names_for_positions(selection, header)
+    return with_options_of(model, selection, header) if model else selection
+
+
+def _with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
     def names(ref: str) -> list[str]:
         items = map(str, header.split(ref))
         return [header.names[header.index(item)] if is_position(item) else item for item in items]
@@ -133,47 +141,6 @@ def with_names_for_positions(selection: Selection, header: RawTable) -> Selectio
     kinds = {name: kind for ref, kind in selection.kinds.items() for name in names(ref)}
     ahead = tuple(name for ref in selection.ahead for name in names(ref))
     return replace(selection, kinds=kinds, ahead=ahead)
-
-
-def _described(
-    recording: Recording, selection: Selection, model: Schema | None = None
-) -> Recording:
-    """Less wild and interpolated values, and with all that the layout says of each column."""
-    if selection.source is not None and recording.layout.source is None:
-        require_source(None)
-    recording = without_wild_values(recording)
-    signals = recording.layout.signals
-    names = [name for signal in signals.values() for name in signal.names]
-    kinds = {
-        name: kind
-        for pattern, kind in selection.kinds.items()
-        for name in _matching(pattern, names, "kind", "a source, target or given")
-    }
-    inputs = [name for name in names if name not in signals["target"].names]
-    ahead = {
-        n for each in selection.ahead for n in _matching(each, inputs, "ahead", "a source or given")
-    }
-    layout = recording.layout
-    for column in (c for s in layout.signals.values() for c in s.columns if c.name in ahead):
-        layout = layout.with_column(replace(column, ahead=True))
-    if selection.calendar:
-        layout = replace(layout, calendar=cycles_of(recording))
-    recording = without_interpolation(
-        replace(recording, layout=layout), selection.table.missing_words
-    )
-    named_kinds = {name: kind for name, kind in kinds.items() if isinstance(kind, str)}
-    earlier = {c.name: c.bounds for c in model.target.columns if c.range} if model else {}
-    return with_bounds(with_kinds(recording, named_kinds), kinds, earlier)
-
-
-def _matching(ref: str, names: list[str], keyword: str, roles: str) -> list[str]:
-    """The columns that a name, a pattern or a list of those stands for."""
-    found = []
-    for item in items_of(ref) if find_name(names, ref) is None else [ref]:
-        if not (places := columns_named(names, item)):
-            raise TebError(f"{option(keyword)} names {item!r}, which is not {roles} column.")
-        found += [names[place] for place in places]
-    return found
 
 
 def note_kinds(layout: Layout) -> None:
@@ -230,7 +197,7 @@ def _of_arrays(
     clips = clips_of(selection, roles if selection.given is None else [*roles, "given"], known)
     axes = getattr(clips.arrays["target"], "ndim", 0)
     if not (axes > 2 or (axes and (classes or known))):
-        return _table_of(clips, selection)
+        return _table_of(clips, Description(selection))
     selection.refuse_column_options("is for tables, not for frames.")
     layout = None
     # A head's data need not show every class that its prior knows.

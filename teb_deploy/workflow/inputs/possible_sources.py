@@ -48,6 +48,8 @@ class PossibleSources:
             layout=replace(self.alone.layout, source=source),
             values=self.alone.values
             | {"source": np.hstack([one.values["source"] for one in each])},
+            readings={name: rows for one in each for name, rows in one.readings.items()}
+            | dict(self.alone.readings),
             breaks=np.any([one.breaks for one in each], axis=0),
         )
 

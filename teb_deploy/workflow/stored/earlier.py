@@ -21,6 +21,7 @@ from teb_deploy.schema import Calibration, Column, Layout, Schema, Signal
 from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.train.trained import TrainedHead
 from teb_deploy.workflow.inputs.arguments import Selection, Settings
+from teb_deploy.workflow.inputs.inheriting import kinds_of
 from teb_deploy.workflow.stored.priors import OpenPrior, PriorLike, check_step, prior_of
 from teb_deploy.workflow.stored.storage import load_head
 
@@ -72,10 +73,9 @@ class Earlier:
                 )
         recording = _with_calendar(recording, schema)
         roles = ("source", "target", "given")
-        pairs = [pair for role in roles for pair in _pairs(role, recording.layout, schema)]
-        for new, old in pairs:
+        for new, old in [pair for role in roles for pair in _pairs(role, recording.layout, schema)]:
             _check_column(new, old, selection)
-        recording = _with_old_kinds(recording, pairs)
+        recording = _with_old_kinds(recording, schema)
         for role, signal in schema.signals.items():
             for at, old in enumerate(signal.columns):
                 recording = _with_column_as(old, recording, role, at)
@@ -197,10 +197,9 @@ def _check_column(new: Column, old: Column, selection: Selection) -> None:
         )
 
 
-def _with_old_kinds(recording: Recording, pairs: list[tuple[Column, Column]]) -> Recording:
-    kinds = {new.name: "class" if old.classes else old.kind for new, old in pairs}
+def _with_old_kinds(recording: Recording, schema: Schema) -> Recording:
     try:
-        return with_kinds(recording, kinds)
+        return with_kinds(recording, kinds_of(schema, recording.layout))
     except TebError as error:
         # Its own remedy is for a kind that the user chose.
         raise TebError(
