@@ -183,6 +183,11 @@ def test_a_clock_without_dates_is_refused(saved):
         read(saved(VALVE, TEMP, date_format="%H:%M:%S"))
 
 
+def test_a_header_alone_has_no_rows(saved):
+    with pytest.raises(TebError, match="no rows of data"):
+        read(saved(VALVE[:0], TEMP[:0]))
+
+
 def test_a_repeated_name_is_refused_with_the_positions(saved):
     with pytest.raises(TebError, match=r"no column 'Value'.*'column_2'"):
         read(saved(VALVE, TEMP, header="Time,Value,Time,Value"), "Value", 4)

@@ -180,6 +180,14 @@ def test_a_tag_that_is_not_there_is_refused_with_those_that_are(saved):
         read(saved(by_tag(plant())), source="valv")
 
 
+@pytest.mark.parametrize("slip", ["VALVE", "valve."])
+def test_a_tag_that_is_spelled_in_two_ways_is_noted(capsys, slip):
+    long = by_tag(plant())
+    long.loc[5, "tag"] = slip
+    assert np.isnan(read(long).values["source"][5])
+    assert "are two tags" in capsys.readouterr().err
+
+
 def test_a_log_of_changes_is_held_on_a_grid(saved, monkeypatch):
     wide = plant(300).drop(columns="other").round({"valve": 0, "temp": 0})
     wide[["valve", "temp"]] += 10

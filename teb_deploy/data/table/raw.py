@@ -161,6 +161,14 @@ def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:
     ], name
 
 
+def look_alikes(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs that differ only in case or punctuation. That is often a slip, but ids may do so."""
+    first_spellings: dict[str, str] = {}
+    for name in names:
+        if (first := first_spellings.setdefault(fold(name).strip(".,;"), name)) != name:
+            yield first, name
+
+
 def default_name(index: int) -> str:
     return f"column_{index + 1}"
 

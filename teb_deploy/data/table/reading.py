@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from teb_deploy.data.table.order.oldest_first import grouped, oldest_first
 from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.widening import widened
-from teb_deploy.data.table.raw import ColumnRef, fold, listing, quote
+from teb_deploy.data.table.raw import ColumnRef, fold, listing, look_alikes, quote
 from teb_deploy.data.table.settle.columns import Refs, find_positions, names_in, refs_of
 from teb_deploy.data.table.settle.plan import settle
 from teb_deploy.data.table.split.tables import open_table
@@ -66,7 +66,8 @@ def read_recording(
         raise TebError(f"Name the column to forecast with {option('target')}.")
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs, options, categorical=listed(categorical))
-    _note_look_alikes(rows.series_names)
+    for one, other in islice(look_alikes(rows.series_names), 1):
+        note(f"{quote(one)} and {quote(other)} are two series. If not, spell them alike.")
     if "none" not in options.missing_words:
         rows = with_codes_found(rows)
     rows = gridded(rows, options, is_dated=is_dated, clean=clean)
@@ -182,15 +183,6 @@ def _with_timing(
     if options.max_gap:
         return layout
     return with_routine(replace(rows, layout=layout, time=rows.time if is_dated else None), pauses)
-
-
-def _note_look_alikes(names: Sequence[str]) -> None:
-    """Such names are often a slip, but they stay apart, since ids may well differ only in case."""
-    first_spellings: dict[str, str] = {}
-    for name in names:
-        if (first := first_spellings.setdefault(fold(name).strip(".,;"), name)) != name:
-            note(f"{quote(first)} and {quote(name)} are two series. If not, spell them alike.")
-            return
 
 
 def _with_holds_measured(rows: Recording) -> Recording:

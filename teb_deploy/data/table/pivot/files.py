@@ -166,8 +166,8 @@ def offer_all(files: list[HeldExport], request: Request) -> bool:
         return True
     if any(file.naming.key for file in files):
         raise TebError(
-            f"There is no column or tag {lacking[0]!r}. The tags give {listing(names)}, and the "
-            f"table's own columns are {listing(files[0].export.table.names)}.",
+            f"There is no column or tag {lacking[0]!r}. The tags give {listing(names) or 'none'}, "
+            f"and the table's own columns are {listing(files[0].export.table.names)}.",
             "Name either tags or columns.",
         )
     if any(file.export.timed for file in files):

@@ -15,7 +15,7 @@ from teb_deploy.console import note
 from teb_deploy.data.names import words_of
 from teb_deploy.data.table.pivot.exports import QUALITY_NAME, Export, places_of
 from teb_deploy.data.table.pivot.request import Request
-from teb_deploy.data.table.raw import HEAD_ROWS, RawTable, default_name, quote
+from teb_deploy.data.table.raw import HEAD_ROWS, NoRows, RawTable, default_name, quote
 from teb_deploy.data.table.spelling.cells import first_cells
 from teb_deploy.data.table.spelling.dates import PLAIN_NUMBER
 from teb_deploy.data.table.spelling.signs_of_time import (
@@ -53,6 +53,8 @@ def has_own_clocks(table: RawTable, request: Request) -> bool:
 
 def exports_by_clock(name: str, table: RawTable, request: Request) -> list[Export]:
     """For a table that `has_own_clocks`, an export for each clock that times a wanted column."""
+    if not any(map(len, table.head)):
+        raise NoRows
     groups = _groups(table)
     _check_sides(table, groups)
     named = _with_own_names(table, groups)

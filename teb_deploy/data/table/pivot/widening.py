@@ -10,6 +10,7 @@ from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.table.open.sources import Source, blaming
 from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.pivot.change_logs import logged_on_change
+from teb_deploy.data.table.pivot.exports import places_of
 from teb_deploy.data.table.pivot.files import (
     ALWAYS,
     HeldExport,
@@ -28,6 +29,7 @@ from teb_deploy.data.table.raw import (
     check_size,
     is_pattern,
     listing,
+    look_alikes,
     natural_order,
     quote,
 )
@@ -105,6 +107,7 @@ def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Sour
         files[place] = files[place].with_time(time)
     if not offer_all(files, request):
         return None
+    _note_misspelled_tags(files, request)
     if not request.keeps_all:
         files = [replace(file, naming=file.naming.chosen_by(request.refs)) for file in files]
     for file in files:
@@ -129,6 +132,15 @@ def _joined(files: list[HeldExport], request: Request, spool: Spool, first: Sour
     by = files[0].by or (BY_FILE if files[0].series else "")
     table = WideTable(files[0].export, names, by, carried, summed)
     return table.in_place_of(first, request.options, merged, merged.utc_offsets)
+
+
+def _note_misspelled_tags(files: list[HeldExport], request: Request) -> None:
+    """The readings under the other spelling would be left out without a word."""
+    tags = list(dict.fromkeys(name for file in files if file.naming.key for name in file.names))
+    wanted = {tags[place] for ref in request.refs for place in places_of(ref, tags)}
+    for one, other in look_alikes(tags):
+        if wanted & {one, other}:
+            note(f"{quote(one)} and {quote(other)} are two tags. If not, spell them alike.")
 
 
 def _note_join(files: list[HeldExport]) -> None:
