@@ -60,6 +60,8 @@ def assert_holds(rows, valve=VALVE, temp=TEMP):
         (HEADER, "v*", "temp"),
         ("Time,valve,Time,temp", "valve", "temp"),
         ("Date,valve,Timestamp,temp", "valve", "temp"),
+        ("Time,valve,Time (sensor 2),temp", "valve", "temp"),
+        ("time_v,valve,time_temp,temp", "valve", "temp"),
         ("t1,valve,t2,temp", "valve", "temp"),
         (",valve,,temp", "valve", "temp"),
         ("inlet_date,valve,outlet_date,temp", "valve", "temp"),
@@ -197,9 +199,23 @@ def test_a_repeated_name_is_refused_with_the_positions(saved):
     ("other", "options"),
     [
         *(("due_date", {}), ("sunrise", {}), ("valve_time", {}), ("last_updated", {})),
+        ("time_valve", {}),
         ("time_temp", {"time": "time"}),
     ],
 )
 def test_other_dates_in_a_row_time_nothing(saved, other, options):
     rows = read(saved(VALVE, TEMP[:50], header=f"time,valve,{other},temp"), **options)
     assert_holds(rows, temp=TEMP[:50].assign(time=VALVE.time))
+
+
+@pytest.mark.parametrize("first", ["north", 7])
+def test_times_around_the_values_are_one_clock(first):
+    table = VALVE.assign(temp=TEMP.temp, end_time=VALVE.time + pd.Timedelta("1min"))
+    table.insert(0, "site", first)
+    rows = read(table.rename(columns={"time": "start_time"}))
+    assert_holds(rows, temp=table[["time", "temp"]])
+
+
+def test_an_index_of_dates_is_the_clock_beside_other_dates():
+    table = VALVE.assign(due_date=TEMP.time, temp=TEMP.temp)
+    assert_holds(read(table.set_index("time").rename_axis(None)), temp=table[["time", "temp"]])

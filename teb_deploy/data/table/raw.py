@@ -49,6 +49,8 @@ class RawTable:
     decimal: str | None = None
     """The decimal mark, where the format fixes it."""
     semicolons: bool = False
+    of_index: range = range(0)
+    """The columns that are a DataFrame's index."""
     carried: frozenset[str] = frozenset()
     """For a table that was pivoted; see `Recording.carried`."""
     moved: Mapping[int, int] | None = None

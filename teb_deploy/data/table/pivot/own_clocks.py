@@ -25,10 +25,11 @@ from teb_deploy.data.table.spelling.signs_of_time import (
     holds_dates,
     is_named_time,
 )
+from teb_deploy.data.table.split.header import is_word
 from teb_deploy.errors import TebError, option
 
 _WORD = re.compile(r"[^\W\d_]+")
-_FILLERS = {"column", "unnamed", "duplicated"}
+_FILLERS = {"column", "unnamed", "duplicated", "index"}
 """What this reader, pandas and Polars put into a name that is blank or repeated."""
 
 
@@ -77,7 +78,7 @@ def note_own_clocks() -> None:
 
 
 def _groups(table: RawTable) -> list[_Group]:
-    """Empty unless several time columns stand among the values, and are named in one way."""
+    """Empty unless several time columns stand among the values, and are of one kind."""
     times = {index for index in range(len(table.names)) if _is_time(table, index)}
     times = {i for i in times if not EDIT_NAME.search(words_of(table.names[i]))} or times
     filled = (
@@ -91,7 +92,10 @@ def _groups(table: RawTable) -> list[_Group]:
     opens_with_time, closes_with_time = runs[0][0] in times, runs[-1][0] in times
     if closes_with_time and not opens_with_time:
         values_first = list(map(_Group, runs[1::2], runs[::2]))
-        if _are_alike(table, values_first):
+        # In `site,start,x,y,end`, the times merely stand around the values.
+        is_regular = len({len(group.values) for group in values_first}) == 1
+        is_measured = not any(map(is_word, first_cells(table.head[runs[0][0]], 1)))
+        if is_regular and is_measured and _are_alike(table, values_first):
             return values_first
     runs = runs if opens_with_time else runs[1:]
     times_first = list(map(_Group, runs[::2], runs[1::2]))
@@ -116,16 +120,26 @@ def _is_time(table: RawTable, index: int) -> bool:
 
 
 def _are_alike(table: RawTable, groups: list[_Group]) -> bool:
-    """Beside `date`, a column such as `due_date` or `sunrise` is a fact about the row."""
+    """Beside a plain `date`, a column such as `sunrise` or `due_date` is a fact about the row."""
 
-    def style(group: _Group) -> tuple[bool, bool, bool]:
-        name, head = table.names[group.times[0]], table.head[group.times[0]]
-        words = set(_words(name)) - _tags(table, group)
-        time_words = set(filter(TIME_NAME.search, words))
+    def style(index: int) -> tuple[bool, bool]:
+        name, head = table.names[index], table.head[index]
         may_hold_dates = holds_dates(name, head) or not first_cells(head, 1)
-        return bool(time_words), bool(words - time_words), may_hold_dates
+        return bool(TIME_NAME.search(words_of(name))), may_hold_dates
 
-    return len(groups) > 1 and len(set(map(style, groups))) == 1
+    if len(groups) < 2 or len({style(group.times[0]) for group in groups}) > 1:
+        return False
+    names = (_words(table.names[group.times[0]]) for group in groups)
+    has_plain_time = any(all(map(TIME_NAME.search, words)) for words in names)
+    return not (has_plain_time and any(_is_of_an_event(table, each, groups) for each in groups))
+
+
+def _is_of_an_event(table: RawTable, group: _Group, groups: list[_Group]) -> bool:
+    """Whether its name says what happened then, as `due_date` does, and `time_max` after `max`."""
+    own_tags = _tags(table, group)
+    words = [word for word in _words(table.names[group.times[0]]) if word not in own_tags]
+    names_other_values = any(_tags(table, other).intersection(words) for other in groups)
+    return bool(words) and (names_other_values or not TIME_NAME.search(words[0]))
 
 
 def _words(name: str) -> list[str]:

@@ -142,6 +142,8 @@ class TimeFinder:
             return constant, self._is_of_edits(index), not TIME_NAME.search(names[index])
 
         dated = [index for index in self._free if holds_dates(names[index], head[index])]
+        # The first wins a tie, and an index would stand first in a file.
+        dated.sort(key=lambda index: index not in self.table.of_index)
         return min(dated, key=unlikeliness, default=None)
 
     def _is_of_edits(self, index: int) -> bool:

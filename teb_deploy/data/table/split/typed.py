@@ -84,7 +84,8 @@ def _frame_table(frame: pd.DataFrame) -> RawTable:
             yield batch(cells, np.arange(1, len(frame) + 1))
 
     head = [_arrow(column.iloc[:HEAD_ROWS]) for column in columns]
-    return RawTable(names=names, head=head, read=read, rows=len(frame))
+    of_index = range(frame.shape[1], len(names))
+    return RawTable(names=names, head=head, read=read, rows=len(frame), of_index=of_index)
 
 
 def _joined_names(columns: pd.MultiIndex) -> list[str]:
