@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.testing import assert_frame_equal
 
-from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions
+from teb_deploy.data.table.reading import read_as, read_recording
+from teb_deploy.data.table.streaming import stream_as
 
 
 def read(data, source="valve", target="temp", **options):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from teb_deploy.data.arrays import as_frames, read_arrays
-from teb_deploy.data.table import from_arrays
+from teb_deploy.data.table.reading import from_arrays
 from teb_deploy.errors import TebError
 
 FRAMES = np.random.default_rng(0).integers(-99, 99, (200, 2, 3)).astype(float)

@@ -6,7 +6,7 @@ import pytest
 
 import teb_deploy as teb
 from teb_deploy.data.calendar import cycles_of
-from teb_deploy.data.table import read_recording
+from teb_deploy.data.table.reading import read_recording
 
 
 def dated(rows, step):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import teb_deploy as teb
-from teb_deploy.data.table import read_as, read_recording
+from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.data.values import decode_cell
 from teb_deploy.workflow.inputs.arguments import Selection
 from teb_deploy.workflow.inputs.loading import read_table

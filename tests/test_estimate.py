@@ -12,7 +12,7 @@ from series_samples import sites, trials
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
-from teb_deploy.data.table import from_arrays, read_recording
+from teb_deploy.data.table.reading import from_arrays, read_recording
 from teb_deploy.estimators.classifiers import conditional_information
 from teb_deploy.estimators.features import with_steps_for_levels
 from teb_deploy.estimators.folds import Folds

@@ -13,7 +13,7 @@ import torch
 from conftest import coupled_table
 
 import teb_deploy as teb
-from teb_deploy.data.table import from_arrays
+from teb_deploy.data.table.reading import from_arrays
 from teb_deploy.runtime import offline
 from teb_deploy.train.table.planning import Plan
 

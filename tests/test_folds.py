@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from teb_deploy.data.splits import FOLDS
-from teb_deploy.data.table import from_arrays
+from teb_deploy.data.table.reading import from_arrays
 from teb_deploy.nn.table.features import Lags
 from teb_deploy.train.table.heads import forward_trace, train_head
 from teb_deploy.train.table.planning import Plan

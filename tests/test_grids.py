@@ -11,7 +11,8 @@ from scipy.signal import lfilter
 
 import teb_deploy as teb
 from teb_deploy.data.durations import seconds_in, spelled
-from teb_deploy.data.table import TableOptions, read_as
+from teb_deploy.data.table import TableOptions
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.errors import TebError
 from teb_deploy.schema import MONTH
 

@@ -13,7 +13,7 @@ from test_live import monitor as command
 import teb_deploy as teb
 from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.clock import NO_OFFSET, Moments, clock_seconds, doubt_of
-from teb_deploy.data.table import read_recording
+from teb_deploy.data.table.reading import read_recording
 from teb_deploy.runtime.extra_inputs import note_once
 
 NOISE = 2.0

@@ -19,7 +19,7 @@ from test_format_1 import STORED, assert_carries_on, stream_rows
 from teb_deploy import Monitor, TebError, load
 from teb_deploy.cli import cli
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import read_as
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.data.values import decode_time
 from teb_deploy.monitor.charts import line_chart
 from teb_deploy.monitor.stream import MonitoredStream, Stepper

@@ -7,7 +7,7 @@ import torch
 from task_samples import windows_of
 from torch import distributions, nn
 
-from teb_deploy.data.table import read_as, read_recording
+from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.nn.belief import Gaussian
 from teb_deploy.nn.layers import freeze
 from teb_deploy.nn.outputs import Bernoulli, Categorical, FixedGaussian

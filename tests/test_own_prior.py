@@ -12,7 +12,7 @@ from torch import nn
 
 import teb_deploy as teb
 from teb_deploy import TebError
-from teb_deploy.data.table import read_as
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.evidence.trace import observe
 from teb_deploy.nn.borrowed import Borrowed, Remembering
 from teb_deploy.registry.api import resolve

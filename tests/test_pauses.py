@@ -10,7 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import teb_deploy as teb
-from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions
+from teb_deploy.data.table.reading import read_as, read_recording
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Layout

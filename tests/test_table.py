@@ -15,15 +15,9 @@ from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 from teb_deploy.cli.table_options import table_options
-from teb_deploy.data.table import (
-    TableOptions,
-    column_names,
-    from_arrays,
-    raw,
-    read_as,
-    read_recording,
-    stream_as,
-)
+from teb_deploy.data.table import TableOptions, raw
+from teb_deploy.data.table.reading import column_names, from_arrays, read_as, read_recording
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
 
 NAN = np.nan

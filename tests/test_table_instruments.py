@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from teb_deploy.data.cleaning.outliers import without_wild_values
-from teb_deploy.data.table import TableOptions, column_names, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.reading import column_names, read_as, read_recording
 from teb_deploy.data.table.split import tables
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 

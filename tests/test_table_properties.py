@@ -19,9 +19,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.data.table.split import tables as splitting
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import read_as, read_recording, stream_as
 from teb_deploy.data.table.open import formats as opening
+from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.data.table.split import tables, typed
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal
 

@@ -9,10 +9,11 @@ import pytest
 from grid_support import as_frame, assert_read_alike, feed, read
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import read_as, stream_as
 from teb_deploy.data.table.open import formats
 from teb_deploy.data.table.pivot import exports, readings
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.data.table.split import tables
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
 
 

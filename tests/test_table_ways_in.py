@@ -7,9 +7,11 @@ import pytest
 from grid_support import feed
 from numpy.testing import assert_array_equal
 
-from teb_deploy.data.table import TableOptions, read_as, read_recording, stream_as
+from teb_deploy.data.table import TableOptions
 from teb_deploy.data.table.open import formats
+from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.data.table.split import tables
+from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.data.values import decode_cell
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Column, Layout, Signal

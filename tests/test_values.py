@@ -9,7 +9,7 @@ import pytest
 
 from teb_deploy import TebError
 from teb_deploy.data.clock import NO_OFFSET
-from teb_deploy.data.table import read_as
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.data.table.spelling.cells import INITIALS, NO_NUMBER
 from teb_deploy.data.values import decode_cell, decode_time
 from teb_deploy.schema import Column, Layout, Signal

@@ -12,7 +12,7 @@ from teb_deploy.cli.summary import echo_blocks, nats, summarise, table_lines
 from teb_deploy.cli.table_options import table_options
 
 if TYPE_CHECKING:
-    from teb_deploy.data.table import TableKeywords
+    from teb_deploy.data.table.options import TableKeywords
     from teb_deploy.estimators.result import Estimate
     from teb_deploy.graph.links import Link
     from teb_deploy.workflow.commands.graphing import Graph

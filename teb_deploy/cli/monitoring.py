@@ -17,7 +17,7 @@ from teb_deploy.extras import needs
 
 if TYPE_CHECKING:
     from teb_deploy.data.recording import Recording
-    from teb_deploy.data.table import TableKeywords
+    from teb_deploy.data.table.options import TableKeywords
     from teb_deploy.schema import Schema
 
 REPLAY_STEPS = 300
@@ -102,7 +102,8 @@ def monitor(
 def _table_rows(
     schema: "Schema", data: options.Paths, table: "TableKeywords"
 ) -> Iterable["Recording"]:
-    from teb_deploy.data.table import TableOptions, stream_as
+    from teb_deploy.data.table.options import TableOptions
+    from teb_deploy.data.table.streaming import stream_as
     from teb_deploy.monitor import lookahead
 
     check_takes_tables(schema)

@@ -165,7 +165,7 @@ def _named(references: tuple[str, ...]) -> dict[str, str]:
 def _recording(schema: "Schema", data: str, reading: "TableOptions") -> "Recording":
     """The rows to replay: those of `data`, or of the model's task where that is empty."""
     from teb_deploy.data.arrays import is_array_file, read_as_arrays
-    from teb_deploy.data.table import read_as
+    from teb_deploy.data.table.reading import read_as
 
     if data and is_array_file(data):
         return read_as_arrays(data, schema, reading.clips)

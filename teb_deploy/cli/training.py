@@ -14,7 +14,7 @@ from teb_deploy.cli.table_options import table_options
 from teb_deploy.extras import needs
 
 if TYPE_CHECKING:
-    from teb_deploy.data.table import TableKeywords
+    from teb_deploy.data.table.options import TableKeywords
 
 _head_loss = options.one_of("loss", "teb deterministic", "For tasks and frames.  [default: teb]")
 

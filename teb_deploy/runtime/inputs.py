@@ -60,7 +60,7 @@ def as_state(info: ModelInfo, state: Any, lead: Lead) -> Array:
 
 def _table_as_recording(schema: Schema, table: Any) -> Recording:
     if hasattr(table, "columns"):
-        from teb_deploy.data.table import read_as
+        from teb_deploy.data.table.reading import read_as
 
         return read_as(table, schema)
     if not isinstance(table, Recording):

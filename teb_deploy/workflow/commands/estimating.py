@@ -10,7 +10,7 @@ import torch
 from teb_deploy.console import note
 from teb_deploy.data.cleaning.interpolation import EVERY_ROLE, INFORMING
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table import TableKeywords
+from teb_deploy.data.table.options import TableKeywords
 from teb_deploy.data.table.raw import listing
 from teb_deploy.data.windows import Windows
 from teb_deploy.errors import TebError, option

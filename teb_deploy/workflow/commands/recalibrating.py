@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import TableKeywords
+from teb_deploy.data.table.options import TableKeywords
 from teb_deploy.errors import TebError, option
 from teb_deploy.evidence.arming import rearm
 from teb_deploy.evidence.evaluation import Evaluation

@@ -9,10 +9,10 @@ import numpy as np
 from teb_deploy.console import holding_notes
 from teb_deploy.data.cleaning.interpolation import EVERY_ROLE
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import column_names
 from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import RawTable, quote
+from teb_deploy.data.table.reading import column_names
 from teb_deploy.data.table.settle.columns import columns_of
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import Signal

@@ -10,12 +10,12 @@ import numpy as np
 from teb_deploy.console import holding_notes, note
 from teb_deploy.data.arrays import is_array_file
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.data.table import column_names
 from teb_deploy.data.table.open.sources import sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.widening import widened
 from teb_deploy.data.table.raw import check_size
+from teb_deploy.data.table.reading import column_names
 from teb_deploy.data.table.split.holding import held_in_memory
 from teb_deploy.errors import TebError
 from teb_deploy.schema import MAX_COLUMNS, Signal
