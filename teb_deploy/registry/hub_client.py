@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -32,6 +33,9 @@ RETRIES = 4
 """Of one request that is answered with 429 or 503."""
 LONGEST_WAIT_SECONDS = 310
 """For all the retries of one call. It outlasts the five-minute window of the Hub's rate limits."""
+
+_supervisors: list[Callable[[Any], None]] = []
+"""For each call that is under way, what puts its hooks on a session."""
 
 
 class Absent(TebError):
@@ -181,9 +185,11 @@ def _supervised() -> Iterator[None]:
     """Give each request a time-out, and raise `_Busy` for a busy Hub.
 
     Most of the client's calls take no time-out, and its defaults and retries vary by release.
-    Hooks on its session reach them all, and keep the proxies that a user has set on it.
+    Hooks on its session reach them all, and keep the proxies that a user has set on it. After a
+    refused connection the client makes a new session, so that gets them too.
     """
     from huggingface_hub import get_session
+    from huggingface_hub.utils import _http
 
     caller = threading.current_thread()
 
@@ -197,14 +203,26 @@ def _supervised() -> Iterator[None]:
         if response.status_code in (429, 503) and threading.current_thread() is caller:
             raise _Busy(response)
 
-    hooks = get_session().event_hooks
-    hooks["request"].append(limit_silence)
-    hooks["response"].append(raise_if_busy)
-    try:
+    def supervise(session: Any) -> None:
+        for event, hook in (("request", limit_silence), ("response", raise_if_busy)):
+            session.event_hooks[event].append(hook)
+            undo.callback(session.event_hooks[event].remove, hook)
+
+    # The public setter would close the session, and has no getter for a user's own factory.
+    if getattr(_http._GLOBAL_CLIENT_FACTORY, "func", None) is not _new_session:
+        _http._GLOBAL_CLIENT_FACTORY = partial(_new_session, _http._GLOBAL_CLIENT_FACTORY)
+    with ExitStack() as undo:
+        supervise(get_session())
+        _supervisors.append(supervise)
+        undo.callback(_supervisors.remove, supervise)
         yield
-    finally:
-        hooks["request"].remove(limit_silence)
-        hooks["response"].remove(raise_if_busy)
+
+
+def _new_session(make_session: Callable[[], Any]) -> Any:
+    session = make_session()
+    for supervise in list(_supervisors):
+        supervise(session)
+    return session
 
 
 @contextmanager
