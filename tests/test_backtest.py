@@ -92,6 +92,11 @@ def with_counter(table):
     return table.drop(columns="time").assign(step=table.index + 50 * (table.index > 99))
 
 
+def with_equal_events(table):
+    table = table.loc[np.sort([*table.index, 50])]
+    return table.assign(id=np.random.default_rng(0).permutation(len(table)))
+
+
 def with_faults(table):
     table = table.assign(rain=table.rain.where(table.index % 3 == 0), wind=table.wind.round())
     table.loc[[20, 30, 250], "flow"] = -999
@@ -103,6 +108,7 @@ def with_faults(table):
     ("change", "keywords"),
     [
         (with_counter, {}),
+        (with_equal_events, {}),
         (lambda table: table.drop(columns="time"), {"source": "2,3", "kind": "2=real"}),
         (lambda table: table[table.time.dt.hour < 12], {"calendar": True, "ahead": "rain"}),
         (with_faults, {"source": "r*,wind,valve", "hold": 2, "categorical": "wind"}),

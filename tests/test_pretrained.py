@@ -160,6 +160,22 @@ def test_a_table_is_read_as_the_earlier_models_was(table):
     assert read(rows.drop(columns="site")).layout.by is None
 
 
+def test_tags_are_read_as_the_earlier_models_were_with_no_look_at_the_header(table, monkeypatch):
+    model = Schema(
+        source=Signal.of(Column("rain", missing_words=("fault",))),
+        target=Signal.of(Column("flow")),
+        given=Signal.of(Column("gate", classes=("0", "2", "5"))),
+        history=1,
+    )
+    wide = table[["time", "rain", "flow"]].assign(gate=np.resize([0, 2, 5], len(table)))
+    long = wide.astype({"gate": str}).melt("time", var_name="tag").astype({"value": str})
+    long.loc[10, "value"] = "fault"
+    monkeypatch.delattr("teb_deploy.workflow.inputs.loading.open_table")
+    recording = read_table(Selection.of(long, None, None, None, None, {}), model)
+    assert np.flatnonzero(np.isnan(recording.column("rain"))).tolist() == [10]
+    assert recording.layout.given == model.given
+
+
 def test_kind_and_ahead_take_positions(table):
     keywords = {"kind": {6: "positive"}, "ahead": 2}
     layout = read_table(Selection.of(table, "rain", "flow", None, None, keywords)).layout

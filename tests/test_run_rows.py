@@ -141,6 +141,21 @@ def test_training_drops_repeats_unless_they_are_routine(rows):
     assert read(rows.loc[rows.index.repeat(2)]) == (120, False)
 
 
+@pytest.mark.parametrize("form", ["frame", "file", "tags"])
+def test_equal_rows_with_ids_of_their_own_are_events_and_no_repeats(rows, tmp_path, form):
+    def read(table):
+        if form == "tags":
+            table = table.melt(["time", "id"], ["rain", "flow"], var_name="tag")
+        if form != "frame":
+            table.reset_index(drop=True).to_csv(table := tmp_path / "rows.csv")
+        recording = read_recording(table, source=["rain"], target=["flow"])
+        return len(recording), recording.layout.skips_repeats
+
+    sent = rows.iloc[TWICE]
+    assert read(sent.assign(id=1000 + 7 * TWICE)) == (60, True)
+    assert read(sent.assign(id=1000 + 7 * np.arange(65))) == (65, False)
+
+
 def test_older_files_take_a_repeat_as_a_step():
     assert not teb.load(FORMAT_2).schema.skips_repeats
     monitor, row = teb.Monitor(FORMAT_1), {"rain": 1, "valve": "open", "hour": 0, "flow": 9}

@@ -46,6 +46,8 @@ class Recording:
     """The columns in which each row repeats the value that stands, so that a blank ends a hold."""
     is_joined: bool = False
     """Whether the rows were made from tags or several files, and so hold only some columns each."""
+    has_equal_events: bool = False
+    """Whether rows that look like repeats differ in a column that was not read, such as an id."""
 
     def __len__(self) -> int:
         return len(self.breaks)

@@ -36,7 +36,8 @@ def with_repeats_judged(rows: Recording) -> Recording:
         is_repeat, has_value = RepeatFinder()(rows), ~np.isnan(readings_only(rows).cells())
         counts, exact = has_value.sum(0), has_value[is_repeat].sum(0)
         is_coarse = has_value[later].sum(0) - exact > _COARSE_CLOCK * counts
-        is_routine = bool((is_coarse | (exact > _MOST_REDELIVERED * counts)).any())
+        is_common = exact > _MOST_REDELIVERED * counts
+        is_routine = rows.has_equal_events or bool((is_coarse | is_common).any())
         rows = rows if is_routine else _without(rows, is_repeat)
     return replace(rows, layout=replace(rows.layout, skips_repeats=not is_routine))
 
@@ -107,9 +108,12 @@ def _without(rows: Recording, is_repeat: Array) -> Recording:
 
 def find_repeats(rows: Recording) -> Array:
     """A mask of the rows that repeat the one before them in their series, and are skipped."""
-    if rows.layout.skips_repeats and len(_at_time_of_the_last(rows)):
-        return RepeatFinder()(rows)
-    return np.zeros(len(rows), bool)
+    return equal_rows(rows) if rows.layout.skips_repeats else np.zeros(len(rows), bool)
+
+
+def equal_rows(rows: Recording) -> Array:
+    """A mask of those that repeat the one before them, whether they are skipped or not."""
+    return RepeatFinder()(rows) if len(_at_time_of_the_last(rows)) else np.zeros(len(rows), bool)
 
 
 def _at_time_of_the_last(rows: Recording) -> Array:

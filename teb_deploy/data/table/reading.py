@@ -16,7 +16,11 @@ from teb_deploy.data.cleaning.codes import with_codes_found
 from teb_deploy.data.cleaning.grids import on_grid
 from teb_deploy.data.cleaning.pauses import usual_step, with_routine
 from teb_deploy.data.cleaning.rates import at_one_rate
-from teb_deploy.data.cleaning.repeats import with_repeats_judged, without_unanswered_repeats
+from teb_deploy.data.cleaning.repeats import (
+    equal_rows,
+    with_repeats_judged,
+    without_unanswered_repeats,
+)
 from teb_deploy.data.cleaning.slow_columns import check_one_rate, rows_to_hold
 from teb_deploy.data.cleaning.sums import readings_only
 from teb_deploy.data.clock import Moments, clock_of
@@ -34,6 +38,7 @@ from teb_deploy.data.table.settle.columns import Refs, find_positions, names_in,
 from teb_deploy.data.table.settle.plan import settle
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
+from teb_deploy.data.table.split.whole_rows import differ_elsewhere
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import UNTIL_THE_NEXT, Grid, Layout, Signal
 
@@ -155,13 +160,15 @@ def decoded_rows(
     categorical: Sequence[ColumnRef] = (),
 ) -> tuple[Recording, bool]:
     """All rows in order, and whether their times are dates rather than a counter's."""
-    wide = widened(
-        sources, Request([ref for role in refs.values() for ref in role], options, model)
-    )
+    wanted = [ref for role in refs.values() for ref in role]
+    wide = widened(sources, Request(wanted, options, model))
     files = settle(wide.sources, refs, wide.options, model=model, categorical=categorical)
     with wide.explaining_rows():
         rows = grouped(list(oldest_first(files, wide.options)))
-    return wide.marked(rows), files[0].plan.is_dated
+    rows, is_dated = wide.marked(rows), files[0].plan.is_dated
+    if model is None and is_dated and (repeats := int(equal_rows(rows).sum())):
+        rows = replace(rows, has_equal_events=differ_elsewhere(sources, options, wanted, repeats))
+    return rows, is_dated
 
 
 def gridded(

@@ -28,6 +28,8 @@ Columns = str | int | Sequence[str | int] | None
 ColumnsOrValues = Columns | ArrayLike
 """Columns of the data or, where there is no data, the values themselves."""
 
+ROLES = ("source", "target", "given")
+
 _LOWEST_WEIGHT, _HIGHEST_WEIGHT = 1e-6, 1e12
 """Of β and γ. Past these, a loss loses one of its terms to rounding."""
 

@@ -27,7 +27,7 @@ from teb_deploy.data.table.pivot.wide_table import with_table
 from teb_deploy.data.table.reading import decoded_rows, gridded
 from teb_deploy.data.table.split.typed import as_frame, memory_table, side_by_side
 from teb_deploy.schema import Column, Schema
-from teb_deploy.workflow.inputs.arguments import Data, Selection, require_source
+from teb_deploy.workflow.inputs.arguments import ROLES, Data, Selection, require_source
 from teb_deploy.workflow.inputs.for_model import as_known_live, read_steps
 from teb_deploy.workflow.inputs.loading import (
     clips_of,
@@ -35,8 +35,7 @@ from teb_deploy.workflow.inputs.loading import (
     with_columns_named,
 )
 
-_ROLES = ("source", "target", "given")
-_TIME, _SERIES = "(time)", "(series)"
+_TIME, _SERIES, _EVENT = "(time)", "(series)", "(event)"
 """The brackets keep these apart from the user's own columns."""
 _SPELLING = ("delimiter", "decimal", "encoding", "date_order", "header", "sheet")
 """The options that have done their work once the cells are numbers."""
@@ -63,7 +62,7 @@ class HeldTable:
             selection = with_columns_named(selection, sources[0], model)
             require_source(selection.source)
             require_target(selection.target)
-            roles = {role: refs for role in _ROLES if (refs := listed(getattr(selection, role)))}
+            roles = {role: refs for role in ROLES if (refs := listed(getattr(selection, role)))}
             categorical = listed(selection.categorical)
             rows, is_dated = decoded_rows(sources, roles, selection.table, categorical=categorical)
         if is_dated and rows.is_joined:
@@ -138,7 +137,7 @@ class HeldTable:
 
 def _arrays_as_table(selection: Selection) -> Selection:
     """Columns without names, or with the same ones, are named after their roles."""
-    roles = [role for role in _ROLES if role != "given" or selection.given is not None]
+    roles = [role for role in ROLES if role != "given" or selection.given is not None]
     clips = clips_of(selection, roles)
     selection.refuse_table_options("is for a table with named columns.")
     require_source(clips.arrays.get("source"))
@@ -162,12 +161,13 @@ def _frame(rows: Recording, is_dated: bool) -> pd.DataFrame:
         cells[_TIME] = _as_written(Moments.of(rows)) if is_dated else seconds(rows.time)
     if rows.series is not None:
         cells[_SERIES] = pd.Categorical.from_codes(rows.series, rows.series_names)
-    for role, signal in rows.layout.signals.items():
-        for column, values in zip(signal.columns, rows.values[role].T, strict=True):
-            cells[column.name] = values
-            if column.classes:
-                codes = np.nan_to_num(values, nan=-1).astype(int)
-                cells[column.name] = pd.Categorical.from_codes(codes, column.classes)
+    if rows.has_equal_events:
+        cells[_EVENT] = np.arange(len(rows))
+    for column, values in rows.each_column():
+        cells[column.name] = values
+        if column.classes:
+            codes = np.nan_to_num(values, nan=-1).astype(int)
+            cells[column.name] = pd.Categorical.from_codes(codes, column.classes)
     return pd.DataFrame(cells)
 
 

@@ -1,5 +1,6 @@
 """Reading a table as a prior's or an earlier model's was read, unless the user says otherwise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,40 +8,57 @@ from teb_deploy.data.cleaning.codes import without_codes
 from teb_deploy.data.durations import spelled
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import listed
-from teb_deploy.data.table.raw import RawTable, find_name
-from teb_deploy.schema import Kind, Layout, Schema
-from teb_deploy.workflow.inputs.arguments import Selection
+from teb_deploy.data.table.raw import RawTable, find_name, is_pattern, is_position, items_of, spaced
+from teb_deploy.schema import Column, Kind, Layout, Schema
+from teb_deploy.workflow.inputs.arguments import ROLES, Selection
 
 
-def with_options_of(model: Schema, selection: Selection, header: RawTable) -> Selection:
+def with_options_of(
+    model: Schema, selection: Selection, header: Callable[[], RawTable]
+) -> Selection:
     """A role that the user left out takes the model's columns.
 
     What the model knows of a column holds only for one of the same name. So a new site's table
     need not have the `by` column, and another instrument is not given the old one's codes.
+    `header` opens the table, and is called only for what the names alone cannot tell.
     """
     left_out = {
         role: signal for role, signal in model.signals.items() if getattr(selection, role) is None
     }
     names: dict[str, Any] = {role: signal.names for role, signal in left_out.items()}
     ahead = [c.name for signal in left_out.values() for c in signal.columns if c.ahead]
-    shared = [c for c in model.columns if header.has(c.name)]
+    selection = replace(selection, **names)
+    shared = _shared_columns(model, selection, header)
     categorical = [column.name for column in shared if column.classes]
-    in_use = [*shared, *(column for signal in left_out.values() for column in signal.columns)]
     inherited: dict[str, Any] = {
-        "by": model.by if model.by and header.has(model.by) else None,
+        "by": model.by if model.by and header().has(model.by) else None,
         "missing": [word for column in shared for word in column.missing_words] or None,
         "hold": [column.name for column in shared if column.hold] or None,
         "every": spelled(model.grid.seconds) if model.grid else None,
-        "sum": [column.name for column in in_use if column.summed] or None,
+        "sum": [column.name for column in shared if column.summed] or None,
     }
     unset = {name: v for name, v in inherited.items() if getattr(selection.table, name) is None}
     return replace(
         selection,
-        **names,
         categorical=[*listed(selection.categorical), *categorical],
         ahead=(*selection.ahead, *ahead),
         table=replace(selection.table, **unset),
     )
+
+
+def _shared_columns(
+    model: Schema, selection: Selection, header: Callable[[], RawTable]
+) -> list[Column]:
+    """The model's columns that will be read. A tag, or another file's column, is in no header."""
+    refs = [str(ref) for role in ROLES for ref in listed(getattr(selection, role))]
+    items = [item for ref in refs for item in items_of(ref)]
+    named = {spaced(name) for name in (*refs, *items)}
+    may_be_any = any(is_position(item) or is_pattern(item) for item in items)
+    return [
+        column
+        for column in model.columns
+        if spaced(column.name) in named or (may_be_any and header().has(column.name))
+    ]
 
 
 def with_codes_of(model: Schema, recording: Recording) -> Recording:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,13 @@ from teb_deploy.errors import TebError, option
 from teb_deploy.paper.tasks import TASKS, get_task
 from teb_deploy.schema import Column, Layout, Schema, Signal
 from teb_deploy.train.series.pretraining import SyntheticSeries
-from teb_deploy.workflow.inputs.arguments import Selection, refuse, require_source
+from teb_deploy.workflow.inputs.arguments import ROLES, Selection, refuse, require_source
 from teb_deploy.workflow.inputs.describing import Description
 from teb_deploy.workflow.inputs.inheriting import with_options_of
 
 SYNTHETIC = "series"
 """As data, the made-up series on which `series-prior` is trained."""
 
-_ROLES = ("source", "target", "given")
 _MOST_NAMES = 8
 """That a note lists: about a line of them."""
 _KINDS_IN_WORDS = {
@@ -78,12 +78,12 @@ def read_table(
     `informing` has the roles whose columns may serve as sources.
     """
     if selection.data is None or is_array_file(selection.data):
-        roles = [r for r in _ROLES if getattr(selection, r) is not None or r == "target"]
+        roles = [r for r in ROLES if getattr(selection, r) is not None or r == "target"]
         return _table_of(clips_of(selection, roles), Description(selection, informing=informing))
     with sources_of(selection.data) as sources:  # These can be read twice, even from a pipe.
         selection = with_columns_named(selection, sources[0], model)
         require_target(selection.target)
-        named = {role: getattr(selection, role) for role in (*_ROLES, "categorical")}
+        named = {role: getattr(selection, role) for role in (*ROLES, "categorical")}
         columns = {role: _plain(refs) for role, refs in named.items() if refs is not None}
         description = Description(selection, model, informing)
         recording = read_recording(
@@ -125,22 +125,18 @@ def header_of(source: Source, selection: Selection, model: Schema | None) -> Raw
 
 def with_columns_named(selection: Selection, first: Source, model: Schema | None) -> Selection:
     """With names for the positions in `kinds` and `ahead`, and with what a `model` fills in."""
-    described = [item for ref in (*selection.kinds, *selection.ahead) for item in items_of(ref)]
-    if not (model or any(map(is_position, described))):
-        return selection
-    header = header_of(first, selection, model)
-    selection = _with_names_for_positions(selection, header)
-    return with_options_of(model, selection, header) if model else selection
+    header = cache(partial(header_of, first, selection, model))
 
-
-def _with_names_for_positions(selection: Selection, header: RawTable) -> Selection:
     def names(ref: str) -> list[str]:
-        items = map(str, header.split(ref))
-        return [header.names[header.index(item)] if is_position(item) else item for item in items]
+        if not any(map(is_position, items_of(ref))):
+            return [ref]
+        items = map(str, header().split(ref))
+        return [header().names[header().index(i)] if is_position(i) else i for i in items]
 
     kinds = {name: kind for ref, kind in selection.kinds.items() for name in names(ref)}
     ahead = tuple(name for ref in selection.ahead for name in names(ref))
-    return replace(selection, kinds=kinds, ahead=ahead)
+    selection = replace(selection, kinds=kinds, ahead=ahead)
+    return with_options_of(model, selection, header) if model else selection
 
 
 def note_kinds(layout: Layout) -> None:

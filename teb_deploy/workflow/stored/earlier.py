@@ -20,7 +20,7 @@ from teb_deploy.runtime.model import load
 from teb_deploy.schema import Calibration, Column, Layout, Schema, Signal
 from teb_deploy.train.scoring import scorer_of_network
 from teb_deploy.train.trained import TrainedHead
-from teb_deploy.workflow.inputs.arguments import Selection, Settings
+from teb_deploy.workflow.inputs.arguments import ROLES, Selection, Settings
 from teb_deploy.workflow.inputs.inheriting import kinds_of
 from teb_deploy.workflow.stored.priors import OpenPrior, PriorLike, check_step, prior_of
 from teb_deploy.workflow.stored.storage import load_head
@@ -72,8 +72,7 @@ class Earlier:
                     f"Leave out {option(name)}.",
                 )
         recording = _with_calendar(recording, schema)
-        roles = ("source", "target", "given")
-        for new, old in [pair for role in roles for pair in _pairs(role, recording.layout, schema)]:
+        for new, old in [pair for role in ROLES for pair in _pairs(role, recording.layout, schema)]:
             _check_column(new, old, selection)
         recording = _with_old_kinds(recording, schema)
         for role, signal in schema.signals.items():
