@@ -10,7 +10,7 @@ from runtime_rows import FORMAT_1, FORMAT_2
 from server_support import send, service_for
 
 import teb_deploy as teb
-from teb_deploy.data.table import from_arrays, read_as, read_recording
+from teb_deploy.data.table.reading import from_arrays, read_as, read_recording
 from teb_deploy.monitor import lookahead
 
 

@@ -12,8 +12,7 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from teb_deploy.data.table import TableKeywords, TableOptions
-from teb_deploy.data.table.options import listed
+from teb_deploy.data.table.options import TableKeywords, TableOptions, listed
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
 from teb_deploy.schema import KINDS, MAX_HISTORY, MAX_HORIZON, Bounds, Kind

@@ -13,7 +13,6 @@ from teb_deploy.data.arrays import as_frames, is_array_file, read_clips
 from teb_deploy.data.cleaning.interpolation import INFORMING
 from teb_deploy.data.clips import Clips
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import from_arrays, read_recording
 from teb_deploy.data.table.open.sources import Source, sources_of
 from teb_deploy.data.table.options import listed
 from teb_deploy.data.table.raw import (
@@ -22,6 +21,7 @@ from teb_deploy.data.table.raw import (
     items_of,
     listing,
 )
+from teb_deploy.data.table.reading import from_arrays, read_recording
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.task import Task
 from teb_deploy.errors import TebError, option
