@@ -568,6 +568,8 @@ class Provenance:
     """Hashes of evenly spread runs of `run` rows. They recognise the rows, and do not hold them."""
     earlier: tuple["Provenance", ...] = ()
     """Those of the models that it started from, newest first."""
+    series_periods: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """From format 3 on, each series' own period, by a hash of its name."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.windows import Windows
@@ -33,6 +34,11 @@ ORIGIN = Origin(
 )
 
 
+def in_paris(table, start="2024-03-20"):
+    """Hourly rows on a clock that goes forward on 31 March."""
+    return table.assign(time=pd.date_range(start, periods=len(table), freq="h", tz="Europe/Paris"))
+
+
 @dataclass
 class Case:
     rows: int = 600
@@ -41,6 +47,8 @@ class Case:
     lag: int = 1
     history: int = 3
     horizon: int = 1
+    first_lead: int = 1
+    """Before this lead, the model makes no use of the source."""
     series: int = 1
     coupling: float = 1.0
     unlinked: slice = field(default_factory=lambda: slice(0))
@@ -92,7 +100,7 @@ class Case:
         mean = np.zeros((len(recording), 2, self.horizon, len(self.targets)))
         scale = np.full_like(mean, NOISE)
         scale[..., 0] = np.hypot(NOISE, self.coupling)
-        for lead in range(min(self.lag, self.horizon)):
+        for lead in range(self.first_lead - 1, min(self.lag, self.horizon)):
             mean[:, 0, lead, 0] = self.coupling * np.roll(source, self.lag - 1 - lead)
             scale[:, 0, lead, 0] = NOISE
         ready = np.zeros(len(recording), bool)

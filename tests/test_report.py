@@ -48,7 +48,7 @@ def test_without_a_link_nothing_suggests_one():
     assert page.texts("h1") == ["There is no evidence that knowing rain helps to forecast flow."]
     assert [chart["name"] for chart in page.data["charts"]] == ["flow", "rain"]
     assert not re.search("strongest|matter|Expected gain|source help", page.text)
-    assert "link_lost Not armed." in page.text
+    assert "link_lost the source has stopped helping Not armed." in page.text
 
 
 def test_the_strongest_delay_is_found_within_a_group_of_lags():

@@ -59,7 +59,7 @@ def test_a_report_names_the_linked_targets_and_draws_only_a_few():
     assert "The source is shown to inform ch0." in page.text
     drawn = [chart["name"] for chart in page.data["charts"] if chart["name"] in CHANNELS]
     assert len(drawn) == 12 and "ch0" in drawn
-    assert page.texts("summary") == ["The other 39 targets"]
+    assert sum(row.startswith("ch") for row in page.texts("tr")) == len(CHANNELS)
 
 
 def test_neighbours_are_listed_by_their_ends():

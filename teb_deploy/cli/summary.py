@@ -8,7 +8,7 @@ import click
 
 Figures = dict[str, Any]
 
-_FIRST = ("transfer_entropy", "gain", "interval", "delay", "rmse", "coverage")
+_FIRST = ("lead", "transfer_entropy", "gain", "interval", "delay", "rmse", "coverage")
 """How much the source tells, and how good the forecast is."""
 MOST_SERIES, MOST_TARGETS, _MOST_LEADS = 20, 12, 24
 """Rows of a table that still fit on a screen."""
@@ -27,6 +27,8 @@ def summarise(figures: Figures, as_json: bool, **written: object) -> None:
     verdict, series, leads = _verdict(rest), rest.pop("by_series", {}), rest.pop("by_lead", [])
     if len(leads) == 1:
         rest["coverage"] = f"{_text(leads[0]['coverage'])} of outcomes lay in the 90% band"
+    elif leads:
+        rest["lead"] = f"1; the table of leads has all {len(leads)}"
     sources = _by_source(rest)
     if "alarms" in rest:
         rest["alarms"] = _alarms(rest["alarms"])
@@ -57,15 +59,15 @@ def echo_blocks(blocks: Sequence[Sequence[str]]) -> None:
 
 
 def _verdict(figures: Figures) -> list[str]:
-    """Any warning, and then the verdict. What they say is taken out of `figures`."""
+    """Any warning and caution, and then the verdict. What they say is taken out of `figures`."""
     if "verdict" not in figures:
         return []
-    warning = figures.pop("warning", "")
-    reason = figures.pop("reason").removeprefix(warning).strip()
+    warning, caution = figures.pop("warning", ""), figures.pop("caution", "")
+    reason = figures.pop("reason").removeprefix(warning).strip().removeprefix(caution).strip()
     low, high = figures["interval"]
     if None not in (low, high) and f"{low:z.3f} to {high:z.3f}" in reason:
         del figures["interval"]
-    return [line for line in (warning, f"{figures.pop('verdict')}: {reason}") if line]
+    return [line for line in (warning, caution, f"{figures.pop('verdict')}: {reason}") if line]
 
 
 def _alarms(alarms: dict[str, Figures]) -> str:
@@ -107,12 +109,31 @@ def _by_source(figures: Figures) -> list[str]:
         own = sources[name]
         estimate = nats(own["transfer_entropy"]), " to ".join(map(nats, own["interval"]))
         alarm = "armed" if name in armed else "not armed"
-        rows.append([name, own["verdict"], *estimate, delay_text(own["delay"]), alarm])
-    closing = "Each figure is what that source adds to all the others."
+        rows.append(
+            [name, own["verdict"], *estimate, *_helpful_leads(own), delay_text(own["delay"]), alarm]
+        )
+    has_leads = "by_lead" in sources[strongest_first[0]]
+    closing = "Each figure is what that source adds to all the others"
+    closing += ", as a mean over the leads." if has_leads else "."
     if len(sources) > len(rows):
         closing += f" These are the strongest {len(rows)} of {len(sources)}. --json has all."
-    heading = ["source", "verdict", "nats", "95% interval", "delay", "link_lost"]
+    of_leads = ["at leads", "most"] if has_leads else []
+    heading = ["source", "verdict", "nats", "95% interval", *of_leads, "delay", "link_lost"]
     return [*table_lines(heading, rows), closing]
+
+
+def _helpful_leads(source: Figures) -> list[str]:
+    """With a horizon: the leads that the source informs, and the one at which it gains most."""
+    from teb_deploy.data.names import in_runs
+
+    if "by_lead" not in source:
+        return []
+    leads = {str(each["lead"]): each for each in source["by_lead"]}
+    gains = {lead: each["gain"] for lead, each in leads.items() if each["verdict"] == "transfer"}
+    if not gains:
+        return ["", ""]
+    best = max(gains, key=gains.__getitem__)
+    return [in_runs(list(leads), gains), f"{nats(gains[best])} at {best}"]
 
 
 def _in_order(figures: Figures) -> Figures:

@@ -13,7 +13,7 @@ import numpy as np
 
 from teb_deploy.data.recording import Array
 from teb_deploy.evidence.means import Mean
-from teb_deploy.evidence.provenance import time_texts
+from teb_deploy.evidence.times import time_texts
 from teb_deploy.evidence.trace import Trace
 from teb_deploy.evidence.verdict import LEVEL, Evidence, Verdict
 from teb_deploy.schema import Calibration
@@ -118,7 +118,7 @@ def _described(own: Trace, clipped: Array, fall: slice) -> LinkBreak:
     first, last = own.row[ends].tolist()
     start, end = f"row {first + 1:,}", f"row {last + 1:,}"
     if own.time is not None and not np.isnat(own.time[ends]).any():
-        start, end = time_texts(own.time[ends])
+        start, end = time_texts(own.time, own.utc_offset, ends)
     has_held = _shows_a_link(np.delete(clipped, fall))
     is_named = len(own.series_names) > 1
     return LinkBreak(

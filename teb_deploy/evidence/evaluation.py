@@ -15,6 +15,7 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks, series_slices
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.means import beats
+from teb_deploy.evidence.provenance import training_caution
 from teb_deploy.evidence.replay import AlarmFigures, Replay
 from teb_deploy.evidence.sources import SourceFigures, source_figures
 from teb_deploy.evidence.trace import Trace
@@ -34,8 +35,6 @@ _CLEARLY_WORSE = 1.1
 """An RMSE this many times persistence's is reported, if it is also more than luck."""
 _PLAINLY_WORSE = 1.5
 """And this many times in any case, since a few wild errors never pass a test of their mean."""
-_NEARLY_ALL = 0.97
-"""The share of rows that were trained on is an estimate, which cannot tell this from all."""
 
 
 @dataclass(frozen=True)
@@ -74,16 +73,18 @@ class Evaluation:
     """A model's figures on held-out rows. Information is in nats."""
 
     transfer_entropy: float
-    """Mean `gain`. Unless the model is `calibrated`, it is only a score."""
+    """Mean `gain`, one step ahead. Unless the model is `calibrated`, it is only a score."""
     interval: tuple[float, float]
     verdict: Verdict
     reason: str
     warning: str | None
     """Set where the model is clearly worse than persistence. The reason then starts with it."""
+    caution: str | None
+    """Set where the model was, or may have been, trained on these rows. The reason has it too."""
     link_breaks: tuple[LinkBreak, ...]
     """Where the link that training found is lost within these rows. The reason then says so."""
     share_trained_on: float
-    """About what share of these rows the model was trained on. The reason then says so."""
+    """About what share of these rows the model is known to have been trained on."""
     expected_gain: float | None
     kl: float
     beta: float
@@ -101,6 +102,8 @@ class Evaluation:
     rows: int
     rows_left_out: int
     """Rows that could not be scored: their target is blank, or their stream had just started."""
+    wild_values: dict[str, int] = field(default_factory=dict, kw_only=True)
+    """By column, how many `evaluate` kept out of these figures. The alarms have seen them."""
     calibrated: bool = field(repr=False)
     evidence: Evidence = field(repr=False)
     error_ratio: float = field(repr=False)
@@ -131,6 +134,7 @@ class Evaluation:
             "rmse_by_target": self.rmse_by_target if len(self.rmse_by_target) > 1 else None,
             "link_breaks": [each.figures() for each in self.link_breaks] or None,
             "share_trained_on": self.share_trained_on or None,
+            "wild_values": self.wild_values or None,
             "by_source": {name: each.figures() for name, each in self.by_source.items()} or None,
             "by_target": {name: asdict(each) for name, each in self.by_target.items()} or None,
             "by_series": {name: asdict(each) for name, each in self.by_series.items()} or None,
@@ -148,8 +152,12 @@ def summarise(
     rows: int,
     share_trained_on: float = 0.0,
     forward: Trace | None = None,
+    caution: str | None = None,
 ) -> Evaluation:
-    """`rows` is how many rows would have been scored, were nothing missing."""
+    """`rows` is how many rows would have been scored, were nothing missing.
+
+    `caution` takes the place of the one that `share_trained_on` calls for.
+    """
     trace, calibration, forward = links.trace, links.calibration, forward or links.trace
     leads, error_ratio = links.by_lead(), _error_ratio(forward, schema)
     pooled = links.evidence(leads=slice(None))
@@ -163,14 +171,15 @@ def summarise(
             "so it does not show which of the two leads."
         )
     warning = _against_persistence(forward, schema)
-    cautions = filter(None, (warning, training_caution(share_trained_on)))
+    caution = caution or training_caution(share_trained_on)
     has_distribution = trace.forecast.parameters is not None
     return Evaluation(
         transfer_entropy=leads[0].gain.value,
         interval=leads[0].interval,
         verdict=verdict,
-        reason=" ".join([*cautions, reason]),
+        reason=" ".join(filter(None, (warning, caution, reason))),
         warning=warning,
+        caution=caution,
         link_breaks=breaks,
         share_trained_on=share_trained_on,
         expected_gain=_expected_gain(trace) if has_distribution else None,
@@ -194,13 +203,6 @@ def summarise(
         trace=trace,
         forward=forward,
     )
-
-
-def training_caution(share_trained_on: float) -> str | None:
-    if not share_trained_on:
-        return None
-    which = "These" if share_trained_on > _NEARLY_ALL else f"About {share_trained_on:.0%} of these"
-    return f"{which} rows were used in training, so the figures flatter the model."
 
 
 def rmse_of(trace: Trace, calibration: Calibration) -> dict[str, float]:

@@ -1,9 +1,11 @@
 """Recognising the rows that a model was trained on, without keeping them.
 
 Training stores the hashes of a few evenly spread runs of rows. New data is hashed at every row, and
-each stored hash that turns up stands for its share of the training rows.
+each stored hash that turns up stands for its share of the training rows. Rows that have been
+rounded or converted have other hashes, and only their times can give them away.
 """
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +13,8 @@ import pandas as pd
 
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import positions
-from teb_deploy.schema import Provenance
+from teb_deploy.evidence.times import period_of
+from teb_deploy.schema import MAX_KNOWN_SERIES, Provenance
 
 _FINGERPRINTS = 200
 """Each then stands for half a per cent of the training rows."""
@@ -24,6 +27,8 @@ _MOST_VALUES = 64
 """Of a frame, only this many are hashed."""
 _LEAST_SHARE = 0.02
 """A smaller overlap, such as a few rows kept as history, flatters no figure."""
+_NEARLY_ALL = 0.97
+"""The share of rows that were trained on is an estimate, which cannot tell this from all."""
 _MOST_EARLIER = 50
 """A model that is refitted every day must not grow without end."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -43,12 +48,36 @@ def provenance_of(training: Recording, start: Provenance | None = None) -> Prove
     evenly = np.linspace(0, len(candidates) - 1, min(_FINGERPRINTS, len(candidates))).astype(int)
     fingerprints = tuple(sorted(candidates[evenly].tolist()))
     earlier = _each_of(start)[:_MOST_EARLIER]
-    return Provenance(len(training), period_of(training.time), run, fingerprints, earlier)
+    period = period_of(training.time)
+    return Provenance(len(training), period, run, fingerprints, earlier, _series_periods(training))
 
 
 def share_trained_on(recording: Recording, provenance: Provenance | None) -> float:
     """About what share of the rows was used in training. It is 0 if the model cannot tell."""
     return max((_share_of(recording, each) for each in _each_of(provenance)), default=0.0)
+
+
+def training_caution(share: float) -> str | None:
+    """For a share of rows that is known to have been trained on."""
+    if not share:
+        return None
+    return f"{_these_rows(share)} were used in training, so the figures flatter the model."
+
+
+def caution_for(recording: Recording, provenance: Provenance | None, share: float) -> str | None:
+    """`share` is that of the rows that were recognised. Their times may point to many more."""
+    in_period = max((_share_in_period(recording, each) for each in _each_of(provenance)), default=0)
+    # The recognised share is a rough estimate, so the times count only if they say much more.
+    if in_period >= max(2 * share, _LEAST_SHARE):
+        sign = f"{_these_rows(in_period)} are from the period that the model was trained on."
+    elif not share and any(_has_only_its_length(recording, each) for each in _each_of(provenance)):
+        sign = "These rows are exactly as many as the model was trained on, and no times tell more."
+    else:
+        return training_caution(share)
+    return (
+        f"{sign} If they are its training rows in another form, such as rounded or in other "
+        "units, the figures flatter the model."
+    )
 
 
 def rows_trained_on(recording: Recording, provenance: Provenance | None) -> Array:
@@ -58,6 +87,10 @@ def rows_trained_on(recording: Recording, provenance: Provenance | None) -> Arra
         if _share_of(recording, each):
             is_seen |= _rows_of(recording, each)
     return is_seen
+
+
+def _these_rows(share: float) -> str:
+    return "These rows" if share > _NEARLY_ALL else f"About {share:.0%} of these rows"
 
 
 def _each_of(provenance: Provenance | None) -> tuple[Provenance, ...]:
@@ -76,25 +109,43 @@ def _share_of(recording: Recording, provenance: Provenance) -> float:
 
 def _rows_of(recording: Recording, provenance: Provenance) -> Array:
     if provenance.period and recording.time is not None:
-        first, last = (np.datetime64(end) for end in provenance.period)
-        return (first <= recording.time) & (recording.time <= last)
+        return _is_within(recording.time, provenance.period)
     # Rows without times are taken to have grown at their end.
     return positions(recording) < provenance.rows / len(recording)
 
 
-def period_of(time: Array | None) -> tuple[str, str] | None:
-    """The earliest and the latest of some times."""
-    if time is None or np.isnat(time).all():
-        return None
-    first, last = time_texts(np.array([np.nanmin(time), np.nanmax(time)]))
-    return first, last
+def _share_in_period(recording: Recording, provenance: Provenance) -> float:
+    """A series that training did not have by this name may be renamed, so it takes the whole's."""
+    if provenance.period is None or recording.time is None:
+        return 0.0
+    is_within = np.zeros(len(recording), bool)
+    for name, rows in recording.rows_by_series():
+        period = provenance.series_periods.get(_name_hash(name), provenance.period)
+        is_within[rows] = _is_within(recording.time[rows], period)
+    return float(is_within[recording.is_own()].mean())
 
 
-def time_texts(time: Array) -> list[str]:
-    """As in "2024-03-01 06:00", down to the smallest unit that any of them needs."""
-    known = time[~np.isnat(time)]
-    units = (unit for unit in ("D", "m", "s", "ms") if (known.astype(f"M8[{unit}]") == known).all())
-    return [str(each).replace("T", " ") for each in time.astype(f"M8[{next(units, 'us')}]")]
+def _has_only_its_length(recording: Recording, provenance: Provenance) -> bool:
+    """Where either side lacks times, the number of rows is the last sign of a changed copy."""
+    lacks_times = provenance.period is None or recording.time is None
+    return lacks_times and len(recording) == provenance.rows
+
+
+def _is_within(time: Array, period: tuple[str, str]) -> Array:
+    first, last = (np.datetime64(end) for end in period)
+    return (first <= time) & (time <= last)
+
+
+def _series_periods(training: Recording) -> dict[str, tuple[str, str]]:
+    if not 1 < len(training.series_names) <= MAX_KNOWN_SERIES:
+        return {}
+    periods = {_name_hash(name): period_of(own.time) for name, own in training.each_series()}
+    return {name: period for name, period in periods.items() if period}
+
+
+def _name_hash(name: str) -> str:
+    """Stored models depend on this hash, so it must never change."""
+    return f"{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 def _values(recording: Recording) -> Array:

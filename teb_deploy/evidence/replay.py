@@ -1,5 +1,9 @@
-"""The alarms that a monitor would have raised on the scored rows, and on the gaps among them."""
+"""The alarms that a monitor raises on some rows, as episodes.
 
+An exported model is simply run as one. While thresholds are being set, there is only a trace.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +21,12 @@ from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import Windows
 from teb_deploy.evidence.trace import Trace
-from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, Thresholds
+from teb_deploy.monitor.monitor import Monitor
+from teb_deploy.runtime.model import Model
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, Schema, Thresholds
+
+_FORECASTS_AT_ONCE = 100_000
+"""Rows times leads times targets. A monitor's readings hold them all, so it is run in parts."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,20 @@ class Replay:
         return figures
 
 
+def monitored_alarms(model: Model, recording: Recording) -> Replay:
+    """`recording` has the values as they came, since a monitor cannot know that one is wild."""
+    monitor, rows = Monitor(model), model.extras.added_to(recording)
+    at_once = math.ceil(_FORECASTS_AT_ONCE / math.prod(model.schema.forecast_shape))
+    parts = (rows[start : start + at_once] for start in range(0, len(rows), at_once))
+    read = [active for part in parts for active in monitor.run(part).alarms]
+    # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
+    active = [read[at] for at in (recording.is_own().cumsum() - 1).tolist()]
+    by_series = [
+        (name, slice(int(own[0]), int(own[-1]) + 1)) for name, own in recording.rows_by_series()
+    ]
+    return _as_episodes(active, by_series, model.schema, model.info.thresholds)
+
+
 def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) -> Replay:
     """Each series has its own monitor. Rows that the trace did not score have values alone."""
     schema, by_series = trace.forecast.info.schema, [*_rows_after_training(trace, recording)]
@@ -98,13 +121,21 @@ def replay_alarms(trace: Trace, thresholds: Thresholds, recording: Recording) ->
 
     # Nobody reads a monitor on an absent row, so the last reading stands through a pause.
     last_read = np.maximum.accumulate(np.arange(len(rows)) * (recording.is_own()[rows] | is_first))
-    active = iter(active_by_row(watched_names(schema), *(each[last_read] for each in raised)))
+    active = active_by_row(watched_names(schema), *(each[last_read] for each in raised))
+    return _as_episodes(active, by_series, schema, thresholds)
+
+
+def _as_episodes(
+    active: list[Active], by_series: list[tuple[str, slice]], schema: Schema, thresholds: Thresholds
+) -> Replay:
+    """`active` has the alarms on each of the series' rows, one series after another."""
     episodes: dict[str, list[ReplayedEpisode]] = {alarm: [] for alarm in thresholds.armed}
-    for (name, own_rows), length in zip(by_series, lengths, strict=True):
-        own = [*islice(active, length)]
+    left = iter(active)
+    for name, rows in by_series:
+        own = [*islice(left, rows.stop - rows.start)]
         for alarm, found in episodes.items():
-            found += _episodes(alarm, own, name, own_rows)
-    return Replay(len(rows), episodes, thresholds.armed_sources(schema))
+            found += _episodes(alarm, own, name, rows)
+    return Replay(len(active), episodes, thresholds.armed_sources(schema))
 
 
 def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Observed:

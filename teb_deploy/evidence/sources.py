@@ -1,6 +1,6 @@
 """What each source tells of the target, given all the others, and after what delay."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,15 @@ from teb_deploy.data.windows import first_rows
 from teb_deploy.evidence.breaks import LinkBreak, is_outside_breaks
 from teb_deploy.evidence.leftover import tamed
 from teb_deploy.evidence.links import Links
-from teb_deploy.evidence.verdict import LEVEL, Verdict, holm_levels, horizon_p_value, judge_horizon
+from teb_deploy.evidence.verdict import (
+    LEVEL,
+    Evidence,
+    Verdict,
+    holm_levels,
+    horizon_p_value,
+    judge,
+    judge_horizon,
+)
 from teb_deploy.schema import Schema
 
 _OWN_LAGS = 4
@@ -19,6 +27,15 @@ _CLEAR_CORRELATION = 4.0
 """In standard errors. Luck reaches that at one of a hundred delays about once in fifty."""
 _MOST_ROWS = 20_000
 """More do not change which delay stands out."""
+
+
+@dataclass(frozen=True)
+class SourceLead:
+    lead: int
+    gain: float
+    interval: tuple[float, float]
+    verdict: Verdict
+    """At 1% over the source's leads. It is never "transfer" unless the source's own is."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +48,14 @@ class SourceFigures:
     delay: int | None
     """The rows from a value of the source to the target that it tells most of. It is 0 where what
     is known ahead matters most, and None without a link or where no delay stands out."""
+    by_lead: tuple[SourceLead, ...] = ()
+    """Empty without a horizon. Where there are very many rows, it has evenly spread leads."""
     by_delay: dict[int, float] = field(default_factory=dict, repr=False)
     """For each delay, the share of the forecast's moves that the source's news there explains."""
 
     def figures(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "by_delay"}
+        hidden = {"by_delay"} if self.by_lead else {"by_delay", "by_lead"}
+        return {name: value for name, value in asdict(self).items() if name not in hidden}
 
 
 def source_figures(
@@ -79,15 +99,28 @@ def _verdicts(by_source: list[Links], is_linked: bool) -> list[Verdict]:
 def _figures(
     links: Links, verdict: Verdict, schema: Schema, recording: Recording, at: int
 ) -> SourceFigures:
-    pooled = links.evidence(leads=slice(None))
-    figures = SourceFigures(pooled.gain.value, pooled.interval, verdict, delay=None)
+    pooled, leads = links.evidence(leads=slice(None)), links.by_lead()
+    by_lead = _by_lead(links, leads, verdict) if len(leads) > 1 else ()
+    figures = SourceFigures(pooled.gain.value, pooled.interval, verdict, None, by_lead)
     if verdict != "transfer":
         return figures
     # The first lead that the source informs leaves the most delays to choose from.
-    p_values = np.array([each.p_value for each in links.by_lead()])
+    p_values = np.array([each.p_value for each in leads])
     informed = np.flatnonzero(p_values < LEVEL / len(p_values))
     lead = informed[0] if len(informed) else p_values.argmin()
     return _with_delay(figures, links, int(lead), schema, recording, at)
+
+
+def _by_lead(links: Links, leads: list[Evidence], verdict: Verdict) -> tuple[SourceLead, ...]:
+    """`verdict` is the source's, over all its leads."""
+    levels, figures = holm_levels([evidence.p_value for evidence in leads]), []
+    for lead, evidence, level in zip(links.leads, leads, levels, strict=True):
+        own, _ = judge(evidence, links.calibration, level)
+        if own == "transfer" and verdict != "transfer":
+            own = "inconclusive"
+        if evidence.rows > 1:
+            figures.append(SourceLead(lead, evidence.gain.value, evidence.interval, own))
+    return tuple(figures)
 
 
 def _with_delay(

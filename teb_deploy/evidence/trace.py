@@ -88,6 +88,8 @@ class Trace:
     """The leads of those, which are fewer if there are many rows."""
     source_misses: Array | None = None
     """(rows, sources, targets): by how much the forecast without each source missed."""
+    utc_offset: Array | None = None
+    """The one that each `time` was written with."""
 
     @property
     def truth(self) -> Array:
@@ -156,6 +158,7 @@ def observe(
     return replace(
         trace,
         time=None if recording.time is None else recording.time[trace.row],
+        utc_offset=None if recording.utc_offset is None else recording.utc_offset[trace.row],
         position=positions(recording)[trace.row],
         series=None if recording.series is None else recording.series[trace.row],
         rival_errors={name: error(schema, mean, trace.truth) for name, mean in rivals.items()},
@@ -186,7 +189,7 @@ def _next_gain(recording: Recording, rows: Array, steps: Step, models_own: Array
     """From the forecasts' distributions, where they have any."""
     if steps.parameters is None:
         return models_own
-    first_lead, outcome = _at_leads(steps.by_stages(), (1,)), later_values(recording, rows, 1)
+    first_lead, outcome = at_leads(steps.by_stages(), (1,)), later_values(recording, rows, 1)
     both = first_lead.distribution, first_lead.baseline_distribution
     return np.asarray(np.subtract(*(each.log_prob(outcome) for each in both)).sum((1, 2)))
 
@@ -237,7 +240,7 @@ def _scored_parts(
             time=None,
             position=rows,
             series=None,
-            forecast=_at_leads(steps, leads),
+            forecast=at_leads(steps, leads),
             future=future[:, np.array(leads) - 1],
             outcomes=outcomes,
             surprise=surprise,
@@ -258,7 +261,7 @@ def _kept_leads(info: ModelInfo, rows: int, fewest: int = 1) -> tuple[int, ...]:
     return tuple(leads.round().astype(int).tolist())
 
 
-def _at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
+def at_leads(steps: Step, leads: tuple[int, ...]) -> Step:
     at = np.array(leads) - 1
     forecasts = {name: getattr(steps, name)[:, at] for name in ("prediction", "scale", "baseline")}
     parameters = None if steps.parameters is None else steps.parameters[:, :, at]

@@ -147,10 +147,11 @@ def judge_horizon(
     by_lead = [judge(each, calibration, each_level, error_ratio) for each in leads]
     verdict, reason = judge(pooled, calibration, level / 2, error_ratio)
     found = [at for at, (own, _) in enumerate(by_lead) if own == "transfer"]
-    if found[:1] == [0]:
-        return by_lead[0]
     if verdict == "transfer" or found:
         best = max(found or range(len(leads)), key=lambda at: leads[at].gain.value)
+        if found[:1] == [0]:
+            most = f" It gives most at lead {best + 1}: {leads[best].in_nats}." if best else ""
+            return "transfer", f"{by_lead[0][1]} That is at lead 1.{most}"
         return "transfer", (
             f"The source informs the target, most at lead {best + 1}, "
             f"by {leads[best].in_nats}. At lead 1 it gives {leads[0].in_nats}."

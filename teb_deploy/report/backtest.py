@@ -39,7 +39,7 @@ def render_backtest(
     shown = scored.take(np.searchsorted(scored.row, axis.rows))
     period = (steps[axis.rows] - backtest.initial) // backtest.refit_every
 
-    targets, scores = [*_target_charts(axis, shown, schemas)], gain_charts(axis.track(shown.gain))
+    targets, scores = [*_target_charts(axis, shown, schemas)], gain_charts([axis.track(shown.gain)])
     errors = _error_chart(axis, period, backtest)
     alarms = axis.spans_of(scored.row[np.any([*scored.in_alarm.values()], axis=0)])
     chart_data = axis.layout() | {

@@ -1,7 +1,7 @@
 // Draws the charts that charts.py describes, with one zoom and one cursor for all of them.
 // Plotly reads markup in its text, so users' text reaches it only through `escaped`.
 
-const MARGIN = { l: 62, r: 14, t: 6, b: 36 };
+const MARGIN = { l: 62, r: 14, t: 6, b: 48 };
 const PRINT_WIDTH = 670; // Pixels: A4 less its margins, which Letter holds too.
 const SHORT_SERIES = 100; // Rows. Many shorter series, such as trials, open side by side.
 const SERIES_AT_FIRST = 20; // Of those, so many are in view when the page opens.
@@ -38,21 +38,27 @@ const stretch = new Int32Array(numbers.length);
 data.cuts.forEach((start, at) => stretch.fill(at, start, data.cuts[at + 1]));
 const figures = [...document.querySelectorAll(".chart")];
 
-// What is shown: a series, a lead, a range of the horizontal axis, and the row that is read off.
-const view = { series: data.series[0], lead: 0, from: 0, to: 1, row: null, printing: false };
+// What is shown: a series, a lead, a range of the horizontal axis and its clock, and the row that is read off.
+const view = { series: data.series[0], lead: 0, from: 0, to: 1, clock: null, row: null, printing: false };
 
 // Rows and their places
 
 const isDated = () => times !== null && view.series !== everySeries;
 const place = (row) => (view.series === everySeries ? row : (times ?? numbers)[row]);
 const dateText = (time) => new Date(time).toISOString().replace("T", " ").slice(0, -1);
-const axisValue = (at) => (isDated() ? dateText(at) : at);
-const fromAxis = (value) => (isDated() ? Date.parse(value.replace(" ", "T") + (value.length > 10 ? "Z" : "")) : value);
+const clockOf = (row) => data.clocks.findLast((clock) => clock.start <= row);
+const onClock = (time, clock) => time + 1000 * clock.offset;
+// An axis must run evenly, so all of it keeps the clock of the row in its middle, and names that.
+const axisValue = (at) => (isDated() ? dateText(onClock(at, view.clock)) : at);
+const parsed = (text) => Date.parse(text.replace(" ", "T") + (text.length > 10 ? "Z" : ""));
+const fromAxis = (value) => (isDated() ? parsed(value) - onClock(0, view.clock) : value);
 const seriesOf = (row) => data.series.findLast((series) => series.start <= row);
-const timeUnit = [DAY, 60_000, 1000].findIndex((unit) => times?.every((time) => time % unit === 0));
+const isExact = (unit) => times?.every((time) => time % unit === 0) && !(unit === DAY && data.clocks[0].zone);
+const timeLength = [10, 16, 19][[DAY, 60_000, 1000].findIndex(isExact)];
+const timeText = (row) => dateText(onClock(times[row], clockOf(row))).slice(0, timeLength) + clockOf(row).zone;
 
 function rowText(row) {
-  const when = times ? dateText(times[row]).slice(0, [10, 16, 19][timeUnit]) : `row ${numbers[row].toLocaleString("en")}`;
+  const when = times ? timeText(row) : `row ${numbers[row].toLocaleString("en")}`;
   return view.series === everySeries ? `${when} of series ${seriesOf(row).name}` : when;
 }
 
@@ -83,8 +89,12 @@ function pixelColumns(pixels) {
 
 function addRunningTracks() {
   const lines = data.charts.flatMap((chart) => chart.lines);
-  const gain = lines.find((line) => line.label === "gain")?.tracks[0];
-  if (!gain) return;
+  const byLead = (lines.find((line) => line.label === "gain")?.tracks ?? []).map(runningTracks);
+  const running = lines.filter((line) => ["mean", "total"].includes(line.style) && !line.tracks.length);
+  for (const line of running) line.tracks = byLead.map((tracks) => tracks[line.style]);
+}
+
+function runningTracks(gain) {
   const tracks = { mean: gain.map(() => null), total: gain.map(() => null) };
   for (const { start, stop } of data.series) {
     const rows = [];
@@ -97,7 +107,7 @@ function addRunningTracks() {
       tracks.mean[row] = +((totals[after] - totals[first]) / (after - first)).toFixed(3);
     });
   }
-  for (const line of lines) if (line.style in tracks && !line.tracks.length) line.tracks = [tracks[line.style]];
+  return tracks;
 }
 
 const atLead = (tracks) => tracks[view.lead] ?? tracks[0];
@@ -220,6 +230,13 @@ function tickText(name, most) {
   return escaped(name.length > most ? `${name.slice(0, most / 2 - 1)}…${name.slice(-most / 2)}` : name);
 }
 
+function zoneLabels() {
+  if (!isDated() || !view.clock.zone) return [];
+  const text = `UTC${view.clock.zone.replace(" UTC", "")}`;
+  const corner = { xref: "paper", yref: "paper", x: 0, y: 0, xanchor: "left", yanchor: "top" };
+  return [{ ...corner, text, xshift: -MARGIN.l, yshift: -32, showarrow: false }];
+}
+
 function verticalAxis(chart, range) {
   const axis = { range, fixedrange: true, nticks: 6, exponentformat: "SI", gridcolor: colour("rule"), zerolinecolor: colour("rule") };
   const { classes } = chart.lines[0];
@@ -243,6 +260,7 @@ function drawChart(figure, chart, shaded, columns, width) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: "system-ui, sans-serif", size: 11, color: colour("soft") },
+    annotations: zoneLabels(),
     showlegend: false,
     hovermode: false,
     // A finger must still scroll the page, so it zooms with the buttons.
@@ -250,11 +268,13 @@ function drawChart(figure, chart, shaded, columns, width) {
     xaxis: { ...horizontalAxis(width), tickangle: 0, ticks: "outside", ticklen: 3, tickcolor: colour("grey"), showline: true, linecolor: colour("grey") },
     yaxis: verticalAxis(chart, range),
   };
+  figure.querySelectorAll(".lead").forEach((label, at) => (label.hidden = at !== view.lead));
   Plotly.react(figure.querySelector(".plot"), traces, layout, { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false });
 }
 
 function draw() {
   const width = view.printing ? PRINT_WIDTH : byId("charts").clientWidth;
+  view.clock = clockOf(nearestRow((view.from + view.to) / 2));
   const columns = pixelColumns(width - MARGIN.l - MARGIN.r);
   figures.forEach((figure, at) => drawChart(figure, data.charts[at], data.shaded[at], columns, width));
   const series = view.series === everySeries ? "Series side by side" : data.series.length > 1 ? view.series.name : "Shown";

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from teb_deploy.answers.distributions.distribution import Distribution
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.outcomes import BAND
-from teb_deploy.evidence.trace import Trace
+from teb_deploy.evidence.trace import Trace, at_leads
 from teb_deploy.report.timeline import Timeline, Track
 from teb_deploy.runtime.results import class_chances
 from teb_deploy.schema import Column, Schema
@@ -19,10 +19,10 @@ from teb_deploy.schema import Column, Schema
 MOST_SOURCES, MOST_TARGETS, MOST_CLASSES = 6, 12, 8
 _MOST_VALUES = 4_500_000
 """In all charts one step ahead. Packed, a value takes about two bytes."""
-_MOST_FORECASTS = 250_000
-"""Later leads are charted while rows × leads × targets stays under this."""
+_MOST_AT_ALL_LEADS = 2_250_000
+"""Later leads are charted while the values of all of them stay under this."""
 _MOST_EXPECTED_GAINS = 20_000
-"""Rows × targets. Each takes an integral, so a longer recording has it for a sample of rows."""
+"""Rows × leads × targets. Each takes an integral, so more are drawn for a sample of the rows."""
 _SCORES, _TRACKS_PER_TARGET = 3, 5
 _FORMAT_1_DEVIATIONS = 2
 _SLIGHT = 0.02
@@ -61,6 +61,8 @@ class Chart:
     turn: tuple[float, float] | None = None
     includes: tuple[float, ...] = ()
     """Values that its axis always shows."""
+    leads: tuple[int, ...] = ()
+    """For a chart of scores: the lead that it shows for each of the charted ones."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def build_charts(
     scored_sources = drawn_sources if has_link and trace.by_source else ()
     tracks = per_lead + len(drawn_sources) + len(scored_sources) + _SCORES
     timeline = Timeline.of(recording, trace, schema.warm_up, _MOST_VALUES // tracks)
-    affordable = _MOST_FORECASTS * _TRACKS_PER_TARGET // (per_lead * len(timeline.rows))
+    affordable = _MOST_AT_ALL_LEADS // (tracks * len(timeline.rows))
     chosen = np.linspace(0, len(trace.leads) - 1, np.clip(affordable, 1, len(trace.leads)))
     leads = [trace.leads[at] for at in chosen.round().astype(int)]
     return Charts(
@@ -98,8 +100,8 @@ def build_charts(
         leads,
         targets=list(_target_charts(timeline, schema, leads, drawn)),
         sources=[_source_chart(timeline, schema, name) for name in drawn_sources],
-        scores=_score_charts(timeline, schema) if has_link else {},
-        source_gains=[_source_gain_chart(timeline, name) for name in scored_sources],
+        scores=_score_charts(timeline, schema, leads) if has_link else {},
+        source_gains=[_source_gain_chart(timeline, name, leads) for name in scored_sources],
     )
 
 
@@ -241,20 +243,23 @@ def style_of(column: Column) -> Literal["line", "dots"]:
     return "dots" if column.turn or column.classes else "line"
 
 
-def _score_charts(timeline: Timeline, schema: Schema) -> dict[str, Chart]:
+def _score_charts(timeline: Timeline, schema: Schema, leads: list[int]) -> dict[str, Chart]:
     trace, slight = timeline.trace, (0, _SLIGHT)
     charts = {}
     if "expected_gain" in trace.forecast.info.derived_scores:
-        line = _expected_gain(timeline, len(schema.target.columns) or 1)
+        line = _expected_gain(timeline, len(schema.target.columns) or 1, leads)
         charts["expected_gain"] = Chart("How much it had to say", [line], includes=slight)
+    gains = trace.outcomes.gain.sum(2, dtype=float)
+    charts |= gain_charts([timeline.scored(gains[:, lead - 1], lead) for lead in leads])
+    charts = {name: replace(chart, leads=tuple(leads)) for name, chart in charts.items()}
     kl = [ChartLine("kl", "violet", [timeline.scored(trace.kl)])]
-    charts |= gain_charts(timeline.scored(trace.gain))
-    return charts | {"kl": Chart("How much the model listened", kl, includes=slight)}
+    detail = "for all leads together" if schema.horizon > 1 else ""
+    return charts | {"kl": Chart("How much the model listened", kl, detail, includes=slight)}
 
 
-def gain_charts(gain: Track) -> dict[str, Chart]:
+def gain_charts(by_lead: list[Track]) -> dict[str, Chart]:
     by_row = [
-        ChartLine("gain", "grey", [gain]),
+        ChartLine("gain", "grey", by_lead),
         ChartLine("its moving average", "green", [], "mean"),
     ]
     total = [ChartLine("running total of gain", "green", [], "total")]
@@ -264,23 +269,34 @@ def gain_charts(gain: Track) -> dict[str, Chart]:
     }
 
 
-def _source_gain_chart(timeline: Timeline, name: str) -> Chart:
-    """The total starts anew in each series, and counts the rows that the timeline leaves out."""
-    trace = timeline.trace
-    gain = trace.gain_by_source[:, list(trace.by_source).index(name)]
-    by_series = [np.nancumsum(gain[rows]) for rows in series_slices(trace)]
-    total = ChartLine(
-        "running total of its gain", "green", [timeline.scored(np.concatenate(by_series))], "total"
+def _source_gain_chart(timeline: Timeline, name: str, leads: list[int]) -> Chart:
+    """The total starts anew in each series, and counts the rows that the timeline leaves out.
+
+    Among very many rows, sources are scored at fewer leads, and the nearest one is shown.
+    """
+    trace, tracks = timeline.trace, []
+    series, gains = [*series_slices(trace)], trace.by_source[name].gain.sum(2, dtype=float)
+    nearest = abs(np.subtract.outer(leads, trace.source_leads)).argmin(1).tolist()
+    for at, lead in zip(nearest, leads, strict=True):
+        totals = np.concatenate([np.nancumsum(gains[rows, at]) for rows in series])
+        tracks.append(timeline.scored(totals, lead))
+    return Chart(
+        name,
+        [ChartLine("running total of its gain", "green", tracks, "total")],
+        "its own help so far",
+        includes=(0, _SLIGHT * min(len(gains[rows]) for rows in series)),
+        leads=tuple(trace.source_leads[at] for at in nearest),
     )
-    slight = _SLIGHT * min(map(len, by_series))
-    return Chart(name, [total], "its own help so far", includes=(0, slight))
 
 
-def _expected_gain(timeline: Timeline, targets: int) -> ChartLine:
-    is_forecast, at = timeline.forecasts()
-    stride = math.ceil(len(at) * targets / _MOST_EXPECTED_GAINS)
-    expected = timeline.trace.forecast.take(at[::stride]).expected_gain
-    track = timeline.track(expected, np.flatnonzero(is_forecast)[::stride])
+def _expected_gain(timeline: Timeline, targets: int, leads: list[int]) -> ChartLine:
+    stride = math.ceil(len(timeline.forecasts()[1]) * len(leads) * targets / _MOST_EXPECTED_GAINS)
+    tracks = []
+    for lead in leads:
+        is_forecast, at = timeline.forecasts(lead)
+        forecast = timeline.trace.forecast.take(at[::stride])
+        expected = at_leads(forecast, (timeline.place(lead) + 1,)).expected_gain
+        tracks.append(timeline.track(expected, np.flatnonzero(is_forecast)[::stride]))
     if stride == 1:
-        return ChartLine("expected_gain", "blue", [track])
-    return ChartLine(f"expected_gain, on one row in {stride}", "blue", [track], "dots")
+        return ChartLine("expected_gain", "blue", tracks)
+    return ChartLine(f"expected_gain, on one row in {stride}", "blue", tracks, "dots")

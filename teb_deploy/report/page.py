@@ -12,15 +12,17 @@ import msgspec
 
 from teb_deploy.answers.alarms.columns import watched_names
 from teb_deploy.charting import chart_library
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.names import in_runs
 from teb_deploy.data.recording import Recording
-from teb_deploy.evidence.evaluation import Evaluation, training_caution
-from teb_deploy.evidence.provenance import period_of
+from teb_deploy.evidence.evaluation import Evaluation
 from teb_deploy.evidence.replay import Replay
+from teb_deploy.evidence.times import period_of
 from teb_deploy.report import wording
 from teb_deploy.report.charts import MOST_CLASSES, MOST_TARGETS, Charts, build_charts
 from teb_deploy.report.frames import frame_pictures
 from teb_deploy.report.origin import Origin, next_commands
+from teb_deploy.report.printing import in_printed_lines
 from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, MAX_SOURCES_TOLD_APART, SURGE, ModelInfo
 
 _ALARM_OF_SCORE = {"total": LINK_LOST, "kl": SURGE}
@@ -43,7 +45,7 @@ def render_report(
     sources = [*dict.fromkeys([*lost_sources, *strongest_first] or watched_names(schema, "source"))]
     targets = _by_importance(schema.target.names, evaluation, replay)
     charts = build_charts(trace, schema, recording, sources, targets, has_scores)
-    cautions = [*filter(None, (evaluation.warning, training_caution(evaluation.share_trained_on)))]
+    cautions = [*filter(None, (evaluation.warning, evaluation.caution))]
     return render_page(
         "report.html.jinja",
         _chart_data(charts, replay),
@@ -58,7 +60,12 @@ def render_report(
         short=wording.short_names(n for signal in schema.signals.values() for n in signal.names),
         sources=sources,
         duration=lambda steps: wording.duration(steps, step),
-        period=period_of(trace.time),
+        leads_in_words=lambda leads, chosen: wording.leads_in_words(leads, chosen, step),
+        period=period_of(trace.time, trace.utc_offset),
+        # Stored times are in UTC if they had offsets. Format 2 does not say, so these rows do.
+        is_trained_in_utc=bool(schema.clock.utc_offsets)
+        if schema.clock
+        else _has_offsets(recording),
         charts=charts,
         most_classes=MOST_CLASSES,
         most_targets=MOST_TARGETS,
@@ -88,6 +95,10 @@ def render_page(template: str, chart_data: dict[str, Any], **content: Any) -> st
         )
     )
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+
+def _has_offsets(recording: Recording) -> bool:
+    return recording.utc_offset is not None and bool((recording.utc_offset != NO_OFFSET).any())
 
 
 def _by_importance(targets: tuple[str, ...], evaluation: Evaluation, replay: Replay) -> list[str]:
@@ -128,6 +139,7 @@ def _environment() -> jinja2.Environment:
         "percent": "{:.1%}".format,
         "nats": wording.nats,
         "amount": wording.amount,
+        "in_printed_lines": in_printed_lines,
     }
     return environment
 

@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.recording import Array, Recording
-from teb_deploy.evidence.provenance import time_texts
+from teb_deploy.evidence.times import time_texts, zone_text
 from teb_deploy.evidence.trace import Trace
 
 Track = msgspec.Raw
@@ -68,7 +69,7 @@ class Axis:
         """The times of the first and the last of some rows of one series, or else their numbers."""
         ends, time = [rows[0], rows[-1]], self.recording.time
         if time is not None and not np.isnat(time[ends]).any():
-            return time_texts(time[ends])
+            return time_texts(time, self.recording.utc_offset, ends)
         return [f"row {number:,}" for number in self._numbers[ends]]
 
     def spans(self, stretches: Iterable[range]) -> list[list[int]]:
@@ -102,7 +103,22 @@ class Axis:
             "cuts": np.union1d(starts, np.flatnonzero(is_cut) + 1).tolist(),
             "number": np.diff(self._numbers[self.rows], prepend=0).tolist(),
             "time": None if time is None else np.diff(time, prepend=0).tolist(),
+            "clocks": self._clocks(),
         }
+
+    def _clocks(self) -> list[dict[str, Any]]:
+        """From which row each offset holds, in seconds, and how it is written after a time."""
+        offsets = self.recording.utc_offset
+        offsets = np.array([NO_OFFSET]) if offsets is None else offsets[self.rows]
+        starts = np.flatnonzero(np.append(True, offsets[1:] != offsets[:-1])).tolist()
+        return [
+            {
+                "start": start,
+                "offset": 0 if offset == NO_OFFSET else offset,
+                "zone": zone_text(offset),
+            }
+            for start, offset in zip(starts, offsets[starts].tolist(), strict=True)
+        ]
 
     @cached_property
     def _numbers(self) -> Array:

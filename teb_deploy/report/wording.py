@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
+from itertools import groupby
 
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1, "millisecond": 1e-3}
 _MONTH = 365.25 / 12 * _UNITS["day"]
@@ -36,6 +37,13 @@ def duration(steps: int, step_seconds: float | None) -> str:
         if seconds >= length and math.isclose(seconds / length, round(seconds / length)):
             return _counted(round(seconds / length), unit)
     return f"{seconds:.4g} seconds"
+
+
+def leads_in_words(leads: Sequence[int], chosen: Container[int], step_seconds: float | None) -> str:
+    """The `chosen` ones, with neighbours by their ends: "1 hour to 6 hours and 1 day"."""
+    runs = ([*run] for is_chosen, run in groupby(leads, chosen.__contains__) if is_chosen)
+    ends = (dict.fromkeys(duration(run[end], step_seconds) for end in (0, -1)) for run in runs)
+    return " and ".join(map(" to ".join, ends))
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

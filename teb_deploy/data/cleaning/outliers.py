@@ -40,11 +40,19 @@ def without_wild_values(recording: Recording) -> Recording:
                 note(
                     f"Column {column.name!r} has {len(wild):,} value{'s' * (len(wild) > 1)} far "
                     f"outside its usual range, such as {cells[wild[0]]:g} at step {wild[0]:,}: "
-                    "taken as missing."
+                    "left out as wild."
                 )
                 values[role] = values[role].copy()
                 values[role][wild, index] = np.nan
     return replace(recording, values=values, breaks=breaks)
+
+
+def wild_counts(recording: Recording) -> dict[str, int]:
+    """By name, for each of a table's columns that has wild values."""
+    each_series = [rows for _, rows in recording.rows_by_series()]
+    numeric = ((column, cells) for column, cells in recording.each_column() if not column.classes)
+    counts = {column.name: len(_faults(cells, each_series)[1]) for column, cells in numeric}
+    return {name: count for name, count in counts.items() if count}
 
 
 def _faults(cells: Array, each_series: list[Array]) -> tuple[Array, Array]:

@@ -1,15 +1,17 @@
 """`evaluate`: an exported model's figures on new data."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from teb_deploy.data.cleaning.outliers import wild_counts
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table import TableKeywords
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.provenance import caution_for, share_trained_on
-from teb_deploy.evidence.replay import replay_alarms
+from teb_deploy.evidence.replay import monitored_alarms
 from teb_deploy.evidence.trace import Scorer, observe, rows_to_score, scorer_of
 from teb_deploy.files import StrPath, staged
 from teb_deploy.report.origin import Origin, ScoredRows, paths_of
@@ -18,7 +20,7 @@ from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import ModelInfo
 from teb_deploy.workflow.commands.outputs import claim_report
 from teb_deploy.workflow.inputs.arguments import Data, table_options
-from teb_deploy.workflow.inputs.for_model import read_for
+from teb_deploy.workflow.inputs.for_model import cleaned, read_uncleaned
 
 
 def evaluate(
@@ -35,11 +37,13 @@ def evaluate(
         claim_report(Path(output), force)
     loaded = model if isinstance(model, Model) else load(model, device)
     schema, info, options = loaded.schema, loaded.info, table_options(table)
-    recording = read_for(schema, data, options)
-    score = scorer_of(loaded)
-    evaluation = evaluation_of(score, info, recording)
-    replay = replay_alarms(evaluation.trace, info.thresholds, recording)
-    evaluation = evaluation.with_replay(replay)
+    as_they_came = read_uncleaned(schema, data, options)
+    recording = cleaned(as_they_came, schema, options)
+    evaluation = evaluation_of(scorer_of(loaded), info, recording)
+    evaluation = evaluation.with_replay(monitored_alarms(loaded, as_they_came))
+    evaluation = replace(
+        evaluation, wild_values=wild_counts(as_they_came) if schema.is_table else {}
+    )
     if output is not None:
         origin = Origin(
             scored=ScoredRows.WHOLE_FILE,

@@ -15,18 +15,25 @@ from teb_deploy.workflow.inputs.arguments import Data
 
 
 def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
+    return cleaned(read_uncleaned(schema, data, options), schema, options)
+
+
+def read_uncleaned(schema: Schema, data: Data, options: TableOptions) -> Recording:
+    """The steps that a monitor would take."""
     has_roles = isinstance(data, Mapping) and data.keys() >= schema.signals.keys()
     if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
-        recording = read_as_arrays(data, schema, options.clips)
-    elif schema.is_table:
-        recording = read_steps(data, schema, options)
-    else:
-        raise TebError(
-            "This model's inputs are not columns of a table.",
-            "Pass .npz files or a dict, with the arrays 'source' and 'target'.",
-        )
-    recording = without_wild_values(recording) if schema.is_table else recording
-    return as_known_live(recording, schema, options)
+        return read_as_arrays(data, schema, options.clips)
+    if schema.is_table:
+        return read_steps(data, schema, options)
+    raise TebError(
+        "This model's inputs are not columns of a table.",
+        "Pass .npz files or a dict, with the arrays 'source' and 'target'.",
+    )
+
+
+def cleaned(rows: Recording, schema: Schema, options: TableOptions) -> Recording:
+    """The same steps, with blanks for the values that would spoil a figure."""
+    return as_known_live(without_wild_values(rows) if schema.is_table else rows, schema, options)
 
 
 def read_steps(data: Data, schema: Schema, options: TableOptions) -> Recording:
