@@ -7,7 +7,7 @@ from typing import Unpack
 
 from teb_deploy.data.cleaning.outliers import wild_counts
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import TableKeywords
+from teb_deploy.data.table.options import TableKeywords
 from teb_deploy.evidence.evaluation import Evaluation, summarise
 from teb_deploy.evidence.links import Links
 from teb_deploy.evidence.provenance import caution_for, share_trained_on

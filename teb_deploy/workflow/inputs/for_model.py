@@ -8,7 +8,8 @@ from teb_deploy.data.cleaning.interpolation import without_interpolation
 from teb_deploy.data.cleaning.outliers import without_wild_values
 from teb_deploy.data.cleaning.repeats import without_repeats
 from teb_deploy.data.recording import Recording
-from teb_deploy.data.table import TableOptions, read_as
+from teb_deploy.data.table.options import TableOptions
+from teb_deploy.data.table.reading import read_as
 from teb_deploy.errors import TebError
 from teb_deploy.schema import Schema
 from teb_deploy.workflow.inputs.arguments import Data
