@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from hub_server import TOKEN, Refusal
-from huggingface_hub import get_session
+from huggingface_hub import close_session, get_session
 from registry_support import hub, machine, make, run  # noqa: F401
 
 from teb_deploy.errors import TebError
@@ -157,6 +157,19 @@ def test_no_request_goes_without_a_time_out_and_the_session_is_left_as_it_was(hu
     assert hooks == before
     hooks["response"].remove(record)
     assert len(limits) == 4 * len(hub.seen) and all(limits)
+
+
+def test_a_session_that_is_made_anew_keeps_the_time_outs(hub, old, monkeypatch):
+    """The client closes its session after a refused connection, and goes on with a new one."""
+    released = threading.Event()
+    hub.interfere = lambda request: "/refs" in request and released.wait(10)
+    monkeypatch.setattr(hub_client, "READ_TIMEOUT_SECONDS", 0.3)
+    with pytest.raises(TebError, match="timed out"):
+        hub_client.call(TAG, lambda client: close_session() or client.list_repo_refs("org/river"))
+    released.set()
+    after_the_call = get_session().event_hooks
+    close_session()
+    assert after_the_call == get_session().event_hooks
 
 
 @pytest.mark.parametrize("refused", ["/revision/", "HEAD", "GET .*/resolve/", "PUT", "/commit/"])
