@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-import uvicorn
+import uvicorn.server
 from starlette.types import ASGIApp
 
 from teb_deploy.data.recording import Recording
@@ -40,6 +40,7 @@ _GRACE_SECONDS = 5
 _LOOK_SECONDS = 1.0
 """Between two looks for silent streams, overdue connections or a new model file."""
 _STUCK_SECONDS = 60.0
+_MOST_FILES = 1 << 20
 _SHARE_OF_FILES = 0.75
 """Of the files that the process may open. The rest is for saves, and for a burst of newcomers."""
 
@@ -96,7 +97,7 @@ def serve(
 
     logging.basicConfig(handlers=[LibraryLog()], level=logging.WARNING, format="%(message)s")
     # uvicorn raises a signal again once it has stopped, which must not cut the last save short.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in uvicorn.server.HANDLED_SIGNALS:
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     with (
         listen(host, settings.port) as listener,
@@ -154,11 +155,17 @@ def allow_many_sockets() -> int:
         return sys.maxsize
     import resource
 
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS names a ceiling that it will not grant
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    room, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return sys.maxsize if room == resource.RLIM_INFINITY else room
+    room, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if room == resource.RLIM_INFINITY:
+        return sys.maxsize
+    # macOS says that it has no ceiling, and refuses anything above the one that it has.
+    wanted = _MOST_FILES if most == resource.RLIM_INFINITY else most
+    while wanted > room:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+            return wanted
+        wanted //= 2
+    return room
 
 
 def _start_watching(shared: Shared, connections: Connections) -> None:

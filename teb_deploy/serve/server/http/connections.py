@@ -14,11 +14,12 @@ from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 
 from teb_deploy.errors import option
+from teb_deploy.serve.server.http.upgrades import DecliningUpgrades
 from teb_deploy.serve.server.limits import MAX_HEADERS, MAX_TRANSIT_BYTES, SMALL_BYTES, Refusal
 from teb_deploy.serve.server.streams.metrics import Metrics
 
@@ -177,7 +178,7 @@ class _Reporting(asyncio.Protocol):
         super().connection_lost(exc)
 
 
-class GuardedHttp(_Reporting, HttpToolsProtocol):
+class GuardedHttp(_Reporting, DecliningUpgrades):
     def __init__(self, connections: Connections, **settings: Any) -> None:
         # uvicorn hands this state to each request, and to the protocol of a WebSocket.
         settings["app_state"] = {"connection": Connection(connections)}
