@@ -39,9 +39,9 @@ $(FLOORS_VENV)/installed: pyproject.toml .ci/floors.py
 	touch $@
 
 test-floors: $(FLOORS_VENV)/installed
-	$(FLOORS_VENV)/bin/pytest tests/floors.py tests/test_registry_hub*.py
+	$(FLOORS_VENV)/bin/pytest tests/floors.py tests/test_registry_hub*.py tests/test_server_platforms.py
 
-# Needs Java 17 or later, Node.js and chromium.
+# Needs Java 17 or later, Node.js, Chromium, Firefox, nginx and pdftotext.
 test-system: setup setup-node
 	$(BIN)/pip install --quiet --editable ".[system]"
 	$(BIN)/pytest tests/system

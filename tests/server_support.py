@@ -26,11 +26,13 @@ STORED_MODEL = Path(__file__).parent / "fixtures/format-1/table/model.onnx"
 
 
 class Server:
-    def __init__(self, folder, *arguments, env=()):
+    def __init__(self, folder, *arguments, env=(), prelude=""):
+        """The `prelude` is Python that runs first, in the server's process."""
+        program = f"{prelude}\n{WITHOUT_TORCH}"
         self._log = folder / f"{time.monotonic_ns()}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", WITHOUT_TORCH, "serve", "--port=0", *map(str, arguments)],
+                [sys.executable, "-c", program, "serve", "--port=0", *map(str, arguments)],
                 cwd=folder,
                 env={k: v for k, v in os.environ.items() if k != "TEB_TOKEN"} | dict(env),
                 stdout=subprocess.PIPE,

@@ -66,6 +66,7 @@ def test_episodes_of_all_models_are_listed_and_survive_a_kill(tmp_path, table, o
             "end_step": end,
             "raised_at": None,
             "cleared_at": None,
+            "ended": "cleared",
         }
         [dead] = episodes(server, "?active=true")
         assert (dead["alarm"], dead["columns"], dead["end"]) == ("no_data", ["flow"], None)

@@ -34,7 +34,8 @@ def contents(service):
         key: (s.monitored.saved(), s.recent, s.rows, s.drawing, s.numbered, s.episodes, s.arrived)
         for key, s in service.streams.items()
     }
-    return msgspec.to_builtins([streams, service.alarm_log.history.ended])
+    excerpts = {key: stream.excerpts for key, stream in service.streams.items()}
+    return msgspec.to_builtins([streams, excerpts, service.alarm_log.history.ended])
 
 
 def restored(folder, name="m"):

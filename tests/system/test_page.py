@@ -1,13 +1,15 @@
-"""The live page, in the Chromium that is on PATH."""
+"""The live page, in Chromium and Firefox."""
+
+# ruff: noqa: F811  (imported fixtures)
 
 import re
 import signal
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
+from page_support import LOW_CONTRAST, PHONE, blanked, number, page, read_off, server, trace  # noqa: F401
 from playwright.sync_api import expect
 from runtime_rows import random_rows
 from server_support import Server, as_rows, eventually
@@ -18,64 +20,6 @@ import teb_deploy as teb
 pytest_plugins = ["browser_fixture"]
 
 FORMAT_1_MODEL = Path(__file__).parents[1] / "fixtures/format-1/table/model.onnx"
-PHONE = {"width": 360, "height": 700}
-LOW_CONTRAST = """() => {
-  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
-  const linear = (value) => value <= 10 ? value / 3294 : ((value / 255 + 0.055) / 1.055) ** 2.4;
-  const light = (colour) => [0.2126, 0.7152, 0.0722]
-    .reduce((sum, weight, at) => sum + weight * linear(channels(colour)[at]), 0.05);
-  const behind = (node) => {
-    const colour = getComputedStyle(node).backgroundColor;
-    return channels(colour)[3] === 0 ? behind(node.parentElement) : colour;
-  };
-  return [...document.querySelectorAll("body *")]
-    .filter((node) => node.checkVisibility() && node.firstChild?.nodeValue?.trim())
-    .filter((node) => {
-      const style = getComputedStyle(node);
-      const ratio = light(node.ownerSVGElement ? style.fill : style.color) / light(behind(node));
-      return Math.max(ratio, 1 / ratio) < 4.5;
-    })
-    .map((node) => node.textContent);
-}"""
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page(browser):
-    """It must log no error but a failed request, and ask only the server that it came from."""
-    faults, hosts = [], set()
-    with browser.new_page() as page:
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-        page.on("console", lambda each: each.type == "error" and faults.append(each.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        yield page
-    assert [fault for fault in faults if not fault.startswith("Failed to load")] == []
-    assert len(hosts) == 1
-
-
-@pytest.fixture
-def server(tmp_path, table_model):
-    with Server(tmp_path, f"river={table_model}") as server:
-        yield server
-
-
-def trace(page, chart, name):
-    """The places and values that plotly holds for a line. A gap is NaN."""
-    plot = page.locator(f"#chart-{chart} .js-plotly-plot")
-    found = plot.evaluate("(plot, name) => plot.data.find((each) => each.name === name)", name)
-    return np.array([found["x"], found["y"]], float)
-
-
-def read_off(page, chart):
-    return page.locator(f"#chart-{chart} .legend b")
-
-
-def number(text):
-    return float(text.replace("−", "-").replace(",", "").removesuffix(" nats"))
-
-
-def blanked(table):
-    return as_rows(table.assign(rain=None))
 
 
 def test_rows_have_times_and_values_a_pause_is_a_gap_and_a_wild_value_flattens_nothing(

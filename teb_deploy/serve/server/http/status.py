@@ -15,7 +15,6 @@ from teb_deploy.data.table.raw import listing, quote
 from teb_deploy.errors import TebError
 from teb_deploy.schema import ALARMS
 from teb_deploy.serve.server.http.requests import as_json, service_of, services_of
-from teb_deploy.serve.server.streams.alarm_log import last_row_time
 from teb_deploy.serve.server.streams.episodes import Episode
 from teb_deploy.serve.server.streams.served import ServedStream
 from teb_deploy.serve.server.streams.service import Service
@@ -33,7 +32,8 @@ class StreamSummary(msgspec.Struct, frozen=True, gc=False):
     """The `start` of that alarm's episode."""
     alarms: Active
     time: datetime | None
-    """The last row's own."""
+    utc_offset: float | msgspec.UnsetType
+    """The last row's own, as an episode has them."""
     arrived: datetime | None
     """When that row came, by the server's clock."""
     scoring: bool
@@ -59,7 +59,8 @@ def summary(stream_id: str, stream: ServedStream) -> StreamSummary:
         alarm_columns=next(iter(alarms.values()), ()),
         alarm_since=episode.start if episode else None,
         alarms=alarms,
-        time=last_row_time(stream),
+        time=stream.last_time,
+        utc_offset=stream.last_utc_offset,
         arrived=datetime.fromtimestamp(stream.arrived, UTC) if stream.arrived else None,
         scoring=stream.scoring,
         silent=stream.silent,

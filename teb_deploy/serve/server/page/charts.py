@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.data.clock import NO_OFFSET
 from teb_deploy.data.recording import Array
 from teb_deploy.monitor.foremost import foremost_sources
 from teb_deploy.runtime.tabular import SCORES_BY_SOURCE, by_source_name
 from teb_deploy.schema import MAX_CLASSES, Column, ModelInfo, Schema, Signal
-from teb_deploy.serve.server.streams.drawings import SCORES, class_places
+from teb_deploy.serve.server.streams.drawings import BY_LEAD, SCORES, class_places
 from teb_deploy.serve.server.streams.packed_alarms import gravest_alarms
 
 _BAND = (0.05, 0.95)
@@ -65,13 +66,31 @@ def _curves_of(role: str, signal: Signal) -> list[Curve]:
 
 
 def timeline(schema: Schema, points: Array) -> dict[str, object]:
-    """For each row its number, its time in milliseconds, its alarm, and whether a pause ends."""
+    """For each row its number, its time, its alarm, and whether a pause or left-out rows end.
+
+    Times are in milliseconds. Where one has an offset, in seconds, it is in UTC.
+    """
     return {
         "steps": points["step"].tolist(),
         "times": ((points["time"] - _EPOCH) / np.timedelta64(1, "ms")).tolist(),
+        "utc_offsets": _utc_offsets(points),
         "breaks": _breaks(schema, points).tolist(),
         "alarms": gravest_alarms(points).tolist(),
+        "horizon": horizon_of(points),
     }
+
+
+def horizon_of(points: Array) -> int:
+    """An excerpt's points have a shorter one than their model."""
+    return int(points["prediction"].shape[1])
+
+
+def _utc_offsets(points: Array) -> list[float | None]:
+    """The oldest points may not have kept theirs, and take that of the first which has."""
+    offsets = points["utc_offset"]
+    known = offsets[~np.isnan(offsets)]
+    offsets = np.where(np.isnan(offsets), known[0] if len(known) else NO_OFFSET, offsets)
+    return [None if offset == NO_OFFSET else offset for offset in offsets.tolist()]
 
 
 def scores(points: Array) -> Lines:
@@ -106,17 +125,23 @@ def observed(points: Array, curve: Curve) -> Array:
     return np.where(np.isnan(values), np.nan, values == curve.outcome)
 
 
-def forecasts(info: ModelInfo, points: Array, curve: Curve, lead: int) -> Lines:
-    """For each row, what was forecast for it `lead` steps before; then the newest forecast."""
-    count, horizon = len(points), info.schema.horizon
-    made_at = np.r_[np.arange(count) - lead, np.full(horizon, count - 1)]
-    leads = np.r_[np.full(count, lead - 1), np.arange(horizon)]
+def forecasts(
+    info: ModelInfo, points: Array, curve: Curve, lead: int, is_cut_short: bool = False
+) -> Lines:
+    """For each row, what was forecast for it `lead` steps before; then the newest forecast.
+
+    Where the points are cut short, the first rows get the oldest forecast that is kept.
+    """
+    count, horizon = len(points), horizon_of(points)
+    steps_before = np.arange(count).clip(1, lead) if is_cut_short else np.full(count, lead)
+    made_at = np.r_[np.arange(count) - steps_before, np.full(horizon, count - 1)]
+    leads = np.r_[steps_before - 1, np.arange(horizon)]
     # A forecast from before a pause was made for a row that never came.
     stretch = np.pad(_breaks(info.schema, points).cumsum(), (0, horizon), "edge")
     was_made = (made_at >= 0) & (stretch[made_at.clip(0)] == stretch)
     chosen: Lines = {
         name: points[name][made_at.clip(0), leads]
-        for name in ("prediction", "baseline", "scale", "parameters", "baseline_chances")
+        for name in BY_LEAD
         if name in (points.dtype.names or ())
     }
     lines = _lines(info, chosen, curve)
@@ -158,10 +183,11 @@ def _means(forecast: Lines, position: int) -> Lines:
 
 
 def _breaks(schema: Schema, points: Array) -> Array:
-    """Whether each row follows missing rows, or a step back. A row without a time does not."""
+    """Whether each row follows missing rows, a step back, or rows that an excerpt leaves out."""
     second = np.timedelta64(1, "s")
     pauses = np.diff(points["time"], prepend=np.datetime64("NaT", "us"))
-    return schema.interrupts(pauses / second, (points["time"] - _EPOCH) / second)
+    follows_left_out = np.diff(points["step"], prepend=points["step"][:1]) > 1
+    return schema.interrupts(pauses / second, (points["time"] - _EPOCH) / second) | follows_left_out
 
 
 def frames(records: Array, lead: int) -> dict[str, object]:

@@ -1,38 +1,34 @@
 """The one route that the live page polls. Its answer is for that page alone, and may change."""
 
 import heapq
-import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from datetime import datetime
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from teb_deploy.data.recording import Array
-from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST
+from teb_deploy.schema import GRAVEST_FIRST, LINK_LOST, ModelInfo
 from teb_deploy.serve.server.http.requests import as_json, services_of
-from teb_deploy.serve.server.limits import MAX_ID_LENGTH
 from teb_deploy.serve.server.page import assets, charts
 from teb_deploy.serve.server.page.charts import Curve
+from teb_deploy.serve.server.page.search import STATES, find_episodes, find_streams, state_of
 from teb_deploy.serve.server.streams.deployment import Deployment
 from teb_deploy.serve.server.streams.episodes import Episode
 from teb_deploy.serve.server.streams.served import ServedStream
 from teb_deploy.serve.server.streams.service import Service
 
 _LISTED_STREAMS, _LISTED_EPISODES = 100, 40
-_STATES = (*GRAVEST_FIRST, "unscored", "healthy")
-"""In the order of the list."""
-_SORT_KEYS_KEPT = 1 << 15
-_NUMBER = re.compile(r"0*([0-9]+)")
 
 Json = dict[str, object]
 
 
 async def live(request: Request) -> Response:
-    """Every model's counts and alarms, one model's streams, and one stream's charts.
+    """Every model's counts and alarms, one model's streams, and one stream's or episode's charts.
 
     A model or stream that is not named is the first. One that is named and not there is null.
     """
@@ -44,17 +40,20 @@ async def live(request: Request) -> Response:
         "model": None,
         "listed": _some([], 0),
         "chosen": None,
+        "excerpt": None,
     }
     if service := services.get(query.get("model", next(iter(services)))):
-        streams, wanted = service.streams, query.get("find", "").strip().casefold()
-        found = [key for key in streams if wanted in key.casefold()]
-        listed = heapq.nsmallest(_LISTED_STREAMS, found, lambda key: _order(key, streams[key]))
-        entries = [{"id": key, "state": _state(streams[key])} for key in listed]
+        streams = service.streams
+        listed, found = find_streams(streams, query.get("find", ""), _LISTED_STREAMS)
+        entries = [{"id": key, "state": state_of(streams[key])} for key in listed]
         chosen = query.get("stream", listed[0] if listed else "")
         stream = streams.get(chosen)
-        answer["model"] = _model(service.name, (stream or service).deployment)
-        answer["listed"] = _some(entries, len(found))
+        deployment = (stream or service).deployment
+        answer["model"] = _model(service.name, deployment)
+        answer["listed"] = _some(entries, found)
         answer["chosen"] = stream and _stream(chosen, stream, query)
+        if "alarm" in query:
+            answer["excerpt"] = await _excerpt(service, deployment, chosen, query)
     response = as_json(answer)
     response.headers["Cache-Control"] = "no-store"
     return response
@@ -64,46 +63,26 @@ def _some(first: Sequence[object], found: int) -> Json:
     return {"first": first, "found": found}
 
 
-def _state(stream: ServedStream) -> str:
-    return stream.alarm or ("healthy" if stream.scoring else "unscored")
-
-
 def _counts(service: Service) -> dict[str, int]:
-    counts = Counter(map(_state, service.streams.values()))
-    return {state: counts[state] for state in _STATES if state in counts}
+    counts = Counter(map(state_of, service.streams.values()))
+    return {state: counts[state] for state in STATES if state in counts}
 
 
-def _order(stream_id: str, stream: ServedStream) -> tuple[int, str, str]:
-    return _STATES.index(_state(stream)), _natural(stream_id), stream_id
-
-
-@lru_cache(_SORT_KEYS_KEPT)
-def _natural(stream_id: str) -> str:
-    """With each number's length before it, "pump 2" sorts before "pump 10"."""
-    width = len(str(MAX_ID_LENGTH))
-    return _NUMBER.sub(lambda found: f"{len(found[1]):0{width}}{found[1]}", stream_id.casefold())
-
-
-def _episodes(services: Iterable[Service], wanted: str) -> Json:
-    in_force: list[Episode] = []
-    cleared: list[Episode] = []
+def _episodes(services: Iterable[Service], typed: str) -> Json:
+    episodes: list[Episode] = []
     for service in services:
-        in_force += (each for s in service.streams.values() for each in s.episodes.values())
-        cleared += reversed(service.alarm_log.history.ended.values())
-    words = wanted.casefold().split()
+        episodes += (each for s in service.streams.values() for each in s.episodes.values())
+        episodes += reversed(service.alarm_log.history.ended.values())
+    found = find_episodes(episodes, typed)
 
-    def newest(episodes: list[Episode]) -> Json:
-        found = [each for each in episodes if _mentions(each, words)] if words else episodes
-        first = heapq.nlargest(_LISTED_EPISODES, found, lambda e: e.cleared_at or e.raised_at)
-        return _some(first, len(found))
+    def newest(some: list[Episode]) -> Json:
+        first = heapq.nlargest(_LISTED_EPISODES, some, lambda e: e.cleared_at or e.raised_at)
+        return _some(first, len(some))
 
-    return {"in_force": newest(in_force), "cleared": newest(cleared)}
-
-
-def _mentions(episode: Episode, words: list[str]) -> bool:
-    parts = (episode.model, episode.stream, episode.alarm, str(episode.start), *episode.columns)
-    text = " ".join(parts).casefold()
-    return all(word in text for word in words)
+    return {
+        "in_force": newest([each for each in found if not each.ended]),
+        "cleared": newest([each for each in found if each.ended]),
+    }
 
 
 def _model(name: str, deployment: Deployment) -> Json:
@@ -113,7 +92,6 @@ def _model(name: str, deployment: Deployment) -> Json:
         "history": info.schema.history,
         "warm_up": info.schema.warm_up,
         "longest_blank": info.schema.longest_blank,
-        "horizon": info.schema.horizon,
         "step_seconds": info.schema.step_seconds,
         "band": charts.band_name(info),
         "armed": {alarm: alarm in info.thresholds.armed for alarm in GRAVEST_FIRST},
@@ -124,39 +102,89 @@ def _model(name: str, deployment: Deployment) -> Json:
 
 
 def _stream(stream_id: str, stream: ServedStream, choices: Mapping[str, str]) -> Json:
-    deployment = stream.deployment
-    info, records = deployment.model.info, deployment.records.unpack([stream.recent])
-    schema, points = info.schema, deployment.drawings.read(stream.drawing, records)
-    columns, targets = charts.column_curves(schema), charts.target_curves(schema)
-    sources = [curve for curve in columns if curve.role != "target"]
-    target, source = _named(targets, choices.get("target")), _named(sources, choices.get("source"))
-    leads = [str(lead) for lead in range(1, schema.horizon + 1)]
-    lead = int(choices["lead"]) if choices.get("lead") in leads else 1
-    forecasts = charts.forecasts(info, points, target, lead) if len(points) else {}
-    in_force = [stream.episodes[alarm] for alarm in GRAVEST_FIRST if alarm in stream.episodes]
-    wanted = (source.name, *stream.alarms.get(LINK_LOST, ()))
-    by_source = charts.source_scores(info, points, wanted)
-    return {
+    deployment, points = stream.deployment, stream.points()
+    info, blamed = deployment.model.info, stream.alarms.get(LINK_LOST, ())
+    is_cut_short = len(points) < min(stream.steps, deployment.drawings.most_points)
+    drawn = _charts(info, points, choices, blamed, is_cut_short)
+    if len(info.schema.target.shape) > 1:
+        records = deployment.records.unpack([stream.recent])
+        drawn["frames"] = charts.frames(records, _lead(points, choices))
+    return drawn | {
         "id": stream_id,
-        "state": _state(stream),
+        "state": state_of(stream),
         "scoring": stream.scoring,
         "silent": stream.silent,
         "arrived": stream.arrived,
-        "episodes": in_force,
+        "episodes": [stream.episodes[alarm] for alarm in GRAVEST_FIRST if alarm in stream.episodes],
         "alarms": stream.alarms,
+        "last_row": [_observed(points[-1:], each) for each in charts.column_curves(info.schema)],
+    }
+
+
+class _EpisodeAddress(msgspec.Struct):
+    """What tells a stream's episodes apart, by their fields in `GET /alarms`."""
+
+    alarm: str
+    start_step: int
+    raised_at: datetime
+
+
+async def _excerpt(
+    service: Service, deployment: Deployment, stream_id: str, choices: Mapping[str, str]
+) -> Json | None:
+    """The episode that `choices` name, and its charts. None if it is not kept."""
+    try:
+        address = msgspec.convert(dict(choices), _EpisodeAddress, strict=False)
+    except msgspec.ValidationError:  # A link may have been cut short on its way.
+        return None
+    stream = service.streams.get(stream_id)
+    numbered: list[tuple[int | None, Episode]] = [*service.alarm_log.history.ended.items()]
+    numbered += [(None, episode) for episode in stream.episodes.values()] if stream else []
+    for number, episode in numbered:
+        if episode.stream != stream_id:
+            continue
+        if _EpisodeAddress(episode.alarm, episode.start_step, episode.raised_at) == address:
+            points = await service.alarm_log.excerpts.points_of(episode, number, deployment)
+            drawn = _charts(deployment.model.info, points, choices, episode.columns)
+            return drawn | {"id": stream_id, "episode": episode}
+    return None
+
+
+def _charts(
+    info: ModelInfo,
+    points: Array,
+    choices: Mapping[str, str],
+    blamed: Sequence[str],
+    is_cut_short: bool = False,
+) -> Json:
+    targets = charts.target_curves(info.schema)
+    sources = [curve for curve in charts.column_curves(info.schema) if curve.role != "target"]
+    target, source = _named(targets, choices.get("target")), _named(sources, choices.get("source"))
+    lead = _lead(points, choices)
+    forecasts = charts.forecasts(info, points, target, lead, is_cut_short) if len(points) else {}
+    by_source = charts.source_scores(info, points, (source.name, *blamed))
+    return {
         "choices": {
             "target": {"chosen": target.name, "options": [curve.name for curve in targets]},
             "source": {"chosen": source.name, "options": [curve.name for curve in sources]},
-            "lead": {"chosen": str(lead), "options": leads},
+            "lead": {"chosen": str(lead), "options": _leads(points)},
         },
-        "last_row": [_observed(points[-1:], curve) for curve in columns],
-        "timeline": charts.timeline(schema, points),
+        "timeline": charts.timeline(info.schema, points),
+        "is_cut_short": is_cut_short,
         "target": _observed(points, target) | _as_lists(forecasts),
         "source": _observed(points, source),
         "scores": _as_lists(charts.scores(points)),
         "by_source": [{"name": name} | _as_lists(lines) for name, lines in by_source.items()],
-        "frames": charts.frames(records, lead) if len(schema.target.shape) > 1 else None,
+        "frames": None,
     }
+
+
+def _leads(points: Array) -> list[str]:
+    return [str(lead) for lead in range(1, charts.horizon_of(points) + 1)]
+
+
+def _lead(points: Array, choices: Mapping[str, str]) -> int:
+    return int(choices["lead"]) if choices.get("lead") in _leads(points) else 1
 
 
 def _named(curves: list[Curve], name: str | None) -> Curve:

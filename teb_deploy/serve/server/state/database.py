@@ -1,7 +1,7 @@
 """One served model's SQLite file. It knows rows and bytes, and nothing of what they mean.
 
 A stream is an entry, which each save replaces, and pieces of its records and of its drawing, to
-which a save only adds the newest steps.
+which a save only adds the newest steps. An episode that has ended shares a number with its excerpt.
 """
 
 import sqlite3
@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from teb_deploy.errors import TebError
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 
-_TABLES = f"""
+_TABLES_OF_FORMAT_2 = """
 BEGIN;
 CREATE TABLE served (only_row INTEGER PRIMARY KEY, name TEXT, layout TEXT);
 CREATE TABLE layouts (key TEXT PRIMARY KEY, description BLOB);
@@ -32,9 +32,14 @@ END;
 CREATE TRIGGER end_stream AFTER DELETE ON streams BEGIN
     DELETE FROM pieces WHERE stream = OLD.id;
 END;
-PRAGMA user_version = {STATE_VERSION};
+PRAGMA user_version = 2;
 COMMIT;
 """
+_FROM_FORMAT_2_TO_3 = (
+    "CREATE TABLE excerpts (number INTEGER PRIMARY KEY, layout TEXT, excerpt BLOB)",
+    "PRAGMA user_version = 3",
+)
+"""These go with the first write, since a file that no served model takes is left as it is."""
 _ROWS_IN_A_STATEMENT = 500
 """Each statement gives up the interpreter's lock and must wait to get it back, so they are few."""
 _LOG_BYTES = 16 << 20
@@ -67,6 +72,8 @@ class Changes:
     pieces: list[Piece] = field(default_factory=list)
     ended: list[tuple[str]] = field(default_factory=list)
     episodes: list[tuple[int, bytes]] = field(default_factory=list)
+    excerpts: list[tuple[int, str, bytes]] = field(default_factory=list)
+    """The episode's number, the layout's key and the points of each."""
 
 
 class Database:
@@ -114,18 +121,33 @@ class Database:
     def episodes(self) -> Iterator[tuple[int, bytes]]:
         return self._connection.execute("SELECT number, episode FROM episodes ORDER BY number")
 
+    def excerpt(self, number: int) -> tuple[str, bytes] | None:
+        """Its layout's key, and its points."""
+        if self._version() < STATE_VERSION:
+            return None
+        query = "SELECT layout, excerpt FROM excerpts WHERE number = ?"
+        return self._connection.execute(query, (number,)).fetchone()
+
     def write(self, changes: Changes) -> None:
         """All of `changes` are on the disk when this returns, and none of them if it raises."""
         with self._connection:
             self._connection.execute("BEGIN")
+            if self._version() < STATE_VERSION:
+                for statement in _FROM_FORMAT_2_TO_3:
+                    self._connection.execute(statement)
             self._run("REPLACE INTO served VALUES {}", [(1, changes.name, changes.layout)])
             self._run("INSERT OR IGNORE INTO layouts VALUES {}", [*changes.layouts.items()])
             self._run("DELETE FROM streams WHERE id IN (VALUES {})", changes.ended)
             self._run("REPLACE INTO streams VALUES {}", changes.streams)
             self._run("INSERT INTO pieces VALUES {}", changes.pieces)
             self._run("REPLACE INTO episodes VALUES {}", changes.episodes)
-            if changes.episodes:
+            self._run("REPLACE INTO excerpts VALUES {}", changes.excerpts)
+            if changes.episodes or changes.excerpts:
                 self._run("DELETE FROM episodes WHERE number < {}", [(changes.first_episode,)])
+                self._run("DELETE FROM excerpts WHERE number < {}", [(changes.first_episode,)])
+
+    def _version(self) -> int:
+        return self._connection.execute("PRAGMA user_version").fetchone()[0]
 
     def _run(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
@@ -137,7 +159,7 @@ class Database:
         run = self._connection.execute
         # With a lone user the log needs no shared memory, which network file systems lack.
         run("PRAGMA locking_mode = EXCLUSIVE")
-        [version] = run("PRAGMA user_version").fetchone()
+        version = self._version()
         if version > STATE_VERSION:
             raise TebError(
                 f"It has format {version}, and this release reads up to {STATE_VERSION}. "
@@ -145,10 +167,11 @@ class Database:
             )
         run("PRAGMA journal_mode = WAL").fetchone()
         run("PRAGMA synchronous = FULL")  # clients drop the rows that they are told are saved
+        run("PRAGMA fullfsync = ON")  # On macOS, a plain sync stops at the drive's cache.
         run("PRAGMA temp_store = MEMORY")
         run(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchone()
         if not version:
-            self._connection.executescript(_TABLES)
+            self._connection.executescript(_TABLES_OF_FORMAT_2)
 
     def _files(self) -> list[tuple[int, int]]:
         found = (Path(f"{self.path}{suffix}").stat() for suffix in ("", "-wal"))

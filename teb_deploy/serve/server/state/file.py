@@ -1,10 +1,13 @@
 """Saving what has changed in one service, and restoring it."""
 
 import asyncio
+import sqlite3
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import msgpack
@@ -14,7 +17,8 @@ from teb_deploy.errors import TebError
 from teb_deploy.monitor.snapshot import SavedStream, seal, unseal
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.serve.server.state.database import Changes, Database, Piece
-from teb_deploy.serve.server.streams.episodes import KEPT_EPISODES, Episode
+from teb_deploy.serve.server.streams.episodes import KEPT_EPISODES, Episode, Excerpt
+from teb_deploy.serve.server.streams.excerpts import Finished
 from teb_deploy.serve.server.streams.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.streams.served import ServedStream
 from teb_deploy.serve.server.streams.service import Service
@@ -42,8 +46,10 @@ class StateEntry(msgspec.Struct, frozen=True, gc=False):
     arrived: float | None
     waits: tuple[float, ...]
     utc_offset: float = NO_OFFSET
+    excerpts: list[Excerpt] = []
 
 
+Result = TypeVar("Result")
 Taken = list[tuple[ServedStream, int]]
 """The streams of one transaction, each with the number of its steps that it saves."""
 
@@ -55,6 +61,7 @@ class StateFile:
         self.service, self.database, self._writer = service, database, writer
         self._must_reopen = False
         self._saved_layout: str | None = None
+        service.alarm_log.excerpts.read_saved = self._read_excerpt
 
     @property
     def path(self) -> Path:
@@ -89,6 +96,7 @@ class StateFile:
                 utc_offset=entry.utc_offset,
                 drawing=drawing,
                 episodes={episode.alarm: episode for episode in self._named(entry.episodes)},
+                excerpts=entry.excerpts,
                 ready=entry.ready,
                 silent=entry.silent,
                 arrived=entry.arrived,
@@ -106,7 +114,7 @@ class StateFile:
         if self._must_reopen:
             await self._on_writer(self._reopen)
         left = len(self.service.changed)  # those that change meanwhile can wait for the next save
-        while left > 0 or self._saved_layout != self.service.deployment.layout_key:
+        while left > 0 or self._saved_layout != self.service.deployment.layout.key:
             ids, taken, changes = self._take(min(left, _STREAMS_AT_ONCE), _BYTES_AT_ONCE)
             try:
                 await self._on_writer(partial(self.database.write, changes))
@@ -126,10 +134,11 @@ class StateFile:
         """The ids of the streams that have gone unsaved longest, and what to write for them."""
         service, history = self.service, self.service.alarm_log.history
         first_episode = history.last_number - KEPT_EPISODES + 1
-        changes = Changes(service.name, service.deployment.layout_key, first_episode)
+        changes = Changes(service.name, service.deployment.layout.key, first_episode)
         ids: list[str] = []
         taken: Taken = []
-        size, deployments = 0, {service.deployment}
+        size, layouts = 0, {service.deployment.layout}
+        finished = service.alarm_log.unsaved_excerpts()
         for stream_id in service.changed:
             if len(ids) >= most_streams or size > most_bytes:
                 break
@@ -137,12 +146,14 @@ class StateFile:
             if stream := service.streams.get(stream_id):
                 size += _add_stream(changes, stream_id, stream)
                 taken.append((stream, stream.steps))
-                deployments.add(stream.deployment)
+                layouts.add(stream.deployment.layout)
             else:
                 changes.ended.append((stream_id,))
-        changes.layouts = {
-            each.layout_key: msgspec.json.encode(each.layout) for each in deployments
-        }
+            for number, (layout, points) in finished.get(stream_id, {}).items():
+                changes.excerpts.append((number, layout.key, seal(points, layout.key)))
+                layouts.add(layout)
+                size += len(points)
+        changes.layouts = {layout.key: msgspec.json.encode(layout) for layout in layouts}
         own = set(ids)
         changes.episodes = [
             (number, msgpack.encode(episode))
@@ -161,6 +172,8 @@ class StateFile:
             stream.saved_steps = steps
         for number, _ in changes.episodes:
             self.service.alarm_log.history.unsaved.pop(number, None)
+        for number, *_ in changes.excerpts:
+            self.service.alarm_log.excerpts.unsaved.pop(number, None)
 
     def _put_back(self, ids: Iterable[str]) -> None:
         for stream_id in ids:
@@ -169,18 +182,29 @@ class StateFile:
                 stream.rewrite = True
 
     def _forget_saves(self) -> None:
-        """The file is gone, so everything has to be written again."""
+        """The file is gone, so all that is in memory has to be written again."""
         history = self.service.alarm_log.history
         history.unsaved, self._saved_layout = dict(history.ended), None
         self._put_back([*self.service.streams, *(each.stream for each in history.ended.values())])
         for stream in self.service.streams.values():
             stream.saved_steps = 0
 
+    async def _read_excerpt(self, number: int) -> Finished | None:
+        def read() -> Finished | None:
+            # A disk that fails shows in the saves. It must not take the live page with it.
+            with suppress(sqlite3.Error, TebError):
+                if saved := self.database.excerpt(number):
+                    key, sealed = saved
+                    return Finished(layouts_in(self.database)[key], unseal(sealed, bytes, key))
+            return None
+
+        return await self._on_writer(read)
+
     def _reopen(self) -> None:
         self.database.close()
         self.database, self._must_reopen = Database(self.path), False
 
-    async def _on_writer(self, work: Callable[[], object]) -> object:
+    async def _on_writer(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._writer, work)
 
     def _named(self, episodes: Iterable[Episode]) -> list[Episode]:
@@ -196,7 +220,7 @@ def layouts_in(database: Database) -> dict[str, StreamLayout]:
 def _add_stream(changes: Changes, stream_id: str, stream: ServedStream) -> int:
     """Add its entry and its new pieces, and give their size."""
     deployment, steps = stream.deployment, stream.steps
-    key, record_size = deployment.layout_key, deployment.records.size
+    key, record_size = deployment.layout.key, deployment.records.size
     point_size = deployment.drawings.point.itemsize
     entry = StateEntry(
         memory=stream.monitored.saved(),
@@ -205,6 +229,7 @@ def _add_stream(changes: Changes, stream_id: str, stream: ServedStream) -> int:
         points=len(stream.drawing) // point_size,
         numbered=stream.numbered,
         episodes=[*stream.episodes.values()],
+        excerpts=stream.excerpts,
         ready=stream.ready,
         silent=stream.silent,
         arrived=stream.arrived,

@@ -13,7 +13,7 @@ from teb_deploy.data.clock import NO_OFFSET, Moments
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.lines import Questions
 from teb_deploy.monitor.stream import Stepper
-from teb_deploy.runtime.batches import MAX_BATCH, Batches
+from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import ModelInfo
@@ -45,13 +45,11 @@ class Deployment:
         self.drawings = Drawings(self.records, self.streams)
         self.retries = RetryMemory(self.records, self.streams, changed)
         self.layout = StreamLayout.of(model.digest, self.records, self.drawings.point)
-        self.layout_key = self.layout.key
         self._stepper = Stepper(model, sensitivity, self.records.levels)
         _try_widths(self._stepper.batches, self.records.max_batch)
         _try_widths(model.batches, 1)  # The bare step refills the history of a stream that moves.
         self.questions = lru_cache(_QUESTIONS_KEPT)(partial(_questions, model.info))
         """The `Questions` for the text of a request's `quantile` and `above`."""
-        self._no_offsets = np.full(MAX_BATCH, NO_OFFSET)
         self._history_bytes = model.schema.history * self.records.row.itemsize
         self._warm_up_bytes = model.schema.warm_up * self.records.row.itemsize
 
@@ -67,14 +65,12 @@ class Deployment:
         steps = self._stepper.step_together(monitored, values, moments)
         results = records.of(inputs, steps, monitored)
         packed = split(results.tobytes(), records.size)
-        points = self.drawings.packed_points(results, steps.parameters)
+        points = self.drawings.packed_points(results, steps.parameters, moments.utc_offset)
         self._keep(batch, rows, packed, points, steps.ready.tolist())
         return steps.kl.tolist(), steps.gain.tolist()
 
     def _utc_offsets(self, batch: Batch) -> Array:
-        """Those of each job's next row, which its stream then keeps. Only a calendar needs them."""
-        if not self.model.schema.calendar:
-            return self._no_offsets[: len(batch)]
+        """Those of each job's next row, which its stream then keeps."""
         for job, stream in batch:
             stream.utc_offset = job.utc_offsets[len(job.answers)] if job.utc_offsets else NO_OFFSET
         return np.array([stream.utc_offset for _, stream in batch])
@@ -114,6 +110,8 @@ class Deployment:
                 stream.monitored = stream.monitored.under(self.model, history)
                 stream.ready = stream.ready and len(rows) >= self._warm_up_bytes
             stream.recent, stream.drawing = recent, drawing
+            for excerpt in stream.excerpts:
+                excerpt.points = conversion.excerpt(excerpt.points)
             stream.rows = rows[-self._history_bytes :]
             stream.rewrite = True
         stream.deployment.streams.pop(stream_id, None)

@@ -5,6 +5,7 @@ point's layout is part of the state's format.
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from teb_deploy.schema import MAX_CLASSES, ModelInfo
 from teb_deploy.serve.server.streams.records import RECENT_STEPS, Records, split
 
 SCORES = ("expected_gain", "gain", "surprise", "kl")
+BY_LEAD = ("prediction", "baseline", "scale", "parameters", "baseline_chances")
+"""The fields whose first axis is the horizon. No point has them all."""
 
 _BYTES_FOR_A_MODEL = 64 << 20
 """Its streams share this, which bounds both the memory and the cost of a save."""
@@ -34,35 +37,38 @@ class Drawings:
         self._records, self._streams = records, streams
         self._class_places = class_places(records.info)
         self._taken = _taken_from(records)
-        fields = self._fields(np.zeros(1, records.record), None)
+        fields = self._fields(np.zeros(1, records.record))
         self.point = np.dtype([(name, each.dtype, each.shape[1:]) for name, each in fields.items()])
-        self._most_points = RECENT_STEPS + records.info.schema.horizon - 1
-        self.most_bytes = self._most_points * self.point.itemsize
+        self.first_lead = first_lead_of(self.point)
+        self.most_points = RECENT_STEPS + records.info.schema.horizon - 1
+        self.most_bytes = self.most_points * self.point.itemsize
         """How long each drawing may be now."""
 
     def share(self) -> None:
         """Set `most_bytes` for the number of streams that there are."""
         size, before = self.point.itemsize, self.most_bytes
         affordable = _BYTES_FOR_A_MODEL // (size * max(len(self._streams), 1))
-        self.most_bytes = size * min(max(affordable, _FEWEST_POINTS), self._most_points)
+        self.most_bytes = size * min(max(affordable, _FEWEST_POINTS), self.most_points)
         if self.most_bytes < before:  # a stream that gets no more rows must make room too
             for stream in self._streams.values():
                 del stream.drawing[: -self.most_bytes]
 
-    def packed_points(self, records: Array, parameters: Array | None) -> list[bytes]:
-        """A point for each of a batch's `records`, whose readings have these `parameters`."""
-        return split(self._points(records, parameters).tobytes(), self.point.itemsize)
+    def packed_points(
+        self, records: Array, parameters: Array | None, utc_offsets: Array | None = None
+    ) -> list[bytes]:
+        """A point for each of a batch's `records`, with what else their steps and rows had."""
+        return split(self._points(records, parameters, utc_offsets).tobytes(), self.point.itemsize)
 
     def read(self, drawing: bytes | bytearray, records: Array) -> Array:
         """The points of `drawing`, after any older ones that a stream's `records` still give."""
         points = np.frombuffer(bytes(drawing), self.point)
         older = records[records["step"] < points["step"][0]] if len(points) else records
-        return np.concatenate([self._points(older, None), points])[-self._most_points :]
+        return np.concatenate([self._points(older), points])[-self.most_points :]
 
     def from_scores(self, scores: bytes, recent: bytes) -> bytearray:
         """The drawing of a stream saved in format 1, which kept more scores than whole records."""
         ends = np.frombuffer(scores, self._records.scores)
-        whole = self._points(self._records.unpack([recent]), None)
+        whole = self._points(self._records.unpack([recent]))
         ends = ends[: max(len(ends) - len(whole), 0)]
         older = np.zeros(len(ends), self.point)
         for name in self.point.names or ():
@@ -70,25 +76,51 @@ class Drawings:
                 older[name] = ends[name]
             else:
                 older[name] = "NaT" if name == "time" else np.nan
-        return bytearray(np.concatenate([older, whole])[-self._most_points :].tobytes())
+        return bytearray(np.concatenate([older, whole])[-self.most_points :].tobytes())
 
-    def _points(self, records: Array, parameters: Array | None) -> Array:
+    def _points(
+        self, records: Array, parameters: Array | None = None, utc_offsets: Array | None = None
+    ) -> Array:
         points = np.empty(len(records), self.point)
-        for name, values in self._fields(records, parameters).items():
+        for name, values in self._fields(records, parameters, utc_offsets).items():
             points[name] = values
         return points
 
-    def _fields(self, records: Array, parameters: Array | None) -> dict[str, Array]:
+    def _fields(
+        self, records: Array, parameters: Array | None = None, utc_offsets: Array | None = None
+    ) -> dict[str, Array]:
+        """What records do not hold is NaN unless it is given."""
         fields = {
             name: records[name] if kept_axes is None else _reduced(records[name], kept_axes)
             for name, kept_axes in self._taken.items()
         }
         if self._class_places and parameters is not None:
             fields["baseline_chances"] = parameters[:, 1][..., self._class_places]
-        elif self._class_places:  # records do not hold them
+        elif self._class_places:
             shape = (len(records), self._records.info.schema.horizon, len(self._class_places))
             fields["baseline_chances"] = np.full(shape, np.nan)
+        fields["utc_offset"] = np.full(len(records), np.nan) if utc_offsets is None else utc_offsets
         return fields
+
+
+@cache
+def first_lead_of(point: np.dtype[np.void]) -> np.dtype[np.void]:
+    """The same point with a horizon of 1."""
+    fields = []
+    for name in point.names or ():
+        shape = point[name].shape
+        fields.append((name, point[name].base, (1, *shape[1:]) if name in BY_LEAD else shape))
+    return np.dtype(fields)
+
+
+def first_leads(points: Array) -> Array:
+    shorter = first_lead_of(points.dtype)
+    if shorter == points.dtype:
+        return points
+    result = np.empty(len(points), shorter)
+    for name in shorter.names or ():
+        result[name] = points[name][:, :1] if name in BY_LEAD else points[name]
+    return result
 
 
 def _taken_from(records: Records) -> dict[str, int | None]:

@@ -1,12 +1,14 @@
 """What a stream's packed bytes mean, so that another model or a later release can read them."""
 
 import hashlib
+from functools import cached_property
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from teb_deploy.data.recording import Array
+from teb_deploy.serve.server.streams.drawings import first_lead_of
 from teb_deploy.serve.server.streams.packed_alarms import blame_as_in_format_2
 from teb_deploy.serve.server.streams.records import Records
 
@@ -18,7 +20,7 @@ _UNKNOWN = {"f": np.nan, "M": np.datetime64("NaT", "us")}
 """By NumPy's kind of type. A field of any other kind is zero."""
 
 
-class StreamLayout(msgspec.Struct, frozen=True):
+class StreamLayout(msgspec.Struct, frozen=True, dict=True, cache_hash=True):
     """It is saved with the streams, so the names of its fields are part of the format."""
 
     digest: str
@@ -44,7 +46,7 @@ class StreamLayout(msgspec.Struct, frozen=True):
             fields_of(point),
         )
 
-    @property
+    @cached_property
     def key(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
@@ -60,7 +62,7 @@ def columns_key(records: Records) -> str:
 
 
 class Conversion:
-    """Brings records and drawings from one layout to another that has the same columns."""
+    """Brings records, drawings and excerpts from one layout to another with the same columns."""
 
     def __init__(self, old: StreamLayout, new: StreamLayout) -> None:
         self.old = old
@@ -74,6 +76,10 @@ class Conversion:
 
     def drawing(self, packed: bytearray) -> bytearray:
         return self._converted(packed, *self._points)
+
+    def excerpt(self, packed: bytearray) -> bytearray:
+        old, new = self._points
+        return self._converted(packed, first_lead_of(old), first_lead_of(new))
 
     def _converted(
         self, packed: bytearray, old: np.dtype[np.void], new: np.dtype[np.void]

@@ -4,21 +4,27 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
+
+from msgspec import UNSET, UnsetType
 
 from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.clock import NO_OFFSET
+from teb_deploy.data.recording import Array
 from teb_deploy.monitor.lines import Line, Questions
 from teb_deploy.monitor.stream import MonitoredStream
 from teb_deploy.schema import GRAVEST_FIRST, NO_DATA
 from teb_deploy.serve.server.limits import Refusal
-from teb_deploy.serve.server.streams.episodes import Episode
+from teb_deploy.serve.server.streams.episodes import Episode, Excerpt
 from teb_deploy.serve.server.streams.records import Records, split
 
 if TYPE_CHECKING:
     from teb_deploy.serve.server.streams.deployment import Deployment
 
 NO_QUESTIONS = Questions()
+
+_EPOCH = datetime(1970, 1, 1)
 
 
 @dataclass(slots=True)
@@ -72,6 +78,8 @@ class ServedStream:
     drawing: bytearray = field(default_factory=bytearray)
     episodes: dict[str, Episode] = field(default_factory=dict)
     """Those in force, by alarm."""
+    excerpts: list[Excerpt] = field(default_factory=list)
+    """Of those, and of any that have only just ended."""
     ready: bool = False
     """Whether its last row had a forecast."""
     silent: bool = False
@@ -106,6 +114,27 @@ class ServedStream:
     @property
     def scoring(self) -> bool:
         return self.ready and not self.silent
+
+    @property
+    def last_time(self) -> datetime | None:
+        """That of its last row."""
+        microseconds = self.monitored.last_time
+        return None if microseconds is None else _EPOCH + timedelta(microseconds=microseconds)
+
+    @property
+    def last_utc_offset(self) -> float | UnsetType:
+        return UNSET if self.utc_offset == NO_OFFSET else self.utc_offset
+
+    def points(self) -> Array:
+        """Of all the rows that it can draw."""
+        records = self.deployment.records.unpack([self.recent])
+        return self.deployment.drawings.read(self.drawing, records)
+
+    def excerpt_in_force(self, alarm: str) -> Excerpt | None:
+        for excerpt in self.excerpts:
+            if excerpt.alarm == alarm and excerpt.end is None:
+                return excerpt
+        return None
 
     def repeated(self, job: Job) -> list[bytes]:
         """The answers already given to the first rows of `job`, if it is a retry."""

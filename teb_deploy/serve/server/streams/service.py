@@ -21,6 +21,7 @@ from teb_deploy.serve.server.streams.alarm_log import AlarmLog
 from teb_deploy.serve.server.streams.answers import write_lines
 from teb_deploy.serve.server.streams.deployment import Batch, Deployment
 from teb_deploy.serve.server.streams.drawings import Drawings
+from teb_deploy.serve.server.streams.episodes import Ending
 from teb_deploy.serve.server.streams.layouts import Conversion, columns_key
 from teb_deploy.serve.server.streams.metrics import Metrics
 from teb_deploy.serve.server.streams.records import Records
@@ -54,7 +55,7 @@ class Service:
         """The newest. Streams start under it."""
         self.timeouts = Timeouts.of(model.schema, settings.idle, settings.silence)
         self.meters = metrics.watch(name, self.streams, settings.max_streams)
-        self.alarm_log = AlarmLog(name, self.meters)
+        self.alarm_log = AlarmLog(name, self.meters, self.streams)
         self._waiting: OrderedDict[str, list[Job]] = OrderedDict()
 
     @property
@@ -94,10 +95,10 @@ class Service:
             raise Refusal(404, why, next_step=0)
         return self.streams[stream_id]
 
-    def drop(self, stream_id: str) -> None:
+    def drop(self, stream_id: str, why: Ending = "deleted") -> None:
         if stream := self.streams.pop(stream_id, None):
             del stream.deployment.streams[stream_id]
-            self.alarm_log.close_all(stream)
+            self.alarm_log.close_all(stream, why)
             self.changed[stream_id] = None
 
     def restore(self, stream_id: str, stream: ServedStream, conversion: Conversion) -> None:
@@ -119,7 +120,8 @@ class Service:
             if quiet > self.timeouts.idle:
                 log("expired", model=self.name, stream=stream_id)
                 self.meters.expired.inc()
-                self.drop(stream_id)
+                self.drop(stream_id, "expired")
+        self.alarm_log.excerpts.share()
 
     def prepare(self, model: Model) -> Deployment:
         """All of a change of model that is slow or can be refused. Any thread may call this."""
@@ -185,6 +187,8 @@ class Service:
                 batches[stream.deployment].append((job, stream))
         for deployment, batch in batches.items():
             self.meters.observe(*deployment.step(batch))
+            if with_excerpts := [stream for _, stream in batch if stream.excerpts]:
+                self.alarm_log.excerpts.add_last_rows(with_excerpts)
             for job, stream in batch:
                 self.changed[job.stream_id] = None
                 if stream.episodes or stream.monitored.active:
@@ -229,7 +233,7 @@ class Service:
             return stream
 
         if stream is not known:
-            self.drop(job.stream_id)
+            self.drop(job.stream_id, "reset")
             self.streams[job.stream_id] = self.deployment.streams[job.stream_id] = stream
         if stream.arrived is not None:
             stream.waits = (*stream.waits[-1:], time.time() - stream.arrived)

@@ -9,16 +9,26 @@ const SLIGHT = 0.02; // Nats. An axis reaches this far, so that next to nothing 
 const SOURCE_TONES = ["blue", "amber", "green", "violet", "ink", "grey"];
 
 // `pointed` is a step's number, so the cursor stays with its row while the charts move on.
-const view = { model: null, id: null, timeline: null, charts: [], pointed: null, drawn: "" };
+// Without one, the cursor of an episode's charts is on the step that `raised` it.
+const view = { model: null, id: null, timeline: null, charts: [], pointed: null, raised: null, drawn: "" };
 
-function targetChart({ target, choices }, model) {
+function forecastText({ choices, timeline, is_cut_short }, model) {
+  const [lead, rows] = [Number(choices.lead.chosen), timeline.steps.length];
+  const fromBefore = `its forecast from ${leadText(lead, model)} before`;
+  if (!is_cut_short || lead === 1) return `Each row beside ${fromBefore}, and then the last forecast.`;
+  if (rows <= lead) return `No forecast from ${leadText(lead, model)} before is kept for these rows. They stand beside the oldest that is kept, and then comes the last forecast.`;
+  return `The first ${count(lead)} rows stand beside the oldest forecast that is kept, and each later one beside ${fromBefore}. Then comes the last forecast.`;
+}
+
+function targetChart(stream, model) {
+  const { target } = stream;
   const { observed, prediction, baseline, low, high, turn } = target;
   const dots = Boolean(turn); // A line would cross the whole chart where an angle wraps.
   const asText = target.is_chance ? (value) => (value ? "yes" : "no") : amount;
   return {
     id: "target",
     title: target.name,
-    sentence: `Each row beside its forecast from ${leadText(Number(choices.lead.chosen), model)} before, and then the newest forecast.`,
+    sentence: forecastText(stream, model),
     lines: [
       { name: "observed", values: observed, tone: "ink", dots: dots || target.is_chance, asText },
       { name: "forecast", values: prediction, tone: "blue", dots },
@@ -81,10 +91,7 @@ function draw() {
 }
 
 // The row under the cursor. Those of the horizon follow the last row.
-function pointedRow() {
-  const row = view.pointed === null ? -1 : view.pointed - view.timeline.steps[0];
-  return row in view.timeline.places ? row : null;
-}
+const pointedRow = () => view.timeline.rowOf(view.pointed ?? view.raised);
 
 function readOff() {
   const { timeline } = view;
@@ -105,7 +112,7 @@ function readOff() {
 }
 
 function pointAt(row) {
-  view.pointed = row === null ? null : view.timeline.steps[0] + row;
+  view.pointed = row === null ? null : view.timeline.stepAt(row);
   readOff();
 }
 
@@ -127,10 +134,10 @@ function followKeys(event) {
 
 export function showCharts(stream, model) {
   const content = JSON.stringify([model, stream]);
-  $("#charts").hidden = !stream.timeline.steps.length;
+  $("#charts").hidden = $("#charts + p").hidden = !stream.timeline.steps.length;
   if (content === view.drawn || $("#charts").hidden) return;
   if (view.id !== stream.id) view.pointed = null;
-  Object.assign(view, { model, id: stream.id, drawn: content, timeline: new Timeline(stream.timeline, model) });
+  Object.assign(view, { model, id: stream.id, raised: stream.episode?.start_step ?? null, drawn: content, timeline: new Timeline(stream.timeline, model) });
   view.charts = [
     targetChart(stream, model),
     sourceChart(stream),

@@ -1,8 +1,8 @@
 // The lists around the chosen stream: models, streams and alarms.
 
-import { linkTo } from "./address.js";
+import { linkTo, linkToEpisode } from "./address.js";
 import { $, showEach, write } from "./dom.js";
-import { STATES, count, listing, moment } from "./words.js";
+import { ENDINGS, STATES, count, endOf, listing, startOf } from "./words.js";
 
 export function showModels({ models, model }) {
   showEach($("#models"), models, "model", ({ name }) => name, (link, { name, states }) => {
@@ -34,18 +34,25 @@ export function showStreams({ listed, model, chosen }) {
   write($("#streams + p"), remainder(listed, $("#find"), ""));
 }
 
-export function showEpisodes({ episodes, models }) {
-  const keyOf = ({ model, stream, alarm, raised_at }) => JSON.stringify([model, stream, alarm, raised_at]);
-  const fill = (link, { model, stream, alarm, columns, start, end }) => {
-    // The server shows the named column in whichever of the two charts it belongs to.
-    link.href = linkTo({ model, stream, target: columns[0] ?? null, source: columns[0] ?? null });
-    link.dataset.state = end ? "cleared" : alarm;
+function periodText(episode, isOffline) {
+  if (episode.ended) return `from ${startOf(episode)}\nto ${endOf(episode)}`;
+  return isOffline ? `from ${startOf(episode)}\nits end is unknown` : `since ${startOf(episode)}`;
+}
+
+export function showEpisodes({ episodes, models, excerpt, isOffline }) {
+  const keyOf = ({ model, stream, alarm, start_step, raised_at }) => JSON.stringify([model, stream, alarm, start_step, raised_at]);
+  const fill = (link, episode) => {
+    const { model, stream, alarm, columns, ended } = episode;
+    link.href = linkToEpisode(episode);
+    link.ariaCurrent = String(Boolean(excerpt) && keyOf(episode) === keyOf(excerpt.episode));
+    link.dataset.state = ended ?? alarm;
     write($("b", link), STATES[alarm].label);
     write($("bdi", link), models.length > 1 ? `${model} / ${stream}` : stream);
     write($(".columns", link), listing(columns));
-    const cleared = end && `from ${moment(start)}\nto ${moment(end)}`;
-    write($(".period", link), cleared ?? `since ${moment(start)}`);
+    write($(".period", link), periodText(episode, isOffline));
+    write($(".ending", link), ended ? ENDINGS[ended].label : "");
   };
+  write($("#in-force-title"), isOffline ? "Open at the last contact" : "In force");
   for (const [kind, some] of Object.entries(episodes)) {
     showEach($(`#${kind}`), some.first, "episode", keyOf, fill);
     write($(`#${kind} + p`), remainder(some, $("#find-alarm"), "None."));

@@ -4,7 +4,7 @@ import { address, settle } from "./address.js";
 import { ask, onToken, showConnection } from "./connection.js";
 import { $ } from "./dom.js";
 import { showArmed, showEpisodes, showModels, showStreams } from "./lists.js";
-import { showStream } from "./stream.js";
+import { revealStream, showStream } from "./stream.js";
 import { STATES } from "./words.js";
 
 const SHORTEST_WAIT_MS = 500;
@@ -13,7 +13,8 @@ const WAIT_PER_ANSWER = 10; // A slow answer means a busy server, whose streams 
 
 let wake = () => {};
 let opensFirstMatch = false;
-let shownAddress = null;
+let wantsChartsInView = false;
+let lastShown = { address: null, live: null };
 
 const query = () => String(new URLSearchParams([...address(), ["find", $("#find").value], ["find_alarm", $("#find-alarm").value]]));
 
@@ -28,9 +29,19 @@ function show(live) {
   if (live.model) settle({ model: live.model.name });
   if (live.chosen) settle({ stream: live.chosen.id });
   for (const showPart of [showModels, showStreams, showEpisodes, showArmed, showStream]) showPart(live);
-  shownAddress = location.hash;
+  lastShown = { address: location.hash, live };
+  if (wantsChartsInView) revealStream();
+  wantsChartsInView = false;
   if (opensFirstMatch) $("#streams a")?.click();
   opensFirstMatch = false;
+}
+
+// Without an answer, what was last known stays in view, and must not read as if it still held.
+function showAsUnknown({ address: shownAddress, live }) {
+  if (!live) return;
+  showEpisodes({ ...live, isOffline: true });
+  if (location.hash === shownAddress) showStream({ ...live, isOffline: true });
+  else $("#detail").hidden = $("#absent").hidden = true;
 }
 
 // Gives the milliseconds to wait. A locked page waits for its token instead.
@@ -43,7 +54,7 @@ async function refresh() {
   document.title = title(answer);
   try {
     if (answer.live) show(answer.live);
-    else if (location.hash !== shownAddress) $("#detail").hidden = $("#absent").hidden = true;
+    else showAsUnknown(lastShown);
   } catch (error) {
     reportError(error);
     showConnection({ state: "no connection", cause: "Its answer could not be shown; reload the page." });
@@ -57,8 +68,12 @@ $("#find").onkeydown = (event) => {
   if (opensFirstMatch) wake();
 };
 $("#find").oninput = $("#find-alarm").oninput = onhashchange = () => wake();
-// On a phone the alarms lie below the stream that they open.
-$("aside").onclick = (event) => event.target.closest("a") && $("main").scrollIntoView();
+// The charts are brought into view once they are there, since that changes the page's height.
+$("#streams").onclick = $("aside").onclick = (event) => {
+  if (!event.target.closest("a") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  wantsChartsInView = true;
+  wake();
+};
 onToken(() => wake());
 
 for (;;) {

@@ -1,6 +1,6 @@
 // Where rows stand along the horizontal axis. One step is one unit, and a pause leaves a gap.
 
-import { STATES, count, timeWriter } from "./words.js";
+import { STATES, count, onOwnClock, timeWriter, zoneText } from "./words.js";
 
 const LONGEST_GAP = 0.15; // Of the rows, so that a long pause does not squeeze them into a corner.
 const SHORTEST_GAP = 0.02;
@@ -15,9 +15,11 @@ const ROUND_TIMES = [
 
 export class Timeline {
   // The rows are followed by a place for each step of the horizon.
-  constructor({ steps, times, breaks, alarms }, { horizon, step_seconds }) {
-    Object.assign(this, { steps, times, breaks, alarms, rows: steps.length });
-    this.writeTime = timeWriter(times);
+  constructor({ steps, times, utc_offsets, breaks, alarms, horizon }, { step_seconds }) {
+    Object.assign(this, { steps, breaks, alarms, rows: steps.length });
+    this.times = times.map((time, row) => onOwnClock(time, utc_offsets[row]));
+    this.zones = utc_offsets.map(zoneText);
+    this.writeTime = timeWriter(this.times);
     this.places = [0];
     for (let row = 1; row < this.rows + horizon; row++) {
       const missed = (times[row] - times[row - 1]) / (SECOND * step_seconds) || 0;
@@ -53,10 +55,23 @@ export class Timeline {
     return ends.map((row) => [this.places[row - 1] + 0.5, this.places[row] - 0.5]);
   }
 
+  // The steps go on past the last row, through the horizon.
+  stepAt(row) {
+    return row < this.rows ? this.steps[row] : this.steps.at(-1) + row - this.rows + 1;
+  }
+
+  // Null for a step that is not on the chart.
+  rowOf(step) {
+    return [...this.places.keys()].find((row) => this.stepAt(row) === step) ?? null;
+  }
+
+  when(row) {
+    const time = this.times[row] === null ? "" : `${this.writeTime(this.times[row])}${this.zones[row]}, `;
+    return `${time}step ${count(this.steps[row])}`;
+  }
+
   describe(row) {
-    const time = this.times[row] === null ? "" : `${this.writeTime(this.times[row])}, `;
-    const alarm = this.alarms[row] ? `: ${STATES[this.alarms[row]].label}` : "";
-    return `${time}step ${count(this.steps[row])}${alarm}`;
+    return this.when(row) + (this.alarms[row] ? `: ${STATES[this.alarms[row]].label}` : "");
   }
 
   // At most `most` ticks, each at the first row of a round stretch of time or of steps.

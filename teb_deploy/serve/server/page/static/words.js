@@ -9,6 +9,14 @@ export const STATES = {
   healthy: { label: "no alarm" },
 };
 
+// Why an episode is over. Only the first is a recovery.
+export const ENDINGS = {
+  cleared: { label: "cleared", sentence: "It cleared." },
+  expired: { label: "expired in alarm", sentence: "It never cleared: the stream sent nothing for so long that it expired." },
+  deleted: { label: "deleted in alarm", sentence: "It never cleared: the stream was deleted." },
+  reset: { label: "reset in alarm", sentence: "It never cleared: the stream was started afresh." },
+};
+
 export const SCORES = {
   expected_gain: {
     title: "How much the source has to say",
@@ -50,6 +58,7 @@ const CALENDAR_SLACK = 0.09; // Of a month: February is this much shorter than t
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, unit) => `${count(number)} ${unit}${number === 1 ? "" : "s"}`;
 export const listing = (names) => new Intl.ListFormat("en-GB").format(names);
+export const columnsText = (names) => (names.length ? ` ${names.length > 1 ? "Columns" : "Column"}: ${listing(names)}.` : "");
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 export const nats = (value) => `${amount(Number(value.toFixed(3)))} nats`;
 
@@ -76,15 +85,28 @@ export function ago(seconds) {
   return unit ? `${counted(Math.floor(seconds / UNITS[unit]), unit)} ago` : "just now";
 }
 
+// Rows' times are shown as they were sent, and never moved to the browser's zone. One that was sent
+// with an offset, in seconds, comes in UTC. This puts it back, in milliseconds.
+export const onOwnClock = (time, offset) => (time === null ? null : time + 1000 * (offset ?? 0));
+
+// Such as " UTC+02:00", to follow a time. It is empty for a time that was sent without an offset.
+export function zoneText(offset) {
+  if (!offset) return offset === 0 ? " UTC" : "";
+  return ` UTC${offset < 0 ? "−" : "+"}${new Date(1000 * Math.abs(offset)).toISOString().slice(11, 16)}`;
+}
+
 // A function that writes these times, in milliseconds, as exactly as the finest of them needs.
-// Rows' times are shown as they were sent, and never moved to the browser's zone.
 export function timeWriter(times) {
   const unit = [UNITS.day, UNITS.minute, UNITS.second].findIndex((seconds) => times.every((time) => time % (1000 * seconds) === 0));
   return (time) => new Date(time).toISOString().replace("T", " ").slice(0, [10, 16, 19][unit] ?? 23);
 }
 
-// An episode's start or end: a row's time, or the server's, which ends in Z.
-export function moment(iso) {
-  const text = iso.slice(0, 19).replace("T", " ");
-  return iso.endsWith("Z") ? `${text} UTC` : text.replace(/:00$/, "");
+// An episode's start or end: a row's time with any offset, or the server's, which ends in Z.
+export function moment(iso, offset) {
+  const time = onOwnClock(Date.parse(`${iso.slice(0, 19)}Z`), offset);
+  const text = new Date(time).toISOString().slice(0, 19).replace("T", " ");
+  return iso.endsWith("Z") ? `${text} UTC` : text.replace(/:00$/, "") + zoneText(offset);
 }
+
+export const startOf = ({ start, start_utc_offset }) => moment(start, start_utc_offset);
+export const endOf = ({ end, end_utc_offset }) => moment(end, end_utc_offset);
