@@ -425,6 +425,27 @@ def test_a_frequent_value_is_no_code(values):
     assert_array_equal(target(recording), values)
 
 
+@pytest.mark.parametrize(
+    ("far", "every", "is_true"),
+    [(990, 20, True), (950, 20, True), (950, 100, False), (2**31 - 1, 20, False)],
+)
+def test_a_far_value_is_true_if_it_is_frequent_and_within_reason(capsys, far, every, is_true):
+    prices = np.random.default_rng(0).integers(10, 51, ROWS)
+    is_far = np.arange(ROWS) % every == 7
+    recording = without_wild_values(read({"x": X, "y": np.where(is_far, far, prices)}))
+    assert_array_equal(target(recording), np.where(is_far, far if is_true else np.nan, prices))
+    assert ("taken as true" in capsys.readouterr().err) == is_true
+
+
+@pytest.mark.parametrize(("every", "is_compared"), [(60_000, False), (200, True)])
+def test_a_long_table_is_not_read_again_for_a_few_repeats(every, is_compared):
+    steps = np.arange(60_000)
+    table = pd.DataFrame({"time": pd.to_datetime(steps, unit="m"), "x": steps % 7, "y": steps % 5})
+    sent = table.loc[steps.repeat(1 + (steps % every == 9))]
+    recording = read(sent.assign(id=np.arange(len(sent))).reset_index(drop=True))
+    assert len(recording) == len(sent if is_compared else table)
+
+
 def test_named_codes(save):
     path = save("x,y\nsun,1\nERR,0.0\nrain,err\n-1,4\n")
     recording = read(path, missing=["ERR", 0, -1])

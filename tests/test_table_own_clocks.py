@@ -219,3 +219,25 @@ def test_times_around_the_values_are_one_clock(first):
 def test_an_index_of_dates_is_the_clock_beside_other_dates():
     table = VALVE.assign(due_date=TEMP.time, temp=TEMP.temp)
     assert_holds(read(table.set_index("time").rename_axis(None)), temp=table[["time", "temp"]])
+
+
+@pytest.mark.parametrize("unused", [[], [tag("other", "00:01", 30)]])
+def test_rows_may_end_where_the_last_clock_has_no_more_readings(saved, monkeypatch, unused):
+    header = "time_temp,temp,time_valve,valve" + ",time_other,other" * len(unused)
+    path = saved(TEMP, VALVE, *unused, header=header)
+    path.write_text("".join(line.rstrip(",") + "\n" for line in path.read_text().splitlines()))
+    rows = read(path)
+    assert_holds(rows)
+    assert_read_alike(path, rows, monkeypatch, lines_at_once=1)
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_a_paired_file_keeps_its_clocks_before_or_after_a_plain_one(saved, name):
+    early = TEMP[:4].assign(valve=[1.0, 2, 4, 3])
+    plain = saved(early, header="time,temp,valve", name=name)
+    paths = [plain, saved(VALVE[2:].reset_index(drop=True), TEMP[4:].reset_index(drop=True))]
+    valve = pd.concat([early[["time", "valve"]], VALVE[2:]])
+    rows = read(paths)
+    assert_holds(rows, valve)
+    streamed = np.vstack([chunk.cells() for chunk in stream_as(paths, rows.layout)])
+    assert_array_equal(streamed, rows.cells())

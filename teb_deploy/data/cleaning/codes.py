@@ -124,7 +124,7 @@ def _cannot_be_a_reading(value: float, name: str, series: Array, rest: Array) ->
     if _leads_to(value, series):
         return False
     if value != -1:
-        return bool(is_wild(np.array([value]), rest)[0])
+        return bool(is_wild(np.array([value]), np.append(readings, series[series == value]))[0])
     # A quantity that can be negative would also take the values between its lowest and −1.
     skips_values = rest[0] - value > np.ptp(rest[:_FEW_LEVELS]) and np.median(rest) > _LARGE_READING
     return bool(rest[0] >= 0 and (skips_values or _AMOUNT_NAME.search(words_of(name))))

@@ -6,9 +6,14 @@ import numpy as np
 
 from teb_deploy.console import note
 from teb_deploy.data.recording import Array, Recording
+from teb_deploy.errors import option
 
 _RANGES = 15
 """Of the usual range: so far out that a flood or a crash is not taken for a glitch."""
+_RANGES_IF_FREQUENT = 2 * _RANGES
+"""A frequent value is no glitch. It may be true, as a list price is, unless it lies so far out
+that only a code would."""
+_FREQUENT_SHARE, _FREQUENT_ROWS = 0.02, 10
 _FEWEST_LEVELS = 20
 """Fewer distinct values show no usual range."""
 _FEWEST_RISES = 30
@@ -19,7 +24,7 @@ _RISES_IN_A_JUMP = 10
 def without_wild_values(recording: Recording) -> Recording:
     """Break the rows where a counter is reset, and make wild values missing. Both get a note.
 
-    A value is wild if it lies 15 usual ranges outside those of its series.
+    A value is wild if it lies far outside the usual range of its series.
     """
     each_series = [rows for _, rows in recording.rows_by_series()]
     values, breaks = dict(recording.values), recording.breaks.copy()
@@ -44,7 +49,20 @@ def without_wild_values(recording: Recording) -> Recording:
                 )
                 values[role] = values[role].copy()
                 values[role][wild, index] = np.nan
+            _note_frequent_far_value(column.name, values[role][:, index], each_series)
     return replace(recording, values=values, breaks=breaks)
+
+
+def _note_frequent_far_value(name: str, cells: Array, each_series: list[Array]) -> None:
+    """It is kept, though it may be a code that only the user knows."""
+    for own in (cells[rows] for rows in each_series):
+        far = own[(_ranges_outside(own, own) > _RANGES) & (own != 0)]
+        if len(far) and len(kept := far[_is_frequent(far, own)]):
+            note(
+                f"Column {name!r} often holds {kept[0]:g}, far outside its usual range: taken as "
+                f"true. If it is a code, name it with {option('missing')}."
+            )
+            return
 
 
 def wild_counts(recording: Recording) -> dict[str, int]:
@@ -71,15 +89,28 @@ def _faults(cells: Array, each_series: list[Array]) -> tuple[Array, Array]:
 
 def is_wild(series: Array, known: Array) -> Array:
     """Where `series` lies far outside the usual range of `known`."""
+    distance = _ranges_outside(series, known)
+    if not (wild := distance > _RANGES).any():
+        return wild
+    wild &= (distance > _RANGES_IF_FREQUENT) | ~_is_frequent(series, known)
+    # A zero that is frequent is a machine at rest, however steadily it runs otherwise.
+    return wild & (series != 0) if np.mean(known == 0) > _FREQUENT_SHARE else wild
+
+
+def _is_frequent(series: Array, known: Array) -> Array:
+    levels, counts = np.unique(known[np.isfinite(known)], return_counts=True)
+    return np.isin(series, levels[counts > max(_FREQUENT_SHARE * counts.sum(), _FREQUENT_ROWS)])
+
+
+def _ranges_outside(series: Array, known: Array) -> Array:
+    """How far each value lies outside the usual range of `known`, in widths of that range."""
     # Among distinct values, a frequent sentinel counts once, and so does a sparse column's zero.
     levels = np.unique(known[np.isfinite(known)])
     if len(levels) < _FEWEST_LEVELS:
-        return np.zeros(len(series), bool)
+        return np.zeros(len(series))
     trim = max(len(levels) // 100, 2)
     low, high = levels[trim], levels[-1 - trim]
-    wild = (series < low - _RANGES * (high - low)) | (series > high + _RANGES * (high - low))
-    # A zero that is frequent is a machine at rest, however steadily it runs otherwise.
-    return wild & (series != 0) if np.mean(known == 0) > 0.02 else wild
+    return np.asarray(np.maximum(low - series, series - high) / (high - low))
 
 
 def counter_resets(series: Array) -> Array:

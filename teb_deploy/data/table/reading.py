@@ -32,13 +32,12 @@ from teb_deploy.data.table.order.finishing import Finisher
 from teb_deploy.data.table.order.oldest_first import grouped, oldest_first
 from teb_deploy.data.table.order.series import BY_FILE
 from teb_deploy.data.table.pivot.request import Request
-from teb_deploy.data.table.pivot.widening import widened
+from teb_deploy.data.table.pivot.widening import widened_and_settled
 from teb_deploy.data.table.raw import ColumnRef, fold, listing, look_alikes, quote
 from teb_deploy.data.table.settle.columns import Refs, find_positions, names_in, refs_of
-from teb_deploy.data.table.settle.plan import settle
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
-from teb_deploy.data.table.split.whole_rows import differ_elsewhere
+from teb_deploy.data.table.split.whole_rows import differ_elsewhere, is_worth_comparing
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import UNTIL_THE_NEXT, Grid, Layout, Signal
 
@@ -161,12 +160,13 @@ def decoded_rows(
 ) -> tuple[Recording, bool]:
     """All rows in order, and whether their times are dates rather than a counter's."""
     wanted = [ref for role in refs.values() for ref in role]
-    wide = widened(sources, Request(wanted, options, model))
-    files = settle(wide.sources, refs, wide.options, model=model, categorical=categorical)
+    request = Request(wanted, options, model)
+    wide, files = widened_and_settled(sources, refs, request, categorical=categorical)
     with wide.explaining_rows():
         rows = grouped(list(oldest_first(files, wide.options)))
     rows, is_dated = wide.marked(rows), files[0].plan.is_dated
-    if model is None and is_dated and (repeats := int(equal_rows(rows).sum())):
+    repeats = int(equal_rows(rows).sum()) if model is None and is_dated else 0
+    if is_worth_comparing(repeats, len(rows)):
         rows = replace(rows, has_equal_events=differ_elsewhere(sources, options, wanted, repeats))
     return rows, is_dated
 

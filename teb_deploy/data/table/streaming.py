@@ -15,11 +15,11 @@ from teb_deploy.data.table.order.finishing import Finisher
 from teb_deploy.data.table.order.oldest_first import oldest_first
 from teb_deploy.data.table.pivot.pipes import widened_pipe
 from teb_deploy.data.table.pivot.request import Request
-from teb_deploy.data.table.pivot.widening import widened
+from teb_deploy.data.table.pivot.widening import widened_and_settled
 from teb_deploy.data.table.settle.columns import names_in, refs_of
 from teb_deploy.data.table.settle.hidden_series import OneSeriesCheck
 from teb_deploy.data.table.settle.parts import Part, positions_in
-from teb_deploy.data.table.settle.plan import Plan, note_limits, settle
+from teb_deploy.data.table.settle.plan import Plan, note_limits
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.errors import option
 from teb_deploy.schema import Layout
@@ -43,8 +43,8 @@ def _from_files(
     sources: Sequence[Source], layout: Layout, options: TableOptions
 ) -> Iterator[Recording]:
     with tempfile.TemporaryFile() as spool:
-        wide = widened(sources, Request(names_in(layout), options, layout), spool)
-        files = settle(wide.sources, refs_of(layout), wide.options, model=layout, spool=spool)
+        request = Request(names_in(layout), options, layout)
+        wide, files = widened_and_settled(sources, refs_of(layout), request, spool=spool)
         chunks = map(wide.marked, oldest_first(files, wide.options, spool))
         with wide.explaining_rows():
             yield from _finished(chunks, is_dated=files[0].plan.is_dated)

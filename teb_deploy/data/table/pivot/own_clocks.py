@@ -70,6 +70,12 @@ def exports_by_clock(name: str, table: RawTable, request: Request) -> list[Expor
     return exports
 
 
+def last_clock(table: RawTable) -> list[int]:
+    """For such a table too: its last column of times, and the values that go by it."""
+    group = _groups(table)[-1]
+    return group.times + group.values
+
+
 def note_own_clocks() -> None:
     note(
         "Each column is read at the times beside it. "

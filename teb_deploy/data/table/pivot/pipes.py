@@ -17,7 +17,12 @@ from teb_deploy.data.table.decode.bad_lines import well_split
 from teb_deploy.data.table.open.sources import Source
 from teb_deploy.data.table.pivot.exports import Export, Naming
 from teb_deploy.data.table.pivot.files import ALWAYS, HeldExport, offer_all
-from teb_deploy.data.table.pivot.own_clocks import exports_by_clock, has_own_clocks, note_own_clocks
+from teb_deploy.data.table.pivot.own_clocks import (
+    exports_by_clock,
+    has_own_clocks,
+    last_clock,
+    note_own_clocks,
+)
 from teb_deploy.data.table.pivot.readings import Merged, readings_in, times_of
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.wide_table import Wide, WideTable, with_table
@@ -55,9 +60,22 @@ def _on_own_clocks(source: Source, table: RawTable, request: Request) -> Wide:
     files = [replace(file, naming=file.naming.chosen_by(request.refs)) for file in files]
     names = sorted((name for file in files for name in file.names), key=natural_order)
     indices = {index for export in exports for index in export.indices(request.refs)}
-    batches = map(_without_bad_lines, table.read(sorted(indices)))
+    last = last_clock(table)
+    batches = (
+        _without_bad_lines(_allowing_early_ends(cells, last))
+        for cells in table.read(sorted({*indices, *last}))
+    )
     note_own_clocks()
     return _wide(source, files[0], names, request, _as_clocks_pass(batches, files, names))
+
+
+def _allowing_early_ends(cells: pa.RecordBatch, last: Sequence[int]) -> pa.RecordBatch:
+    """Columns differ in length, so a line without the `last` clock's cells is not a cut one."""
+    if "error" not in cells.schema.names:
+        return cells
+    ends_early = pc.equal(pc.binary_join_element_wise(*(cells[str(i)] for i in last), ""), "")
+    errors = pc.if_else(ends_early, None, cells["error"])
+    return cells.drop_columns("error").append_column("error", errors)
 
 
 def _as_clocks_pass(

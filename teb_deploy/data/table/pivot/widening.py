@@ -25,6 +25,7 @@ from teb_deploy.data.table.pivot.readings import Merged
 from teb_deploy.data.table.pivot.request import Request
 from teb_deploy.data.table.pivot.wide_table import Wide, WideTable
 from teb_deploy.data.table.raw import (
+    ColumnRef,
     RawTable,
     check_size,
     is_pattern,
@@ -33,10 +34,43 @@ from teb_deploy.data.table.raw import (
     natural_order,
     quote,
 )
+from teb_deploy.data.table.settle.columns import Refs
 from teb_deploy.data.table.settle.parts import Spool, held
+from teb_deploy.data.table.settle.plan import Planned, settle
 from teb_deploy.data.table.spelling.time_index import in_one_date_order
 from teb_deploy.data.table.split.tables import cells_in_chunks, one_batch, open_table
 from teb_deploy.errors import TebError
+
+
+def widened_and_settled(
+    sources: Sequence[Source],
+    refs: Refs,
+    request: Request,
+    *,
+    categorical: Sequence[ColumnRef] = (),
+    spool: Spool = None,
+) -> tuple[Wide, list[Planned]]:
+    """What `widened` gives, and a plan for each of its sources.
+
+    That goes by the first file, since opening each of many twice is slow. So a later one that has
+    a time beside each value shows only now, and then all are read again.
+    """
+
+    def settled(wide: Wide) -> tuple[Wide, list[Planned]]:
+        return wide, settle(
+            wide.sources,
+            refs,
+            wide.options,
+            model=request.model,
+            categorical=categorical,
+            spool=spool,
+        )
+
+    wide, files = settled(widened(sources, request, spool))
+    unlike_first = (file.table for file in files if file.table.names != files[0].table.names)
+    if any(has_own_clocks(table, request) for table in unlike_first):
+        return settled(_as_one_table(sources, request, spool))
+    return wide, files
 
 
 def widened(sources: Sequence[Source], request: Request, spool: Spool = None) -> Wide:
@@ -44,9 +78,13 @@ def widened(sources: Sequence[Source], request: Request, spool: Spool = None) ->
 
     With a `spool`, what is read waits in that, and the result is good for as long as it is open.
     """
-    as_given = Wide(sources, request.options)
     if request.options.time in (0, "0") or not _may_need_widening(sources, request):
-        return as_given
+        return Wide(sources, request.options)
+    return _as_one_table(sources, request, spool)
+
+
+def _as_one_table(sources: Sequence[Source], request: Request, spool: Spool) -> Wide:
+    as_given = Wide(sources, request.options)
     files, rows = [], 0
     for source in sources:
         with (

@@ -9,7 +9,7 @@ from teb_deploy.console import note
 from teb_deploy.data.recording import Array
 from teb_deploy.data.table.open.sources import Source, blaming
 from teb_deploy.data.table.options import TableOptions
-from teb_deploy.data.table.raw import ColumnRef, quote
+from teb_deploy.data.table.raw import ColumnRef, RawTable, quote
 from teb_deploy.data.table.settle.columns import Positions, Refs
 from teb_deploy.data.table.settle.hidden_series import hidden_by
 from teb_deploy.data.table.settle.layout import as_told, layout_of, without_constant_matches
@@ -82,6 +82,7 @@ class Planned:
     """One source's cells, and the plan that decodes them."""
 
     source: Source
+    table: RawTable
     plan: Plan
     chunks: Chunks[pa.RecordBatch]
 
@@ -119,7 +120,10 @@ def settle(
     if model is None:
         parts = without_constant_matches(parts)
     layout = model or layout_of(parts, categorical, options)
-    files = [Planned(part.source, Plan.of(part, layout, options), part.chunks) for part in parts]
+    files = [
+        Planned(part.source, part.table, Plan.of(part, layout, options), part.chunks)
+        for part in parts
+    ]
     note_limits({name for file in files for name in file.plan.with_limits})
     return files
 

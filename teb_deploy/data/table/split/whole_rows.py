@@ -14,12 +14,23 @@ from teb_deploy.errors import TebError
 
 _ROW_NUMBERS = ("column_1", "__index_level_0__")
 """A column without a name, as pandas saves its index, only numbers the rows of the file."""
+_LONG_TABLE = 50_000
+_RARE = 0.001
+"""Of the rows. So few change no result, whether they are events or messages that came twice."""
+
+
+def is_worth_comparing(repeats: int, rows: int) -> bool:
+    """It takes a second reading, which a long table is spared if its repeats are rare."""
+    return repeats > (_RARE * rows if rows > _LONG_TABLE else 0)
 
 
 def differ_elsewhere(
     sources: Sequence[Source], options: TableOptions, refs: Sequence[ColumnRef], repeats: int
 ) -> bool:
-    """Whether most of so many repeats in the columns `refs` are none in the tables as a whole."""
+    """Whether most rows that repeat another in the columns `refs` differ from it in the rest.
+
+    `repeats` is the number of those rows.
+    """
     by_schema: dict[pa.Schema, list[pa.RecordBatch]] = defaultdict(list)
     try:
         for source in sources:
