@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 import teb_deploy as teb
 from teb_deploy.nn.table.output import Output, Placed
+from teb_deploy.nn.table.tracking import Trackers
 from teb_deploy.schema import Column, Schema, Signal
 
 
@@ -185,6 +186,21 @@ def test_wild_rain_widens_the_band_and_the_flow_is_not_blamed(river_model, value
     alarms = alarms_of(readings)
     assert min(alarms) == 200 and max(alarms) < 220 and {*alarms.values()} == {("surge", ("x",))}
     assert np.ptp(band_of(readings)[:, 200]) > 3 * np.ptp(band_of(storm)[:, 200])
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_widened_forecast_stays_on_its_side_of_the_prior_in_a_blend(side):
+    """The head has moved its forecast by 10 through its components, and a wild value widens it."""
+    schema = Schema(source=Signal((1,)), target=Signal.of(Column("y")), history=1, horizon=1)
+    output = Output(schema)
+    raw = torch.zeros(3, 1, 1, output.size)
+    raw[0, ..., output.offset_places] = 10.0 * side
+    ones = torch.ones(3, 1, 1, 1, dtype=torch.float64)
+    stages = Placed(0 * ones, ones, 0 * ones, output.spread_out(raw, 2.5 * ones.float()))
+    stages = stages._replace(raw=torch.cat([stages.raw[:1], raw[1:]]))
+    blended = Trackers(schema, output)._blended(stages, 0.7 * ones[:2])
+    head, blend = (output.report(each).mean[0].item() * side for each in (stages, blended))
+    assert head == pytest.approx(10, abs=1e-3) and 1 < blend < 10
 
 
 @pytest.mark.parametrize(("column", "alarm"), [("x", "surge"), ("y", "unusual")])

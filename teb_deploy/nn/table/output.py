@@ -7,7 +7,6 @@ import torch
 from scipy.linalg import block_diag
 from torch import Tensor, nn
 
-from teb_deploy.nn.kinds.family import LARGEST_EXPONENT
 from teb_deploy.nn.kinds.real import FREEDOM, StudentMixture
 from teb_deploy.nn.kinds.table import TableLikelihood
 from teb_deploy.nn.layers import constant
@@ -71,12 +70,12 @@ class Output(nn.Module):
         self.mixture_place = constant(places)
         # Other kinds have no such parts, and nothing is made of what stands in for them.
         starts, parts = np.cumsum([0, *sizes[:-1]]), np.array(StudentMixture(1).raw_parts)
-        self.offset_places, self.logit_places, self.spread_places = (
+        self.offset_places, self.logit_places = (
             constant((starts[:, None] + np.outer(is_mixture, (parts == part).nonzero()[0])).ravel())
-            for part in ("offset", "logit", "log_spread")
+            for part in ("offset", "logit")
         )
-        shifts = self._by_target({"shift": 1.0}) * np.array(is_mixture)[:, None]
-        self.to_shift = constant(shifts, torch.float32)
+        offsets = self._by_target({"offset": 1.0}) * np.array(is_mixture)[:, None]
+        self.to_offsets = constant(offsets, torch.float32)
         targets = len(families)
         self.placed_parts = [targets, targets, targets, self.size]
         """The width of each part of a `Placed`."""
@@ -108,16 +107,18 @@ class Output(nn.Module):
         return draft._replace(raw=draft.raw + widening @ self.to_spread)
 
     def spread_out(self, raw: Tensor, widening: Tensor) -> Tensor:
-        """As `widened`, but a mixture keeps its mean, even if its components lie to one side."""
-        offsets, logits, log_spread = (
+        """As `widened`, but a mixture keeps its mean, even if its components lie to one side.
+
+        Their offsets are drawn back for that. A shift of the whole would do too, but it would be
+        large, and a blend with the prior would keep more of it than of what it makes up for.
+        """
+        offsets, logits = (
             raw.index_select(-1, places).unflatten(3, (self.likelihood.values, -1))
-            for places in (self.offset_places, self.logit_places, self.spread_places)
+            for places in (self.offset_places, self.logit_places)
         )
-        off_centre = (
-            logits.softmax(4) * offsets * log_spread.clamp(max=LARGEST_EXPONENT).exp()
-        ).sum(4)
-        shift = (1 - widening.exp()) * off_centre
-        return raw + widening @ self.to_spread + shift @ self.to_shift
+        off_centre = (logits.softmax(4) * offsets).sum(4)
+        drawn_back = ((-widening).exp() - 1) * off_centre
+        return raw + widening @ self.to_spread + drawn_back @ self.to_offsets
 
     def forward(self, draft: Draft, anchor: Anchor) -> Forecast:
         """In the data's units. The draft's first axis may hold members, or any other variants."""
