@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import json
 import os
 import time
 from contextlib import contextmanager, suppress
@@ -14,8 +15,10 @@ from server_harness import (
     HOST,
     Server,
     as_json,
+    ask,
     connection,
     cpu_seconds,
+    excerpt_steps,
     megabytes,
     new_model,
     request,
@@ -31,6 +34,7 @@ LONGEST = int(os.environ.get("TEB_BENCH_LONGEST", STREAMS))
 """How many streams send the largest request. The rest send as many rows as a stream can keep."""
 SENDERS = 200
 STALLED = 1000
+OUTAGE_ROWS = 40
 MOST_SECONDS = 4 * 3600
 """For one load. The largest takes over an hour on a machine that is busy with other work."""
 ROWS_A_SECOND = 2000
@@ -80,7 +84,11 @@ def watched(server, row):
 
 
 async def send_lists(port, rows, streams, count):
-    body, streams = f'[{{"step": 0, {",".join(rows[:count])[1:]}]', iter(streams)
+    await send_to_each(port, f'[{{"step": 0, {",".join(rows[:count])[1:]}]', streams)
+
+
+async def send_to_each(port, body, streams):
+    streams = iter(streams)
 
     async def sender():
         async with connection(port) as call:
@@ -125,6 +133,16 @@ async def step_every_stream(port, rows, senders=4):
     await asyncio.gather(*map(sender, range(senders)))
 
 
+async def outage_in_every_stream(port, rows):
+    """Rain goes blank and comes back, so that each stream has an episode, with its excerpt."""
+    blank = [json.dumps(json.loads(row) | {"rain": None}) for row in rows[:OUTAGE_ROWS]]
+    for some, active in ((blank, "true"), (rows[:OUTAGE_ROWS], "false")):
+        await send_to_each(port, f"[{','.join(some)}]", range(STREAMS))
+        listed = await ask(port, "GET", f"/alarms?alarm=no_data&active={active}&limit=99999")
+        assert len(listed) >= STREAMS / 2, "the outage made too few episodes"
+    return [len(await excerpt_steps(port, episode)) for episode in listed[::100]]
+
+
 def flood():
     rows = as_json(river(MAX_ROWS))
     waited = "p50 ms", "p99 ms", "longest ms", "longest in the server's CPU ms"
@@ -144,7 +162,11 @@ def flood():
             yield f"{len(shorter):,} streams send {RECENT_STEPS} rows", *figures
         closed_after, figures = measured(largest_beside_stalls(server.port, rows))
         yield f"{LONGEST:,} streams send {MAX_ROWS:,} rows, and {STALLED:,} clients stall", *figures
+        kept, figures = measured(outage_in_every_stream(server.port, rows))
+        yield "every stream is in alarm, and recovers", *figures
         _, figures = measured(step_every_stream(server.port, rows))
         yield "every stream steps twice, and is saved", *figures
     print(f"\nThe last stalled client was closed after {closed_after:.0f} s.")
+    print(f"Of {len(kept)} episodes, each kept from {min(kept)} to {max(kept)} rows.")
+    assert min(kept), "an episode has no rows"
     assert "_failed" not in server.log.read_text()

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
+from urllib.parse import urlencode
 
 import numpy as np
 import pandas as pd
@@ -148,6 +149,13 @@ async def connection(port):
 async def ask(port, method, path):
     async with connection(port) as call:
         return json.loads(await call(method, path))
+
+
+async def excerpt_steps(port, episode):
+    """Those of the rows that the live page shows for it."""
+    address = {key: episode[key] for key in ("stream", "alarm", "start_step", "raised_at")}
+    live = await ask(port, "GET", f"/live?{urlencode(address)}")
+    return live["excerpt"]["timeline"]["steps"]
 
 
 @asynccontextmanager

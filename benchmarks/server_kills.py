@@ -11,7 +11,17 @@ from pathlib import Path
 import numpy as np
 import uvloop
 from markdown_table import table
-from server_harness import FORMAT_1_MODEL, Server, as_json, ask, http, new_model, river, scratch
+from server_harness import (
+    FORMAT_1_MODEL,
+    Server,
+    as_json,
+    ask,
+    excerpt_steps,
+    http,
+    new_model,
+    river,
+    scratch,
+)
 
 import teb_deploy as teb
 
@@ -107,6 +117,14 @@ class Clients:
         return len(runs)
 
 
+async def check_excerpts(port, listed):
+    """Each episode has the rows at both of its ends, once each and in order."""
+    for episode in listed:
+        steps = await excerpt_steps(port, episode)
+        ends = {episode["start_step"] - 1, episode["start_step"], episode["end_step"]} - {None}
+        assert ends <= set(steps) and steps == sorted(set(steps)), "an excerpt lost rows"
+
+
 def kills():
     clients, state = Clients(), Path(scratch.name, "killed")
     file = shutil.copy(FORMAT_1_MODEL, scratch.name)
@@ -119,9 +137,10 @@ def kills():
     with Server(file, state=state) as server:
         uvloop.run(clients.resume(server.port))
         listed = uvloop.run(ask(server.port, "GET", "/alarms?alarm=link_lost&limit=99999"))
+        uvloop.run(check_excerpts(server.port, listed))
         outcome = (
             f"no saved step lost; {clients.rolled_back:,} unsaved ones sent again; "
-            f"{clients.check_episodes(listed):,} episodes, each listed once"
+            f"{clients.check_episodes(listed):,} episodes, each listed once, with its rows"
         )
         yield f"{KILLS} kills", STREAMS, f"{clients.check(file):,}", outcome
 

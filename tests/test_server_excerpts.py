@@ -142,6 +142,21 @@ def test_excerpts_keep_to_their_memory_and_grow_again(table, table_model, monkey
     asyncio.run(run())
 
 
+def test_a_stream_that_flaps_holds_few_excerpts_and_loses_none(table, table_model):
+    service = service_for(table_model, silence=10, idle=1e6)
+
+    async def run():
+        for row in as_rows(table[:40]):
+            await send(service, "slow", [row])
+            service.streams["slow"].heard -= 20
+            await service.look_for_silence()
+            assert len(service.streams["slow"].excerpts) <= 5
+        return await kept(service)
+
+    found = asyncio.run(run())
+    assert len(found) == 39 and all(each.end_step in points["step"] for each, points in found)
+
+
 def test_the_disk_keeps_only_the_excerpts_of_kept_episodes(
     tmp_path, table, table_model, monkeypatch
 ):
@@ -221,14 +236,16 @@ def episode(stream, column, start="2024-02-02T22:30", **fields):
         ("2025-", ["17"]),
         ("expired", ["pump 7"]),
         ("pump (", []),
+        ("pump 3", []),
+        ("co2", ["pump 2024"]),
     ],
 )
 def test_a_search_finds_whole_numbers_phrases_and_dates_on_the_rows_clock(typed, streams):
     listed = [
         episode("pump 2", "rain"),
         episode("pump 7", "rain 2", ended="expired"),
-        episode("pump 12", "flow", start_utc_offset=7200),
-        episode("pump 2024", "flow"),
+        episode("pump 12", "flow 3", start_utc_offset=7200),
+        episode("pump 2024", "co2"),
         episode("17", "flow", "2025-01-01", alarm="link_lost"),
     ]
     assert [each.stream for each in find_episodes(listed, typed)] == streams

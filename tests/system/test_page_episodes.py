@@ -105,6 +105,7 @@ def test_a_sensor_that_stays_dead_expires_in_alarm(page, tmp_path, table, table_
         server.lines("logger", as_rows(table[:30]))
         page.goto(server.url)
         expect(page.locator("#cleared a")).to_contain_text("expired in alarm")
+        expect(page.locator("#cleared a")).to_contain_text(re.compile(r"05:00\nto .* UTC"))
         page.locator("#cleared a").click()
         expect(page.locator("#episode")).to_contain_text("It never cleared")
         assert drawn_values(page) == pytest.approx(table.flow[:30])

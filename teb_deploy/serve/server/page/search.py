@@ -50,13 +50,21 @@ def find_episodes(episodes: list[Episode], typed: str) -> list[Episode]:
     names = [_names(episode) for episode in episodes]
     found = list(zip(episodes, names, strict=True))
     for phrase in _phrases(words, "\n".join(dict.fromkeys(names))):
-        is_in, may_be_time = _finder(phrase), _DATE_OR_TIME.fullmatch(phrase)
-        found = [
-            (episode, own_names)
-            for episode, own_names in found
-            if is_in(own_names) or (may_be_time and f" {phrase}" in _times(episode))
-        ]
+        found = [*filter(_test_for(phrase), found)]
     return [episode for episode, _ in found]
+
+
+def _test_for(phrase: str) -> Callable[[tuple[Episode, str]], object]:
+    """Whether an episode, which comes with its `_names`, has the phrase."""
+    is_in, may_be_time = _finder(phrase), _DATE_OR_TIME.fullmatch(phrase)
+
+    def has_phrase(named: tuple[Episode, str]) -> object:
+        episode, names = named
+        if phrase.isdigit():  # By itself, a number tells streams apart. It is not the 2 of "co2".
+            return is_in(episode.stream) or phrase in episode.columns
+        return is_in(names) or (may_be_time and f" {phrase}" in _times(episode))
+
+    return has_phrase
 
 
 def _phrases(words: list[str], all_names: str) -> list[str]:
@@ -78,13 +86,17 @@ def _finder(phrase: str) -> Callable[[str], object]:
 
 def _names(episode: Episode) -> str:
     """A line for each."""
-    alarm = episode.alarm, episode.alarm.replace("_", " "), episode.ended or ""
+    never_cleared = "" if episode.ended in (None, "cleared") else str(episode.ended)
+    alarm = episode.alarm, episode.alarm.replace("_", " "), never_cleared
     return "\n".join((episode.model, episode.stream, *alarm, *episode.columns)).casefold()
 
 
 def _times(episode: Episode) -> str:
     """Its start and any end as the page shows them, each after a space."""
-    ends = (episode.start, episode.start_utc_offset), (episode.end, episode.end_utc_offset)
+    end = episode.end, episode.end_utc_offset
+    if episode.ended != "cleared":
+        end = episode.cleared_at, 0
+    ends = (episode.start, episode.start_utc_offset), end
     return "".join(f" {time + timedelta(seconds=offset or 0)}" for time, offset in ends if time)
 
 

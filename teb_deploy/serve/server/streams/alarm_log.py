@@ -68,7 +68,6 @@ class AlarmLog:
         episode.end, episode.end_utc_offset = stream.last_time or now, stream.last_utc_offset
         episode.end_step, episode.cleared_at, episode.ended = step, now, why
         self.history.add(episode)
-        if excerpt := stream.excerpt_in_force(alarm):
-            excerpt.end, excerpt.number = step, self.history.last_number
+        self.excerpts.end(stream, episode, self.history.last_number)
         facts = {"model": self._model, "stream": episode.stream, "step": step, "ended": why}
         log("alarm_cleared", alarm=alarm, **facts)

@@ -25,7 +25,9 @@ BYTES_FOR_A_MODEL = 48 << 20
 _BYTES_FOR_AN_EXCERPT = 128 << 10
 """It bounds the disk that a model of many columns takes."""
 _FEWEST_ROWS_A_SIDE = 2
-"""However large they are: a forecast, and the row that it was made for."""
+"""Under that bound: a forecast, and the row that it was made for. The memory's may leave none."""
+_MOST_ENDED = 4
+"""Of one stream's excerpts. An alarm that flaps would have dozens, all of nearly the same rows."""
 _GROWTH_BETWEEN_COUNTS = 1 / 8
 """Of `BYTES_FOR_A_MODEL`. Counting the bytes takes a look at every stream."""
 
@@ -74,6 +76,14 @@ class Excerpts:
                 elif len(excerpt.points) > 4 * rows_a_side * size:
                     self._trim(excerpt, stream)
         self._grew_by(size * sum(len(stream.excerpts) for stream in streams))
+
+    def end(self, stream: ServedStream, episode: Episode, number: int) -> None:
+        """`episode` has ended, and has this `number` in the history."""
+        if excerpt := stream.excerpt_in_force(episode.alarm):
+            excerpt.end, excerpt.number = episode.end_step, number
+        ended = [each for each in stream.excerpts if each.end is not None]
+        for excerpt in ended[:-_MOST_ENDED]:
+            self._finish(stream, excerpt)
 
     def finish_all(self, stream: ServedStream) -> None:
         """`stream` is gone, and its episodes have ended."""

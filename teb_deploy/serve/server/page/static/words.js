@@ -109,4 +109,5 @@ export function moment(iso, offset) {
 }
 
 export const startOf = ({ start, start_utc_offset }) => moment(start, start_utc_offset);
-export const endOf = ({ end, end_utc_offset }) => moment(end, end_utc_offset);
+// No row ends an episode whose stream is gone, so that end is by the server's clock.
+export const endOf = ({ ended, end, end_utc_offset, cleared_at }) => (ended === "cleared" ? moment(end, end_utc_offset) : moment(cleared_at));
