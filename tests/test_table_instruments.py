@@ -444,6 +444,7 @@ def test_a_long_table_is_not_read_again_for_a_few_repeats(every, is_compared):
     sent = table.loc[steps.repeat(1 + (steps % every == 9))]
     recording = read(sent.assign(id=np.arange(len(sent))).reset_index(drop=True))
     assert len(recording) == len(sent if is_compared else table)
+    assert len(read(sent.assign(id=sent.index).reset_index(drop=True))) == len(table)
 
 
 def test_named_codes(save):
