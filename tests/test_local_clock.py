@@ -14,6 +14,7 @@ import teb_deploy as teb
 from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.clock import NO_OFFSET, Moments, clock_seconds, doubt_of
 from teb_deploy.data.table.reading import read_recording
+from teb_deploy.runtime.comparison import probe_extras
 from teb_deploy.runtime.extra_inputs import note_once
 
 NOISE = 2.0
@@ -96,6 +97,12 @@ def test_utc_is_put_on_the_clock_of_a_model_that_knows_its_zone(spring, tmp_path
     capsys.readouterr()
     assert_same(model.run(in_zone(spring, "UTC")), model.run(spring))
     assert not capsys.readouterr().err
+
+
+def test_the_checks_of_a_file_say_nothing_of_their_own_times(winter, capsys):
+    note_once.cache_clear()
+    probe_extras(teb.load(winter.model).info, 2, np.random.default_rng(0))
+    assert capsys.readouterr().err == ""
 
 
 def test_a_model_that_does_not_know_its_zone_says_so_once(winter, spring, capsys):

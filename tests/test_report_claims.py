@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import coupled_table
 from report_support import Case, Page, in_paris
+from test_live import monitor as monitor_command
 
 import teb_deploy as teb
 from teb_deploy.cli.summary import summarise
@@ -161,6 +162,30 @@ def test_the_alarms_are_the_monitors(forecasts_at_once, gated_model, evaluated, 
     assert set(result.alarms["no_data"].columns) == {"rain", "wind", "flow"}
     assert result.figures()["wild_values"] == {"gate": 1, "flow": 4}
     assert "left out of the figures and charts: 1 of gate, 4 of flow." in page.text
+
+
+def test_the_alarms_are_the_monitors_on_a_grid_of_interpolated_rows(gated_model, tmp_path):
+    hourly = gated_table(500, 5).assign(site="a").set_index("time")
+    rows = hourly.drop(columns="site").resample("15min").interpolate().assign(site="a")
+    rows.to_csv(path := tmp_path / "finer.csv")
+    lines = monitor_command(gated_model, path, "--every=1h")
+    result = teb.evaluate(gated_model, path, every="1h")
+    replayed = {
+        (alarm, row)
+        for alarm, episodes in result.replay.episodes.items()
+        for episode in episodes
+        for row in episode.rows
+    }
+    assert replayed == {(alarm, line["step"]) for line in lines for alarm in line["alarms"]}
+
+
+def test_a_fit_takes_its_own_wild_values_for_unusual_and_not_for_missing(tmp_path):
+    rows = gated_table(800, 6)
+    rows.loc[700:705, "flow"] = 1e6 * (1 + np.arange(6) / 6)
+    result = teb.fit(rows, source="rain", target="flow", history=2, export=False, output=tmp_path)
+    assert result.wild_values == {"flow": 6} and not result.replay.episodes["no_data"]
+    named = {row for each in result.replay.naming("flow", "unusual") for row in each.rows}
+    assert named >= set(range(700, 706))
 
 
 def test_times_are_on_the_datas_own_clock(gated_model, evaluated):

@@ -64,7 +64,6 @@ def assert_holds(rows, valve=VALVE, temp=TEMP):
         ("time_v,valve,time_temp,temp", "valve", "temp"),
         ("t1,valve,t2,temp", "valve", "temp"),
         (",valve,,temp", "valve", "temp"),
-        ("inlet_date,valve,outlet_date,temp", "valve", "temp"),
         ("valve Time,valve Value,temp Time,temp Value", "valve Value", "temp Value"),
         ("Time,Value,Time,Value", 2, 4),
         ("valve_time,value,temp_time,value", "valve", "temp"),
@@ -206,6 +205,15 @@ def test_a_repeated_name_is_refused_with_the_positions(saved):
 def test_other_dates_in_a_row_time_nothing(saved, other, options):
     rows = read(saved(VALVE, TEMP[:50], header=f"time,valve,{other},temp"), **options)
     assert_holds(rows, temp=TEMP[:50].assign(time=VALVE.time))
+
+
+@pytest.mark.parametrize("times", [("order_date", "ship_date"), ("inlet_date", "outlet_date")])
+def test_times_that_may_be_clocks_or_events_are_refused_with_advice_that_works(saved, times):
+    path = saved(VALVE, TEMP[:50], header="{},valve,{},temp".format(*times))
+    with pytest.raises(TebError, match="names do not say"):
+        read(path)
+    assert_holds(read(path, time=times[0]), temp=TEMP[:50].assign(time=VALVE.time))
+    assert_holds(read(saved(VALVE, TEMP, header="time,valve,time,temp")))
 
 
 @pytest.mark.parametrize("first", ["north", 7])

@@ -42,6 +42,8 @@ class Recording:
     """If the rows are on a grid: by column, all the rows that its values were made from."""
     finer_target: Array | None = None
     """Where a grid has thinned the target; see `teb_deploy.data.cleaning.finer_rows`."""
+    wild: dict[str, Array] = field(default_factory=dict)
+    """For each column that had wild values, which are now blank: those, and NaN on other rows."""
     carried: frozenset[str] = frozenset()
     """The columns in which each row repeats the value that stands, so that a blank ends a hold."""
     is_joined: bool = False
@@ -64,6 +66,7 @@ class Recording:
             is_absent=None if self.is_absent is None else self.is_absent[rows],
             utc_offset=None if self.utc_offset is None else self.utc_offset[rows],
             finer_target=None if self.finer_target is None else self.finer_target[rows],
+            wild={name: values[rows] for name, values in self.wild.items()},
         )
 
     def is_own(self) -> Array:

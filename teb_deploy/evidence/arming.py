@@ -48,14 +48,15 @@ def arm(
     if (surprise := trace.surprise) is not None:
         levels, allowances = surprise_levels([surprise[rows] for rows in series])
         thresholds = replace(thresholds, surprise=levels, surprise_allowance=allowances)
-    replay = replay_alarms(trace, thresholds, recording)
+    healthy = replace(recording, wild={})  # An alarm on a wild value is no reason to ease it.
+    replay = replay_alarms(trace, thresholds, healthy)
     for _ in range(_MOST_REPLAYS):
         noisy = {name for name, each in replay.figures().items() if each.share > MOST_IN_ALARM}
         if not noisy & {LINK_LOST, UNUSUAL, SURGE}:
             break
         thresholds = _eased(thresholds, noisy, trace)
-        replay = replay_alarms(trace, thresholds, recording)
-    return thresholds, replay
+        replay = replay_alarms(trace, thresholds, healthy)
+    return thresholds, replay_alarms(trace, thresholds, recording) if recording.wild else replay
 
 
 def rearm(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from teb_deploy.data.cleaning.outliers import wild_counts
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.breaks import LinkBreak, find_breaks, judge_breaks, series_slices
 from teb_deploy.evidence.links import Links
@@ -181,6 +182,7 @@ def summarise(
         warning=warning,
         caution=caution,
         link_breaks=breaks,
+        wild_values=wild_counts(recording),
         share_trained_on=share_trained_on,
         expected_gain=_expected_gain(trace) if has_distribution else None,
         kl=float(trace.kl.mean()),

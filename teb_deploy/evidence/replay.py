@@ -152,12 +152,21 @@ def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Obs
             source_gains=on(trace.row, trace.gain_by_source),
             source_misses=on(trace.row, trace.source_misses),
         )
+    schema = steps.info.schema
+    values, rejected = watched_values(schema, recording.values), on(before, steps.rejected)
+    # A monitor would have been given the wild values that training left out, and named them.
+    for column, name in enumerate(watched_names(schema)):
+        if name in recording.wild:
+            rows = np.isfinite(recording.wild[name])
+            values[rows, column] = recording.wild[name][rows]
+            if rejected is not None:
+                rejected[rows, column] = 1
     return Observed(
-        values=watched_values(steps.info.schema, recording.values),
+        values=values,
         kl=on(before, trace.kl[:, None]),
         links=links,
         surprises=on(trace.row, trace.surprise),
-        rejected=on(before, steps.rejected),
+        rejected=rejected,
     )
 
 

@@ -61,6 +61,7 @@ def probe_extras(info: ModelInfo, batch: int, rng: np.random.Generator) -> Probe
     names = [*schema.known_series, None]
     series = [names[index] for index in rng.integers(len(names), size=batch)]
     extras = ExtraInputs(schema)
+    extras.tell = lambda doubt: None  # These times are made up, and no user's to correct.
     numbers = extras.of_tick((batch,), keywords.get("ahead"), keywords.get("time"))
     return ProbedExtras(series, keywords, numbers | extras.of_series(batch, series))
 

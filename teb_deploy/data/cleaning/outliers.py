@@ -27,7 +27,7 @@ def without_wild_values(recording: Recording) -> Recording:
     A value is wild if it lies far outside the usual range of its series.
     """
     each_series = [rows for _, rows in recording.rows_by_series()]
-    values, breaks = dict(recording.values), recording.breaks.copy()
+    values, breaks, left_out = dict(recording.values), recording.breaks.copy(), {}
     for role, signal in recording.layout.signals.items():
         for index, column in enumerate(signal.columns):
             if column.classes:
@@ -47,10 +47,12 @@ def without_wild_values(recording: Recording) -> Recording:
                     f"outside its usual range, such as {cells[wild[0]]:g} at step {wild[0]:,}: "
                     "left out as wild."
                 )
+                left_out[column.name] = np.full(len(cells), np.nan)
+                left_out[column.name][wild] = cells[wild]
                 values[role] = values[role].copy()
                 values[role][wild, index] = np.nan
             _note_frequent_far_value(column.name, values[role][:, index], each_series)
-    return replace(recording, values=values, breaks=breaks)
+    return replace(recording, values=values, breaks=breaks, wild=left_out)
 
 
 def _note_frequent_far_value(name: str, cells: Array, each_series: list[Array]) -> None:
@@ -66,11 +68,9 @@ def _note_frequent_far_value(name: str, cells: Array, each_series: list[Array]) 
 
 
 def wild_counts(recording: Recording) -> dict[str, int]:
-    """By name, for each of a table's columns that has wild values."""
-    each_series = [rows for _, rows in recording.rows_by_series()]
-    numeric = ((column, cells) for column, cells in recording.each_column() if not column.classes)
-    counts = {column.name: len(_faults(cells, each_series)[1]) for column, cells in numeric}
-    return {name: count for name, count in counts.items() if count}
+    """By name, for each of a table's columns whose wild values were left out."""
+    counts = {name: int(np.isfinite(values).sum()) for name, values in recording.wild.items()}
+    return {c.name: counts[c.name] for c in recording.layout.columns if counts.get(c.name)}
 
 
 def _faults(cells: Array, each_series: list[Array]) -> tuple[Array, Array]:

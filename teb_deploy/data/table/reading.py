@@ -91,17 +91,24 @@ def read_recording(
     return rows
 
 
-def read_as(
-    data: Any, layout: Layout, options: TableOptions = DEFAULTS, clean: Cleaner = _unchanged
-) -> Recording:
+def read_as(data: Any, layout: Layout, options: TableOptions = DEFAULTS) -> Recording:
     """Read a table through an existing layout: its columns, classes, codes and routine pauses."""
+    return finished_rows(*readings_of(data, layout, options))
+
+
+def readings_of(data: Any, layout: Layout, options: TableOptions) -> tuple[Recording, bool]:
+    """The first half of `read_as`: the readings before any grid, and whether they have dates."""
     names_in(layout)
     with sources_of(data) as sources:
         rows, is_dated = decoded_rows(sources, refs_of(layout), options, model=layout)
     if is_dated:
         (rows,) = without_unanswered_repeats([rows])
-        rows = on_grid(clean(rows))
-    return Finisher(is_dated=is_dated)(rows)
+    return rows, is_dated
+
+
+def finished_rows(readings: Recording, is_dated: bool) -> Recording:
+    """The second half: on the layout's grid if it has one, and with the pauses marked."""
+    return Finisher(is_dated=is_dated)(on_grid(readings) if is_dated else readings)
 
 
 def from_arrays(

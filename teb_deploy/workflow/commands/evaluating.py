@@ -1,11 +1,9 @@
 """`evaluate`: an exported model's figures on new data."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from teb_deploy.data.cleaning.outliers import wild_counts
 from teb_deploy.data.recording import Recording
 from teb_deploy.data.table.options import TableKeywords
 from teb_deploy.evidence.evaluation import Evaluation, summarise
@@ -20,7 +18,7 @@ from teb_deploy.runtime.model import Model, load
 from teb_deploy.schema import ModelInfo
 from teb_deploy.workflow.commands.outputs import claim_report
 from teb_deploy.workflow.inputs.arguments import Data, table_options
-from teb_deploy.workflow.inputs.for_model import cleaned, read_uncleaned
+from teb_deploy.workflow.inputs.for_model import read_both_ways
 
 
 def evaluate(
@@ -37,13 +35,9 @@ def evaluate(
         claim_report(Path(output), force)
     loaded = model if isinstance(model, Model) else load(model, device)
     schema, info, options = loaded.schema, loaded.info, table_options(table)
-    as_they_came = read_uncleaned(schema, data, options)
-    recording = cleaned(as_they_came, schema, options)
+    as_they_came, recording = read_both_ways(schema, data, options)
     evaluation = evaluation_of(scorer_of(loaded), info, recording)
     evaluation = evaluation.with_replay(monitored_alarms(loaded, as_they_came))
-    evaluation = replace(
-        evaluation, wild_values=wild_counts(as_they_came) if schema.is_table else {}
-    )
     if output is not None:
         origin = Origin(
             scored=ScoredRows.WHOLE_FILE,

@@ -58,6 +58,7 @@ def exports_by_clock(name: str, table: RawTable, request: Request) -> list[Expor
         raise NoRows
     groups = _groups(table)
     _check_sides(table, groups)
+    _check_are_clocks(table, groups)
     named = _with_own_names(table, groups)
     # A column before all the groups, such as the site, belongs to each.
     leading = range(min(groups[0].times + groups[0].values))
@@ -172,6 +173,21 @@ def _check_sides(table: RawTable, groups: list[_Group]) -> None:
                 "Put each before its values, and none in a DataFrame's index. If one of them "
                 f"holds for whole rows, name it with {option('time')}.",
             )
+
+
+def _check_are_clocks(table: RawTable, groups: list[_Group]) -> None:
+    """Nothing tells `inlet_date,valve,outlet_date,temp` from `order_date,units,ship_date,price`."""
+    if len({frozenset(_tags(table, group)) for group in groups}) == 1:
+        return  # The values' names repeat or are blank, so a time's name is their tag.
+    stems = {tuple(_words(table.names[group.times[0]])) for group in groups}
+    if len(stems) > 1 and all(_is_of_an_event(table, group, groups) for group in groups):
+        first, second = (quote(table.names[group.times[0]]) for group in groups[:2])
+        raise TebError(
+            f"There are several columns of times, such as {first} and {second}, and their names "
+            "do not say whether each is the clock of the values after it.",
+            f"If one holds for whole rows, name it with {option('time')}. Otherwise call each "
+            "'time'.",
+        )
 
 
 def _with_own_names(table: RawTable, groups: list[_Group]) -> RawTable:
