@@ -153,14 +153,14 @@ def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Obs
             source_misses=on(trace.row, trace.source_misses),
         )
     schema = steps.info.schema
-    values, rejected = watched_values(schema, recording.values), on(before, steps.rejected)
+    values = watched_values(schema, recording.values)
+    rejected = np.zeros_like(values) if steps.rejected is None else on(before, steps.rejected)
     # A monitor would have been given the wild values that training left out, and named them.
     for column, name in enumerate(watched_names(schema)):
         if name in recording.wild:
             rows = np.isfinite(recording.wild[name])
             values[rows, column] = recording.wild[name][rows]
-            if rejected is not None:
-                rejected[rows, column] = 1
+            rejected[rows, column] = schema.recent is not None  # Formats 1 and 2 reject nothing.
     return Observed(
         values=values,
         kl=on(before, trace.kl[:, None]),
