@@ -62,6 +62,11 @@ class Builder:
         """Copy another graph into this one, with `arguments` as its inputs. Gives its outputs."""
         names = {v.name: each.name for v, each in zip(other.graph.input, arguments, strict=True)}
         names[""] = ""  # This stands for an optional operand that is left out.
+        # The two graphs may hold the same networks, whose weights are then stored once.
+        self._constants |= {
+            _identity(numpy_helper.to_array(tensor)): tensor.name
+            for tensor in self.graph.initializer
+        }
         for tensor in other.graph.initializer:
             names[tensor.name] = self._constant(numpy_helper.to_array(tensor))
         for node in other.graph.node:
@@ -97,11 +102,16 @@ class Builder:
         return onnx.shape_inference.infer_node_outputs(schema, node, types, constants)
 
     def _constant(self, values: Array) -> str:
-        key = values.dtype, values.shape, values.tobytes()
+        key = _identity(values)
         if key not in self._constants:
             name = self._constants[key] = next(self._names)
             self.graph.initializer.append(numpy_helper.from_array(values, name))
         return self._constants[key]
+
+
+def _identity(values: Array) -> tuple[Any, ...]:
+    """Equal for constants that can stand for each other."""
+    return values.dtype, values.shape, values.tobytes()
 
 
 @dataclass(eq=False)
