@@ -613,6 +613,8 @@ class ModelInfo(Calibration):
     gives no band, derived score or alarm. Files of formats 1 and 2 hold such a step."""
     quantile_levels: tuple[float, ...] = ()
     """Those of the `quantiles` output."""
+    expects_by_source: bool = False
+    """Whether there is an output `expected_gain_by_source`. It is added only to a running step."""
 
     @property
     def is_whole(self) -> bool:
@@ -623,7 +625,8 @@ class ModelInfo(Calibration):
     def bare(self) -> Self:
         """That of the bare step within this one."""
         own_size = self.state_size - self.alarm_state_size
-        return replace(self, state_size=own_size, alarm_state_size=0, quantile_levels=())
+        no_answers: dict[str, Any] = {"quantile_levels": (), "expects_by_source": False}
+        return replace(self, state_size=own_size, alarm_state_size=0, **no_answers)
 
     def gives(self, other: "ModelInfo") -> bool:
         """Whether this step has all the outputs of the `other`, and the same state."""

@@ -82,10 +82,10 @@ def test_a_stream_goes_on_under_another_model(table_model, faulty):
     model, other = teb.load(table_model), teb.load(table_model)
     rows, _ = as_rows(model.schema, faulty, None, None)
     stream = MonitoredStream.fresh(model)
-    Stepper(model).run(rows[:90], lambda _: stream)
+    Stepper(model, model.whole()).run(rows[:90], lambda _: stream)
     moved = stream.under(other, rows[:90])
     readings, expected = (
-        Stepper(other).run(rows[90:], lambda _: moved),
+        Stepper(other, other.whole()).run(rows[90:], lambda _: moved),
         teb.Monitor(model).run(rows),
     )
     assert alarms_of(readings) == alarms_of(expected)[90:] and readings.step[0] == 90

@@ -199,7 +199,10 @@ def test_a_sound_source_is_not_blamed_for_one_that_has_a_twin(tmp_path):
 
 
 def test_a_lost_link_stays_lost_under_a_new_model(pulsed_model):
-    stream, stepper = MonitoredStream.fresh(pulsed_model), Stepper(pulsed_model)
+    stream, stepper = (
+        MonitoredStream.fresh(pulsed_model),
+        Stepper(pulsed_model, pulsed_model.whole()),
+    )
     rows, _ = as_rows(pulsed_model.schema, pulsed(950, 2, (1,))[0], None, None)
     stepper.run(rows[:900], lambda _: stream)
     carried = stream.under(pulsed_model, rows[700:900])

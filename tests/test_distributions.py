@@ -212,15 +212,6 @@ def exact_divergence(kind, first, second):
     return np.trapezoid(np.exp(ours) * (ours - theirs), points) + at_bounds
 
 
-@KINDS
-def test_divergence(kind):
-    first, second = random_parameters(kind, 8, 1), random_parameters(kind, 8, 2)
-    ours, theirs = distribution_of(kind, first), distribution_of(kind, second)
-    exact = [exact_divergence(kind, *pair) for pair in zip(first, second, strict=True)]
-    np.testing.assert_allclose(ours.divergence(theirs)[:, 0], exact, rtol=1e-3, atol=1e-3)
-    assert (ours.divergence(ours) == 0).all()
-
-
 def step_of(kinds, parameters, outcomes):
     scores = np.zeros(len(parameters))
     outputs = {"kl": scores, "distribution": parameters, "last_distribution": parameters}

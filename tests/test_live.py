@@ -16,12 +16,12 @@ from test_format_1 import ROWS, STORED
 
 import teb_deploy as teb
 from teb_deploy.cli import cli
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.table.reading import read_as
 from teb_deploy.monitor import lookahead
 from teb_deploy.monitor.tally import Tally
 from teb_deploy.monitor.view import View
 from teb_deploy.runtime.comparison import TOLERANCES
-from teb_deploy.runtime.series import Grouping
 
 FORMAT_1 = STORED / "table/model.onnx"
 

@@ -71,7 +71,10 @@ def test_streams_that_share_a_stepper_may_change_how_they_advance_at_any_row(see
         key: replace(read_as(rows, model.schema), breaks=np.zeros(len(rows), bool))
         for key, rows in stream_rows().groupby("id")
     }
-    stepper, streams = Stepper(model), {key: MonitoredStream.fresh(model) for key in tables}
+    stepper, streams = (
+        Stepper(model, model.whole()),
+        {key: MonitoredStream.fresh(model) for key in tables},
+    )
     lines = []
 
     def keep(keys, readings):

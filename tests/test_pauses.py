@@ -10,11 +10,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import teb_deploy as teb
+from teb_deploy.data.grouping import with_pauses
 from teb_deploy.data.table import TableOptions
 from teb_deploy.data.table.reading import read_as, read_recording
 from teb_deploy.data.table.streaming import stream_as
 from teb_deploy.errors import TebError
-from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Layout
 
 START = pd.Timestamp("2021-01-04")

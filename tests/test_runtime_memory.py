@@ -6,9 +6,9 @@ from conftest import coupled_table
 from runtime_rows import assert_same, part, stack, take
 
 import teb_deploy as teb
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Recording
 from teb_deploy.runtime import offline, opened
-from teb_deploy.runtime.series import Grouping
 
 ROWS, RESTARTS = 2800, (150, 151, 2600)
 

@@ -154,6 +154,7 @@ def test_expected_gain(kind):
     exact = [exact_divergence(kind, *pair) for pair in zip(first, second, strict=True)]
     for run in (in_numpy, in_onnx_runtime, in_torch):
         np.testing.assert_allclose(gains_of(run, kind, first, second), exact, 1e-3, 1e-3)
+    assert (gains_of(in_numpy, kind, first, first) == 0).all()
 
 
 @EVERYWHERE
@@ -229,12 +230,17 @@ def test_a_table_has_each_target_and_lead_in_place_and_nan_where_it_is_not_ready
     target = np.column_stack([sample(*pair, rng) for pair in zip(kinds, parts, strict=True)])
     target = target.reshape(5, 2, 3, -1)[:, :, 0].astype(float)
     both[1], target[2, :, 0] = np.nan, np.nan
-    informed, blind = (Distribution.of_table(info, both[:, side]) for side in (0, 1))
+    informed = Distribution.of_table(info, both[:, 0])
 
     band = run(lambda x: scores.quantiles(info, {"distribution": x}, BAND), both)
     np.testing.assert_allclose(band, informed.quantile(BAND).swapaxes(0, 1), atol=1e-2)
     gain = run(lambda x: scores.expected_gain(info, {"distribution": 0 * x, "stages": x}), both)
-    np.testing.assert_allclose(gain, informed.divergence(blind)[:, 0].sum(1), 1e-4, 1e-5)
+    first_leads = (part.reshape(5, 2, 3, -1)[:, :, 0].swapaxes(0, 1) for part in parts)
+    total = sum(
+        gains_of(in_numpy, kind, *each) for kind, each in zip(kinds, first_leads, strict=True)
+    )
+    total[1] = np.nan
+    np.testing.assert_allclose(gain, total, 1e-4, 1e-5)
     surprise = run(lambda *x: scores.surprise_by_target(info, *x), both[:, :, 0].copy(), target)
     chance = Distribution.of_table(info, both[:, :, 0]).tail_chance(target)
     np.testing.assert_allclose(surprise, -np.log(chance), atol=1e-9)
@@ -254,9 +260,7 @@ def test_frames_have_the_band_and_the_gain_of_their_distribution(run, form):
     scale = prediction + 1 if form == "normal" else np.sqrt(prediction * (1 - prediction))
     prediction[1] = scale[1] = baseline[1] = np.nan
     info = SimpleNamespace(schema=SimpleNamespace(**vars(schema), is_table=False))
-    informed, blind = (
-        Distribution.of_frames(schema, prediction, scale, b) for b in (None, baseline)
-    )
+    informed = Distribution.of_frames(schema, prediction, scale)
 
     def traced(score, *options):
         names = "prediction", "scale", "baseline"
@@ -268,7 +272,13 @@ def test_frames_have_the_band_and_the_gain_of_their_distribution(run, form):
     np.testing.assert_allclose(
         traced(scores.quantiles, BAND), informed.quantile(BAND).swapaxes(0, 1)
     )
-    gain = informed.divergence(blind)[:, 0].reshape(5, -1).sum(1)
+    ours, theirs = prediction.astype(float), baseline.astype(float)
+    by_value = {
+        "normal": ((ours - theirs) / scale) ** 2 / 2,
+        "bit": special.rel_entr(ours, theirs) + special.rel_entr(1 - ours, 1 - theirs),
+        "class": special.rel_entr(ours, theirs),
+    }
+    gain = by_value[form][:, 0].reshape(5, -1).sum(1)
     np.testing.assert_allclose(traced(scores.expected_gain), gain, 1e-5)
 
 

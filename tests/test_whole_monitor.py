@@ -21,6 +21,8 @@ from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.links import LinkScores
 from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
+from teb_deploy.runtime import engine
+from teb_deploy.runtime.backends.onnx import OnnxBackend
 from teb_deploy.runtime.backends.onnx_file import OnnxFile
 from teb_deploy.runtime.comparison import probe
 from teb_deploy.schema import (
@@ -105,6 +107,51 @@ def test_every_format_and_way_of_stepping_agrees(
         assert_close([reading.quantile(0.95) for reading in readings], wanted.quantile(0.95))
         assert_close([reading.surprise for reading in readings], wanted.surprise)
         assert_close([reading.expected_gain for reading in readings], wanted.expected_gain)
+
+
+@pytest.mark.parametrize("form", ["onnx", "compiled", "torchscript"])
+def test_a_step_can_give_the_expected_gain_of_each_source(table, mixed_model, tmp_path, form):
+    file = mixed_model
+    if form == "torchscript":
+        file = teb.export_model(mixed_model.parent / "head", tmp_path / "model.pt")
+    model = teb.load(file, compile=form == "compiled")
+    values = faulty_rows(model, table, 120)
+    wanted = model.run(**values).expected_gain_by_source
+    assert np.isnan(wanted[0]).all() and wanted[-1].max() > 0.01
+    monitor = pickle.loads(pickle.dumps(teb.Monitor(model, by_source=True)))
+    found = [vars(monitor.step(**tick))["expected_gain_by_source"] for tick in ticks(values)]
+    assert_close(found, wanted)
+
+
+def test_a_wide_fleet_steps_in_parts_that_count_each_source_left_out(
+    table, mixed_model, monkeypatch
+):
+    model, widths, bind = teb.load(mixed_model), [], OnnxBackend.bind
+    values = faulty_rows(model, table, 30)
+    in_one, monitor = (
+        teb.Monitor(model, by_source=True).streams(25),
+        teb.Monitor(model, by_source=True),
+    )
+
+    def noting_width(backend, inputs, outputs):
+        widths.append(len(inputs["state"]))
+        return bind(backend, inputs, outputs)
+
+    monkeypatch.setattr(engine, "_FORECASTS_AT_ONCE", 40)
+    monkeypatch.setattr(OnnxBackend, "bind", noting_width)
+    in_parts = monitor.streams(25)
+    assert set(widths) == {10, 5}  # The model has three sources.
+    for start in range(5):
+        tick = {role: rows[start : start + 25] for role, rows in values.items()}
+        found, wanted = (fleet.step(*tick.values()) for fleet in (in_parts, in_one))
+    assert wanted.ready.all()
+    assert_close(found.prediction, wanted.prediction)
+    assert_close(found.expected_gain_by_source, wanted.expected_gain_by_source)
+
+
+def test_the_two_functions_of_a_file_share_their_weights(mixed_model):
+    weights = [t for t in onnx.load(mixed_model).graph.initializer if len(t.raw_data) > 4096]
+    assert len({(*tensor.dims, tensor.raw_data) for tensor in weights}) == len(weights) > 5
 
 
 def test_a_recalibrated_file_raises_its_new_alarms_by_itself(table, table_model, tmp_path):

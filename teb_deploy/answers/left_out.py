@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from teb_deploy.answers.distributions.distribution import Distribution
+from teb_deploy.answers import scores
 from teb_deploy.data.recording import Array
 from teb_deploy.schema import ModelInfo
 
@@ -29,6 +29,14 @@ class LeftOut(NamedTuple):
     def gains(self) -> Array:
         """(rows, sources)."""
         return self.log_likelihood[:, :1] - self.log_likelihood[:, 1:]
+
+    def expected_gains(self, info: ModelInfo) -> Array:
+        """(rows, sources): the KL divergence of the next step's forecast from that without each."""
+        informed, without = np.split(self.distribution[:, :, :1], [1], 1)
+        sources, parameters = without.shape[1], without.shape[-1]
+        pairs = np.concatenate([informed + np.zeros((sources, 1, 1)), without], 2)
+        outputs = {"distribution": pairs.reshape(-1, 2, 1, parameters)}
+        return scores.expected_gain(info, outputs).reshape(-1, sources)
 
 
 LeftOutFunction = Callable[[Array, Array, Array], Sequence[Any]]
@@ -75,12 +83,10 @@ def in_parts(
 
 
 def expected_gains(function: LeftOutFunction, info: ModelInfo, contexts: Array) -> Array:
-    """(rows, sources): the KL divergence of the next step's forecast from that without each."""
+    """(rows, sources), for any number of rows."""
     found = np.full((len(contexts), info.schema.signals["source"].size), np.nan)
     for rows, forecasts in in_parts(function, info, contexts):
-        informed, without = np.split(forecasts.distribution[:, :, 0], [1], 1)
-        both = (Distribution.of_table(info, p) for p in np.broadcast_arrays(informed, without))
-        found[rows] = Distribution.divergence(*both).sum(2)
+        found[rows] = forecasts.expected_gains(info)
     return found
 
 

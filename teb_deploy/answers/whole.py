@@ -46,7 +46,9 @@ def within_reach(levels: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(level for level in levels if LEAST_TAIL <= level <= 1 - LEAST_TAIL)
 
 
-def whole_info(info: ModelInfo, levels: tuple[float, ...], sensitivity: float = 1.0) -> ModelInfo:
+def whole_info(
+    info: ModelInfo, levels: tuple[float, ...], sensitivity: float = 1.0, by_source: bool = False
+) -> ModelInfo:
     """That of the model's whole step, with quantiles at these `levels` if it can give any."""
     alarm_state_size = state_size(info.schema)
     return replace(
@@ -54,6 +56,7 @@ def whole_info(info: ModelInfo, levels: tuple[float, ...], sensitivity: float = 
         state_size=info.bare.state_size + alarm_state_size,
         alarm_state_size=alarm_state_size,
         quantile_levels=within_reach(levels) if info.has_distribution else (),
+        expects_by_source=by_source and bool(info.context_size),
         thresholds=info.thresholds.with_sensitivity(sensitivity),
     )
 
@@ -75,6 +78,11 @@ def whole_step(
     if "surprise" in info.derived_scores:
         by_target = scores.surprise_by_target(info, outputs["last_distribution"], inputs["target"])
         outputs["surprise"] = scores.overall_surprise(by_target)
+    if info.expects_by_source:
+        assert left_out is not None
+        context = outputs["context"]
+        gains = without_each(left_out, info, context, inputs["target"]).expected_gains(info)
+        outputs["expected_gain_by_source"] = np.where(is_defined(context[:, :1]), gains, np.nan)
 
     evidence = evidence_of(info, inputs, outputs, left_out)
     if evidence.links.source_gains is not None:

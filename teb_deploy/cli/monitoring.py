@@ -89,7 +89,9 @@ def monitor(
         )
     loaded = load(model, device, compile=compile)
     schema, asked = loaded.schema, Questions.checked(loaded.info, quantiles, above)
-    watcher = Monitor(loaded, series, sensitivity=sensitivity, quantiles=asked.quantiles)
+    watcher = Monitor(
+        loaded, series, sensitivity=sensitivity, quantiles=asked.quantiles, by_source=True
+    )
     if data is None:
         chunks = _replay(schema, steps or REPLAY_STEPS)
     elif is_array_file(data):

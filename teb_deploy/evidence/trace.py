@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.splits import positions
 from teb_deploy.data.windows import later_values
@@ -15,7 +16,6 @@ from teb_deploy.evidence.outcomes import Outcomes, as_forecast, error, move_of, 
 from teb_deploy.evidence.rivals import rival_forecasts
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Step, surprise_of
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo, Schema
 
 _MOST_KEPT_FORECASTS = 500_000

@@ -10,11 +10,11 @@ from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.left_out import rows_at_once
 from teb_deploy.answers.whole import evidence_of
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Step
-from teb_deploy.runtime.series import Grouping
 
 _MOST_ROWS_IN_TURN = 400
 """The alarms' lanes take about this many calls to settle, so they gain nothing on fewer rows."""

@@ -12,10 +12,10 @@ import numpy as np
 
 from teb_deploy.data.cleaning.repeats import find_repeats
 from teb_deploy.data.clock import Moments
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Recording
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.extra_inputs import ExtraInputs
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import Schema
 
 

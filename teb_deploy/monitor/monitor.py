@@ -34,6 +34,7 @@ class Monitor:
     It keeps a stream for each series that rows name. Rows that name none belong to `series`.
     A `sensitivity` above 1 raises alarms sooner and more often, and one below 1 more rarely.
     Each step works out the `quantiles` at these levels at once; by default, at the file's.
+    With `by_source` it works out `expected_gain_by_source` too, which is slower to read otherwise.
     """
 
     def __init__(
@@ -43,16 +44,17 @@ class Monitor:
         *,
         sensitivity: float = 1.0,
         quantiles: Any = None,
+        by_source: bool = False,
     ) -> None:
         self.model = model if isinstance(model, Model) else load(model)
         self.series = series_name(series)
         levels = None if quantiles is None else listed_levels(quantiles)
-        self._stepper = Stepper(self.model, sensitivity, levels)
-        self._options: dict[str, Any] = {"sensitivity": sensitivity, "quantiles": levels}
+        self._stepper = Stepper(self.model, self.model.whole(sensitivity, levels, by_source))
+        self._new = partial(Monitor, sensitivity=sensitivity, quantiles=levels, by_source=by_source)
         self.reset()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Monitor, **self._options), (self.model, self.series), self.snapshot()
+        return self._new, (self.model, self.series), self.snapshot()
 
     def __setstate__(self, snapshot: bytes) -> None:
         self.restore(snapshot)

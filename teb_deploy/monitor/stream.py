@@ -16,13 +16,14 @@ from teb_deploy.answers.alarms.names import Active, active_alarms, active_by_row
 from teb_deploy.answers.alarms.state import AlarmState, state_size
 from teb_deploy.data.cleaning.absent import with_absent_rows
 from teb_deploy.data.clock import NO_OFFSET, Moments
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.long_runs import run_with_alarms
 from teb_deploy.monitor.snapshot import SavedStream, seal
+from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.results import Reading, Step
 from teb_deploy.runtime.rows import own_steps
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.runtime.stream import Stream
 from teb_deploy.schema import Layout
 
@@ -106,11 +107,9 @@ class Stepper:
     A row that is refused leaves its stream as it was.
     """
 
-    def __init__(
-        self, model: Model, sensitivity: float = 1.0, levels: tuple[float, ...] | None = None
-    ) -> None:
-        """Each step works out its quantiles at the `levels`, which default to the file's."""
-        self.model, self.batches = model, model.whole(sensitivity, levels)
+    def __init__(self, model: Model, whole: Batches) -> None:
+        """`whole` is from `model.whole`, and decides what each step gives."""
+        self.model, self.batches = model, whole
         self._names, self._runner = watched_names(model.schema), Stream(self.batches)
         self.last_inputs = self._runner.last_inputs
         self._bare_bytes = len(MonitoredStream.fresh(model).state)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.offline import lane_count, overlap_of, score, score_in_parts, widest_lanes
 from teb_deploy.runtime.opened import OpenedFile
 from teb_deploy.runtime.results import Step
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo
 
 MAX_BATCH = 1024

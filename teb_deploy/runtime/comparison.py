@@ -18,7 +18,7 @@ _DISTRIBUTIONS = ("distribution", "last_distribution", "stages", "last_stage")
 TOLERANCES = dict.fromkeys(FIELDS, 1e-4) | dict.fromkeys(("kl", *_DISTRIBUTIONS), 1e-3)
 TOLERANCES |= {"gain": 1e-2, "misses": 1e-2, "rejected": 0.0, "context": 1e-3, "last_context": 1e-3}
 TOLERANCES |= dict.fromkeys(("quantiles", "expected_gain", "surprise"), 1e-3) | {"alarms": 0.0}
-TOLERANCES |= {"gain_by_source": 1e-2, "blame": 1e-2}
+TOLERANCES |= {"expected_gain_by_source": 1e-2, "gain_by_source": 1e-2, "blame": 1e-2}
 """Absolute in standardised units, and relative for large values. Scores get more, since they divide
 rounding errors by a forecast's scale, which may be far under a unit."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from teb_deploy.data.recording import Array
-from teb_deploy.runtime.backends.interface import Backend
+from teb_deploy.runtime.backends.interface import Backend, Call
 from teb_deploy.runtime.ports import FORECASTS, Ports
 from teb_deploy.schema import ModelInfo
 
@@ -34,6 +34,8 @@ class Engine(Protocol):
 
 _BATCH_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 """Any batch leaves under a third of the next width up unused."""
+_FORECASTS_AT_ONCE = 1024
+"""In one call on the CPU, whose working memory grows with them. More would be no faster."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class CpuEngine:
         # Two states take turns as input and output, so that none is ever copied.
         self._state, self._spare = ports.state.zeros(2, width)
         self._call, self._next_call = (
-            backend.bind(
+            _bound_in_parts(
+                backend,
+                _streams_at_once(info),
                 dict.fromkeys(ports.graph_inputs, before) | self.inputs,
                 dict.fromkeys(ports.graph_outputs, after) | self.outputs,
             )
@@ -81,3 +85,25 @@ class CpuEngine:
 
     def write_state(self, rows: Rows, state: Array | float) -> None:
         self._state[rows] = state
+
+
+def _streams_at_once(info: ModelInfo) -> int:
+    """A step that leaves out each source in turn makes a forecast for each of those too."""
+    leaves_out = info.is_whole and (info.follows_sources or info.expects_by_source)
+    return _FORECASTS_AT_ONCE // (1 + len(info.sources_told_apart) if leaves_out else 1)
+
+
+def _bound_in_parts(
+    backend: Backend, at_once: int, inputs: dict[str, Array], outputs: dict[str, Array]
+) -> Call:
+    def part(arrays: dict[str, Array], start: int) -> dict[str, Array]:
+        return {name: array[start : start + at_once] for name, array in arrays.items()}
+
+    starts = range(0, len(inputs["state"]), at_once)
+    calls = [backend.bind(part(inputs, start), part(outputs, start)) for start in starts]
+
+    def call_each() -> None:
+        for call in calls:
+            call()
+
+    return calls[0] if len(calls) == 1 else call_each

@@ -10,11 +10,11 @@ import numpy as np
 from teb_deploy.console import note
 from teb_deploy.data.clock import NO_OFFSET, Moments, clock_seconds, doubt_of
 from teb_deploy.data.extras import with_extras
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.values import decode_time
 from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.inputs import as_numbers
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import Schema, Signal
 
 note_once = cache(note)

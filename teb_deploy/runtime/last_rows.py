@@ -9,11 +9,11 @@ import numpy as np
 
 from teb_deploy.answers.alarms.names import Active
 from teb_deploy.data.cleaning.repeats import repeats
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.inputs import as_numbers
 from teb_deploy.runtime.results import Reading, Step
-from teb_deploy.runtime.series import Grouping
 
 _OF_THE_STREAM = ("step", "time", "series")
 """The fields of a reading that its stream's own snapshot tells, as it does the alarms."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from teb_deploy.answers.whole import BAND, whole_info
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
 from teb_deploy.files import StrPath
@@ -19,7 +20,6 @@ from teb_deploy.runtime.inputs import as_batch, as_state
 from teb_deploy.runtime.opened import REMEDY, OpenedFile, Opening
 from teb_deploy.runtime.results import Step
 from teb_deploy.runtime.rows import as_rows, own_steps
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.runtime.stream import Stream
 
 MAX_FILE_BYTES = 2 << 30
@@ -44,11 +44,19 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.batches.file,)
 
-    def whole(self, sensitivity: float = 1.0, levels: tuple[float, ...] | None = None) -> Batches:
-        """As `batches`, with the scores, the alarms and a band, by default the file's."""
+    def whole(
+        self,
+        sensitivity: float = 1.0,
+        levels: tuple[float, ...] | None = None,
+        by_source: bool = False,
+    ) -> Batches:
+        """As `batches`, with the scores, the alarms and a band, by default the file's.
+
+        With `by_source`, the step gives `expected_gain_by_source` too.
+        """
         if levels is None:
             levels = self.info.quantile_levels or BAND
-        wanted = whole_info(self.info, levels, sensitivity)
+        wanted = whole_info(self.info, levels, sensitivity, by_source)
         whole = next((each for each in self._whole_steps.copy() if each.info == wanted), None)
         if whole is None:
             self._whole_steps.append(whole := Batches(self.batches.file, wanted))

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.engine import Engine
 from teb_deploy.runtime.ports import Ports
-from teb_deploy.runtime.series import Grouping
 from teb_deploy.schema import ModelInfo
 
 _MAX_LANES = 512

@@ -8,12 +8,12 @@ import numpy as np
 from teb_deploy.data.cleaning.absent import with_ahead
 from teb_deploy.data.cleaning.repeats import find_repeats
 from teb_deploy.data.clips import Clips
+from teb_deploy.data.grouping import Grouping, with_pauses
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.errors import TebError, option
 from teb_deploy.runtime.extra_inputs import ExtraInputs, as_moments
 from teb_deploy.runtime.inputs import as_recording
 from teb_deploy.runtime.results import Step
-from teb_deploy.runtime.series import Grouping, with_pauses
 from teb_deploy.schema import Schema
 
 Steps = TypeVar("Steps", bound=Step)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError
 from teb_deploy.runtime.batches import Batches
@@ -12,7 +13,6 @@ from teb_deploy.runtime.inputs import as_state, writers
 from teb_deploy.runtime.ports import FORECASTS
 from teb_deploy.runtime.results import KEPT_AS, Step
 from teb_deploy.runtime.rows import as_rows, own_steps
-from teb_deploy.runtime.series import Grouping
 
 _blank = object.__new__
 

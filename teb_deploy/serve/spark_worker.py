@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from teb_deploy.data.grouping import with_pauses
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.table.spelling.cells import is_text
 from teb_deploy.data.values import decode_cell
@@ -27,7 +28,6 @@ from teb_deploy.runtime.extra_inputs import series_name
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.opened import OpenedFile, Opening
 from teb_deploy.runtime.results import Reading
-from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import Column, Schema
 
 if TYPE_CHECKING:
@@ -117,7 +117,8 @@ class KeyScorer:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(open_model(self.content), self.sensitivity, self.asked.quantiles)
+        model = open_model(self.content)
+        return Stepper(model, model.whole(self.sensitivity, self.asked.quantiles, by_source=True))
 
     def stored(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """The results of a part of a stored table, in which each key's rows stand together.

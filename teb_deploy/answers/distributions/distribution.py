@@ -18,8 +18,8 @@ from teb_deploy.schema import ModelInfo, Schema
 
 # Forecasts are taken some at a time, which keeps memory flat and working arrays in the cache.
 _BLOCK, _CLOSED_FORM_BLOCK = 2048, 4096
-_QUANTILE_BLOCK, _DIVERGENCE_BLOCK = 512, 64
-"""For a mixture, whose quantiles take a hundred points each, and whose KL takes a thousand."""
+_QUANTILE_BLOCK = 512
+"""For a mixture, whose quantiles take a hundred points each."""
 
 
 @dataclass(frozen=True)
@@ -109,19 +109,6 @@ class Distribution:
                 found[:, rows] = group.marginal.exact_quantiles(parameters, levels.ravel())
             result[..., group.positions] = found.reshape(levels.size, *group.parameters.shape[:-1])
         return result.reshape((*levels.shape, *self.shape))
-
-    @np.errstate(all="ignore")
-    def divergence(self, other: "Distribution") -> Array:
-        """KL(self ‖ other) in nats, for another forecast of the same model."""
-        result = self._undefined()
-        for ours, theirs in zip(self._groups, other._groups, strict=True):
-            found = np.full(ours.parameters.shape[:-1], np.nan)
-            for rows, both in _blocks(
-                ours.block(_DIVERGENCE_BLOCK), ours.parameters, theirs.parameters
-            ):
-                found.put(rows, ours.marginal.divergence(np.stack(both, 1)[..., None]))
-            result[..., ours.positions] = found
-        return result.reshape(self.shape)
 
     @np.errstate(all="ignore")
     def _evaluate(self, method: str, argument: Any) -> Array:

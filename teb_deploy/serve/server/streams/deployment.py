@@ -10,12 +10,12 @@ from functools import lru_cache, partial
 import numpy as np
 
 from teb_deploy.data.clock import NO_OFFSET, Moments
+from teb_deploy.data.grouping import with_pauses
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.monitor.lines import Questions
 from teb_deploy.monitor.stream import Stepper
 from teb_deploy.runtime.batches import Batches
 from teb_deploy.runtime.model import Model
-from teb_deploy.runtime.series import with_pauses
 from teb_deploy.schema import ModelInfo
 from teb_deploy.serve.server.logs import log
 from teb_deploy.serve.server.streams.drawings import Drawings
@@ -45,7 +45,9 @@ class Deployment:
         self.drawings = Drawings(self.records, self.streams)
         self.retries = RetryMemory(self.records, self.streams, changed)
         self.layout = StreamLayout.of(model.digest, self.records, self.drawings.point)
-        self._stepper = Stepper(model, sensitivity, self.records.levels)
+        self._stepper = Stepper(
+            model, model.whole(sensitivity, self.records.levels, by_source=True)
+        )
         _try_widths(self._stepper.batches, self.records.max_batch)
         _try_widths(model.batches, 1)  # The bare step refills the history of a stream that moves.
         self.questions = lru_cache(_QUESTIONS_KEPT)(partial(_questions, model.info))
