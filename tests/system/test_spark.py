@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import test_format_2 as format_2
 from click.testing import CliRunner
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import SparkSession
 from sites import as_dicts
+from stored_formats import FORMAT_2, FORMAT_3
 from test_format_1 import STORED, STREAMS, STREAMS_CUT, assert_carries_on, stream_rows
 from test_local_clock import fitted, street
 
@@ -157,10 +157,10 @@ def next_batch(scores, checkpoint):
     return [row.asDict() for row in results]
 
 
-def next_batch_of_format_2(spark, checkpoint):
-    ahead = [row["ahead"]["sun"] for row in as_dicts(format_2.ROWS)]
-    rows = in_two_batches(spark, format_2.ROWS.assign(later=ahead), format_2.CUT)
-    scores = score(rows, format_2.MODEL, key="site", ahead={"sun": "later"}, quantiles=[0.9])
+def next_batch_of_sites(spark, stored, checkpoint):
+    ahead = [row["ahead"]["sun"] for row in as_dicts(stored.rows)]
+    rows = in_two_batches(spark, stored.rows.assign(later=ahead), stored.cut)
+    scores = score(rows, stored.model, key="site", ahead={"sun": "later"}, quantiles=[0.9])
     return next_batch(scores, checkpoint)
 
 
@@ -171,9 +171,10 @@ def test_a_format_1_checkpoint_carries_on(spark, tmp_path):
     assert_carries_on(next_batch(scores, checkpoint), STREAMS_CUT)
 
 
-def test_a_format_2_checkpoint_carries_on(spark, tmp_path):
-    checkpoint = shutil.copytree(format_2.STORED / "spark", tmp_path / "checkpoint")
-    format_2.assert_carries_on(next_batch_of_format_2(spark, checkpoint), format_2.CUT)
+@pytest.mark.parametrize("stored", [FORMAT_2, FORMAT_3], ids=["format 2", "format 3"])
+def test_a_later_checkpoint_carries_on(spark, stored, tmp_path):
+    checkpoint = shutil.copytree(stored.folder / "spark", tmp_path / "checkpoint")
+    stored.assert_carries_on(next_batch_of_sites(spark, stored, checkpoint), stored.cut)
 
 
 def test_a_stored_table_equals_the_library_whatever_its_spelling(
