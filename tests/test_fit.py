@@ -11,9 +11,11 @@ import pandas as pd
 import pytest
 import torch
 from conftest import coupled_table
+from scipy import signal
 
 import teb_deploy as teb
 from teb_deploy.data.table.reading import from_arrays
+from teb_deploy.evidence.agreement import _evened
 from teb_deploy.runtime import offline
 from teb_deploy.train.table.planning import Plan
 
@@ -76,6 +78,22 @@ def test_a_weak_link_is_transfer_and_independent_noise_is_not(trained):
         assert weak.transfer_entropy == pytest.approx(0.011, abs=0.01)
         unlinked = trained(source, shocks, history=None)
         assert unlinked.verdict == "none" and unlinked.interval[1] < 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_strong_link_to_a_noisy_gauge_is_transfer(trained, seed):
+    """The head reads the level from the source's past, so an idle source throws it far off."""
+    rng = np.random.default_rng(seed)
+    rain = rng.exponential(4, 400) * (rng.random(400) < 0.4)
+    level = 10 + signal.lfilter([0, 1], [1, -0.8], rain)
+    result = trained(rain, level + rng.normal(0, 0.15, 400), history=None)
+    assert result.verdict == "transfer" and result.transfer_entropy > 1
+
+
+def test_a_member_that_ignores_the_source_is_not_made_to_move():
+    member = np.arange(300) % 3
+    move = np.where(member == 0, 0, 3 + noise(300)[0])[:, None, None]
+    assert abs(_evened(move - move.mean(), member)[member == 0]).max() < 1e-9
 
 
 def test_a_short_record_of_noise_rules_out_no_link(trained):

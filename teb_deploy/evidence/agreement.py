@@ -73,7 +73,10 @@ def agreement(
             _of_frames(trace, score, info, recording), np.ones((1, 1)), np.zeros((1, 1))
         )
     idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
-    agreed = agreement_of(trace.outcomes.move - idle_move, trace, info.schema, recording, member)
+    # A head that leans on the source's whole past is thrown far off by an idle one, and mostly one
+    # way. That is no news either, and must not use up the room that a move has.
+    news = _bounded(trace.outcomes.move) - _bounded(idle_move)
+    agreed = agreement_of(news - news.mean(0), trace, info.schema, recording, member)
     return agreed._replace(idle_gain=max(0.0, float(np.nanmean(idle_gain))))
 
 
@@ -82,7 +85,7 @@ def agreement_of(
 ) -> Agreement:
     """For the part of a table's moves that comes from the source."""
     outcomes, past = trace.outcomes, _Past(recording, schema)
-    move = move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+    move = _bounded(move)
     if member is not None:
         move = _evened(move, member)
     products = np.empty(move.shape, np.float32)
@@ -113,6 +116,10 @@ def agreement_of(
     return Agreement(products, error_share, echo_gain, is_thinned=past.finer is not None)
 
 
+def _bounded(move: Array) -> Array:
+    return move.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+
+
 def _explained(move: Array, terms: Array) -> Array:
     """The part of the moves that is linear in the terms.
 
@@ -131,7 +138,7 @@ def _idle(source: Array) -> Array:
 
 
 def _evened(move: Array, member: Array) -> Array:
-    """With each member's moves at about the same size.
+    """With each member's moves around zero, and at about the same size.
 
     The fold in which a weak link shows most is the one whose member saw least of it. That member's
     moves are the smallest, so the best evidence would otherwise count for least.
@@ -139,7 +146,7 @@ def _evened(move: Array, member: Array) -> Array:
     evened, usual = np.empty_like(move), move.std(0) + _NEGLIGIBLE_MOVE
     for number in np.unique(member):
         own = move[member == number]
-        evened[member == number] = own * usual / (own.std(0) + _NEGLIGIBLE_MOVE)
+        evened[member == number] = (own - own.mean(0)) * usual / (own.std(0) + _NEGLIGIBLE_MOVE)
     return evened
 
 
