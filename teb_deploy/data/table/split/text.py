@@ -25,6 +25,8 @@ _DECIMAL_COMMA = re.compile(rf"{SIGN}\d+,\d+([eE]{SIGN}\d+)?")
 _LATIN_TEXT = re.compile(rb"[\t\r\n -~\xa0-\xff]*")
 _QUOTED = re.compile(r'"[^"]*"')
 _SPACED_CELL = re.compile(rf"(?:{_QUOTED.pattern}|\S)+")
+_LINES_AT_ONCE = 500
+"""More rows than this would live long enough to set off Python's full garbage collections."""
 
 
 def text_table(
@@ -37,10 +39,16 @@ def text_table(
         if len(lines) >= head_length(lines):
             break
     delimiter = delimiter_of(lines, options, wanted)
-    chunks = _rows(chain([lines], pieces), delimiter)
+    chunks = _rows(chain([lines], _shortened(pieces)), delimiter)
     head = next(chunks, [])
     table = grid_table(head, chunks, options.header, wanted, spaced=delimiter == " ")
     return replace(table, semicolons=delimiter == ";")
+
+
+def _shortened(pieces: Iterator[list[str]]) -> Iterator[list[str]]:
+    for piece in pieces:
+        for start in range(0, len(piece), _LINES_AT_ONCE):
+            yield piece[start : start + _LINES_AT_ONCE]
 
 
 def lines_of(blocks: Iterator[bytes], encoding: str | None, *, live: bool) -> Iterator[list[str]]:
