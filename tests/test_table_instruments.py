@@ -447,6 +447,16 @@ def test_a_long_table_is_not_read_again_for_a_few_repeats(every, is_compared):
     assert len(read(sent.assign(id=sent.index).reset_index(drop=True))) == len(table)
 
 
+def test_a_long_table_s_repeats_are_judged_on_all_of_its_rows(save):
+    """Messages come twice at its start. Later, more rows are equal but for their id."""
+    steps = np.arange(100_000)
+    table = pd.DataFrame({"time": pd.to_datetime(steps, unit="m"), "x": steps % 7, "y": steps % 11})
+    is_copied, is_event = (steps < 30_000) & (steps % 20 == 0), (steps > 70_000) & (steps % 10 == 0)
+    sent = table.loc[steps.repeat(1 + is_copied + is_event)]
+    sent = sent.assign(id=np.where(sent.index < 30_000, sent.index, np.arange(len(sent))))
+    assert len(read(save(sent.to_csv(index=False)))) == len(sent)
+
+
 def test_named_codes(save):
     path = save("x,y\nsun,1\nERR,0.0\nrain,err\n-1,4\n")
     recording = read(path, missing=["ERR", 0, -1])

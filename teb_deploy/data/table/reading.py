@@ -37,7 +37,7 @@ from teb_deploy.data.table.raw import ColumnRef, fold, listing, look_alikes, quo
 from teb_deploy.data.table.settle.columns import Refs, find_positions, names_in, refs_of
 from teb_deploy.data.table.split.tables import open_table
 from teb_deploy.data.table.split.typed import as_frame, side_by_side
-from teb_deploy.data.table.split.whole_rows import differ_elsewhere
+from teb_deploy.data.table.split.whole_rows import differ_elsewhere, is_worth_comparing
 from teb_deploy.errors import TebError, option
 from teb_deploy.schema import UNTIL_THE_NEXT, Grid, Layout, Signal
 
@@ -172,9 +172,9 @@ def decoded_rows(
     with wide.explaining_rows():
         rows = grouped(list(oldest_first(files, wide.options)))
     rows, is_dated = wide.marked(rows), files[0].plan.is_dated
-    if model is None and is_dated:
-        are_events = differ_elsewhere(sources, options, wanted, equal_rows(rows))
-        rows = replace(rows, has_equal_events=are_events)
+    repeats = int(equal_rows(rows).sum()) if model is None and is_dated else 0
+    if is_worth_comparing(repeats, len(rows)):
+        rows = replace(rows, has_equal_events=differ_elsewhere(sources, options, wanted, repeats))
     return rows, is_dated
 
 
