@@ -157,6 +157,24 @@ def test_a_stream_that_flaps_holds_few_excerpts_and_loses_none(table, table_mode
     assert len(found) == 39 and all(each.end_step in points["step"] for each, points in found)
 
 
+def test_an_alarm_that_flaps_does_not_cut_another_short(table, table_model):
+    service = service_for(table_model, silence=10, idle=1e6)
+    rows = table[:300].copy()
+    rows.loc[50:110, "flow"] += np.resize([20, -20], 61)
+
+    async def run():
+        for step, row in enumerate(as_rows(rows)):
+            await send(service, "a", [row])
+            if 100 <= step < 108:
+                service.streams["a"].heard -= 20
+                await service.look_for_silence()
+        return await kept(service, "unusual")
+
+    found = asyncio.run(run())
+    assert any(each.start_step < 100 and each.end_step > 108 for each, _ in found)
+    assert all(points["step"][-1] == each.end_step + SIDE - 1 for each, points in found)
+
+
 def test_the_disk_keeps_only_the_excerpts_of_kept_episodes(
     tmp_path, table, table_model, monkeypatch
 ):

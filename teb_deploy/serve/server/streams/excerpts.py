@@ -25,9 +25,9 @@ BYTES_FOR_A_MODEL = 48 << 20
 _BYTES_FOR_AN_EXCERPT = 128 << 10
 """It bounds the disk that a model of many columns takes."""
 _FEWEST_ROWS_A_SIDE = 2
-"""Under that bound: a forecast, and the row that it was made for. The memory's may leave none."""
+"""A forecast, and the row that it was made for. Only a lack of memory leaves an excerpt fewer."""
 _MOST_ENDED = 4
-"""Of one stream's excerpts. An alarm that flaps would have dozens, all of nearly the same rows."""
+"""Of one alarm's excerpts in a stream. One that flaps would have dozens that are nearly alike."""
 _GROWTH_BETWEEN_COUNTS = 1 / 8
 """Of `BYTES_FOR_A_MODEL`. Counting the bytes takes a look at every stream."""
 
@@ -81,8 +81,8 @@ class Excerpts:
         """`episode` has ended, and has this `number` in the history."""
         if excerpt := stream.excerpt_in_force(episode.alarm):
             excerpt.end, excerpt.number = episode.end_step, number
-        ended = [each for each in stream.excerpts if each.end is not None]
-        for excerpt in ended[:-_MOST_ENDED]:
+        alike = (each for each in stream.excerpts if each.alarm == episode.alarm)
+        for excerpt in [each for each in alike if each.end is not None][:-_MOST_ENDED]:
             self._finish(stream, excerpt)
 
     def finish_all(self, stream: ServedStream) -> None:
