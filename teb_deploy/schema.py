@@ -613,8 +613,8 @@ class ModelInfo(Calibration):
     gives no band, derived score or alarm. Files of formats 1 and 2 hold such a step."""
     quantile_levels: tuple[float, ...] = ()
     """Those of the `quantiles` output."""
-    expects_by_source: bool = False
-    """Whether there is an output `expected_gain_by_source`. It is added only to a running step."""
+    has_expected_gain_by_source: bool = False
+    """Whether there is such an output. `export` leaves it out, and a monitor may ask for it."""
 
     @property
     def is_whole(self) -> bool:
@@ -625,7 +625,7 @@ class ModelInfo(Calibration):
     def bare(self) -> Self:
         """That of the bare step within this one."""
         own_size = self.state_size - self.alarm_state_size
-        no_answers: dict[str, Any] = {"quantile_levels": (), "expects_by_source": False}
+        no_answers: dict[str, Any] = {"quantile_levels": (), "has_expected_gain_by_source": False}
         return replace(self, state_size=own_size, alarm_state_size=0, **no_answers)
 
     def gives(self, other: "ModelInfo") -> bool:

@@ -166,6 +166,7 @@ def test_the_alarms_are_the_monitors(forecasts_at_once, gated_model, evaluated, 
 
 def test_the_alarms_are_the_monitors_on_a_grid_of_interpolated_rows(gated_model, tmp_path):
     hourly = gated_table(500, 5).assign(site="a").set_index("time")
+    hourly.loc[hourly.index[300:380], "flow"] += 8 * hourly.flow.std()
     rows = hourly.drop(columns="site").resample("15min").interpolate().assign(site="a")
     rows.to_csv(path := tmp_path / "finer.csv")
     lines = monitor_command(gated_model, path, "--every=1h")
@@ -176,6 +177,7 @@ def test_the_alarms_are_the_monitors_on_a_grid_of_interpolated_rows(gated_model,
         for episode in episodes
         for row in episode.rows
     }
+    assert replayed
     assert replayed == {(alarm, line["step"]) for line in lines for alarm in line["alarms"]}
 
 

@@ -149,7 +149,7 @@ def test_a_wide_fleet_steps_in_parts_that_count_each_source_left_out(
     assert_close(found.expected_gain_by_source, wanted.expected_gain_by_source)
 
 
-def test_the_two_functions_of_a_file_share_their_weights(mixed_model):
+def test_the_whole_step_holds_each_weight_once(mixed_model):
     weights = [t for t in onnx.load(mixed_model).graph.initializer if len(t.raw_data) > 4096]
     assert len({(*tensor.dims, tensor.raw_data) for tensor in weights}) == len(weights) > 5
 

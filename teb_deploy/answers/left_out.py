@@ -34,7 +34,8 @@ class LeftOut(NamedTuple):
         """(rows, sources): the KL divergence of the next step's forecast from that without each."""
         informed, without = np.split(self.distribution[:, :, :1], [1], 1)
         sources, parameters = without.shape[1], without.shape[-1]
-        pairs = np.concatenate([informed + np.zeros((sources, 1, 1)), without], 2)
+        for_each_source = informed + np.zeros((sources, 1, 1))  # A graph repeats by broadcasting.
+        pairs = np.concatenate([for_each_source, without], 2)
         outputs = {"distribution": pairs.reshape(-1, 2, 1, parameters)}
         return scores.expected_gain(info, outputs).reshape(-1, sources)
 

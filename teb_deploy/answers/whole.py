@@ -56,7 +56,7 @@ def whole_info(
         state_size=info.bare.state_size + alarm_state_size,
         alarm_state_size=alarm_state_size,
         quantile_levels=within_reach(levels) if info.has_distribution else (),
-        expects_by_source=by_source and bool(info.context_size),
+        has_expected_gain_by_source=by_source and bool(info.context_size),
         thresholds=info.thresholds.with_sensitivity(sensitivity),
     )
 
@@ -78,7 +78,7 @@ def whole_step(
     if "surprise" in info.derived_scores:
         by_target = scores.surprise_by_target(info, outputs["last_distribution"], inputs["target"])
         outputs["surprise"] = scores.overall_surprise(by_target)
-    if info.expects_by_source:
+    if info.has_expected_gain_by_source:
         assert left_out is not None
         context = outputs["context"]
         gains = without_each(left_out, info, context, inputs["target"]).expected_gains(info)

@@ -74,7 +74,8 @@ def agreement(
         )
     idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
     # A head that leans on the source's whole past is thrown far off by an idle one, and mostly one
-    # way. That is no news either, and must not use up the room that a move has.
+    # way. The plain difference would then be past the bound on every row, and show nothing. So
+    # each is bounded by itself, and the shift that all rows share is taken out.
     news = _bounded(trace.outcomes.move) - _bounded(idle_move)
     agreed = agreement_of(news - news.mean(0), trace, info.schema, recording, member)
     return agreed._replace(idle_gain=max(0.0, float(np.nanmean(idle_gain))))
@@ -141,7 +142,8 @@ def _evened(move: Array, member: Array) -> Array:
     """With each member's moves around zero, and at about the same size.
 
     The fold in which a weak link shows most is the one whose member saw least of it. That member's
-    moves are the smallest, so the best evidence would otherwise count for least.
+    moves are the smallest, so the best evidence would otherwise count for least. A constant
+    part tells nothing, and would be blown up in a member that hardly moves.
     """
     evened, usual = np.empty_like(move), move.std(0) + _NEGLIGIBLE_MOVE
     for number in np.unique(member):

@@ -156,11 +156,12 @@ def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Obs
     values = watched_values(schema, recording.values)
     rejected = np.zeros_like(values) if steps.rejected is None else on(before, steps.rejected)
     # A monitor would have been given the wild values that training left out, and named them.
+    screens_values = schema.recent is not None  # Models of formats 1 and 2 do not.
     for column, name in enumerate(watched_names(schema)):
         if name in recording.wild:
             rows = np.isfinite(recording.wild[name])
             values[rows, column] = recording.wild[name][rows]
-            rejected[rows, column] = schema.recent is not None  # Formats 1 and 2 reject nothing.
+            rejected[rows, column] = screens_values
     return Observed(
         values=values,
         kl=on(before, trace.kl[:, None]),

@@ -89,7 +89,7 @@ class CpuEngine:
 
 def _streams_at_once(info: ModelInfo) -> int:
     """A step that leaves out each source in turn makes a forecast for each of those too."""
-    leaves_out = info.is_whole and (info.follows_sources or info.expects_by_source)
+    leaves_out = info.is_whole and (info.follows_sources or info.has_expected_gain_by_source)
     return _FORECASTS_AT_ONCE // (1 + len(info.sources_told_apart) if leaves_out else 1)
 
 

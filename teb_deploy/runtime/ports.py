@@ -99,7 +99,7 @@ def _answers(info: ModelInfo) -> dict[str, Port]:
         outputs["quantiles"] = Port((len(info.quantile_levels), schema.horizon, *each_lead), dtype)
     by_column = len(GRAVEST_FIRST), len(watched_names(schema))
     outputs |= {"alarms": Port(by_column, "bool"), "blame": Port(by_column, dtype)}
-    if info.expects_by_source:
+    if info.has_expected_gain_by_source:
         outputs["expected_gain_by_source"] = Port(schema.signals["source"].shape, dtype)
     if info.follows_sources:
         outputs["gain_by_source"] = Port(schema.signals["source"].shape, dtype)

@@ -24,7 +24,7 @@ def read_for(schema: Schema, data: Data, options: TableOptions) -> Recording:
 def read_both_ways(
     schema: Schema, data: Data, options: TableOptions
 ) -> tuple[Recording, Recording]:
-    """The steps that a monitor would take, and the same steps as `read_for` gives them."""
+    """The steps that a monitor would take, and then the same with wild values left blank."""
     has_roles = isinstance(data, Mapping) and data.keys() >= schema.signals.keys()
     if is_array_file(data) or (has_roles and (options.clips or not schema.is_table)):
         as_they_came = steps = read_as_arrays(data, schema, options.clips)

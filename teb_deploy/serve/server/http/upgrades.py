@@ -27,7 +27,7 @@ class DecliningUpgrades(HttpToolsProtocol):
         return any(name == b"upgrade" for name, _ in self.headers)
 
     def handle_websocket_upgrade(self) -> None:
-        """uvicorn calls this while it handles the parser's exception, which holds the place."""
+        """uvicorn calls this within the parser's exception, which says where the body starts."""
         if super()._should_upgrade():
             super().handle_websocket_upgrade()
             return
