@@ -337,15 +337,17 @@ def test_evaluate_holds_only_a_part_of_a_long_horizons_forecasts_at_once(tmp_pat
     monkeypatch.setattr("teb_deploy.evidence.trace._MOST_KEPT_FORECASTS", len(rows))
     monkeypatch.setattr("teb_deploy.evidence.evaluation._MOST_EXPECTED_GAINS", 100)
 
-    def evaluated(part_bytes):
+    def evaluated(part_bytes, replayed_forecasts):
         monkeypatch.setattr(offline, "_PART_BYTES", part_bytes)
+        monkeypatch.setattr("teb_deploy.evidence.replay._FORECASTS_AT_ONCE", replayed_forecasts)
         tracemalloc.start()
         try:
             return teb.evaluate(model, rows).figures(), tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    (whole, whole_peak), (parted, parted_peak) = evaluated(1 << 40), evaluated(1 << 19)
+    whole, whole_peak = evaluated(1 << 40, 32 * len(rows))
+    parted, parted_peak = evaluated(1 << 19, 32 * 500)
     assert parted == whole and len(whole["by_lead"]) == 32
     assert parted_peak < whole_peak / 3
 

@@ -135,7 +135,7 @@ def test_rows_are_answered_while_the_whole_step_is_made_and_after_it_is_refused(
     reloader, rows = reloader_for(shutil.copy(STORED_MODEL, tmp_path)), as_rows(table[:20])
     service, has_begun, was_answered = reloader.service, threading.Event(), threading.Event()
 
-    def slow_refusal(*_):
+    def slow_refusal(*_, **__):
         has_begun.set()
         assert was_answered.wait(60), "The event loop was held up."
         raise TebError("Cannot compile it.")
