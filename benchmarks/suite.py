@@ -73,7 +73,7 @@ def quantiles_of_prior(fitted, rows):
     model, info = load_model(resolve(fitted.folder / "head")), teb.load(fitted.model).info
     recording, places = as_rows(info.schema, rows, None, None, ahead=None, time=None)
     past = recall(model.memory, recording)
-    prior = Placed(*(part[2:] for part in model.stages(past)[0]))
+    prior = Placed(*(part[2:] for part in model.stages(model.context(past))[0]))
     parameters = model.control.output.report(prior).distribution[:, 0].numpy()
     quantiles = Distribution.of_table(info, parameters).quantile(LEVELS)[..., 0]
     own = slice(None) if places is None else places
