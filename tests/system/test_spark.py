@@ -30,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully suppo
 JOB = runpy.run_path(str(Path(__file__).parents[2] / "serve/spark_job.py"))["main"]
 LATE = "The row is late: a later one of its key has been scored."
 REPEATED = "The row repeats the time of another of its key."
+SESSION_ZONE = "spark.sql.session.timeZone"
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -40,7 +41,7 @@ SETTINGS = {
     "spark.sql.streaming.noDataMicroBatches.enabled": "false",
     # A key's rows span several Arrow batches, and the clocks change during the data.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "64",
-    "spark.sql.session.timeZone": "Europe/Paris",
+    SESSION_ZONE: "Europe/Paris",
 }
 
 
@@ -171,10 +172,21 @@ def test_a_format_1_checkpoint_carries_on(spark, tmp_path):
     assert_carries_on(next_batch(scores, checkpoint), STREAMS_CUT)
 
 
-@pytest.mark.parametrize("stored", [FORMAT_2, FORMAT_3], ids=["format 2", "format 3"])
-def test_a_later_checkpoint_carries_on(spark, stored, tmp_path):
+@pytest.mark.parametrize(
+    ("stored", "zone"),
+    [(FORMAT_2, "Europe/Paris"), (FORMAT_3, "UTC")],
+    ids=["format 2", "format 3"],
+)
+def test_a_later_checkpoint_carries_on(spark, stored, zone, tmp_path):
+    """The rows are in UTC, as format 2's calendar always is. Format 3's follows the session."""
     checkpoint = shutil.copytree(stored.folder / "spark", tmp_path / "checkpoint")
-    stored.assert_carries_on(next_batch_of_sites(spark, stored, checkpoint), stored.cut)
+    usual_zone = spark.conf.get(SESSION_ZONE)
+    spark.conf.set(SESSION_ZONE, zone)
+    try:
+        lines = next_batch_of_sites(spark, stored, checkpoint)
+    finally:
+        spark.conf.set(SESSION_ZONE, usual_zone)
+    stored.assert_carries_on(lines, stored.cut)
 
 
 def test_a_stored_table_equals_the_library_whatever_its_spelling(
