@@ -14,8 +14,10 @@ import teb_deploy as teb
 from teb_deploy.data.calendar import cycles_of
 from teb_deploy.data.clock import NO_OFFSET, Moments, clock_seconds, doubt_of
 from teb_deploy.data.table.reading import read_recording
+from teb_deploy.evidence.idle import idle_source
 from teb_deploy.runtime.comparison import probe_extras
 from teb_deploy.runtime.extra_inputs import note_once
+from teb_deploy.runtime.rows import as_rows
 
 NOISE = 2.0
 CLOCKS_CHANGE = pd.Timestamp("2023-03-26 01:00", tz="UTC")
@@ -59,6 +61,16 @@ def spring():
 def test_a_shared_schedule_is_no_transfer(winter):
     assert winter.verdict != "transfer" and abs(winter.transfer_entropy) < 0.02
     assert max(lead.baseline_rmse for lead in winter.by_lead) < 1.15 * NOISE
+
+
+def test_an_idle_source_keeps_its_hours_and_its_blanks_and_loses_its_news(winter):
+    rows = street("2023-03-01")
+    rows.loc[100, "bakery"] = np.nan
+    by_hours = 20 + 30 * rows.time.dt.hour.between(6, 14)
+    schema = teb.load(winter.model).schema
+    recording, _ = as_rows(schema, rows, None, None, ahead=None, time=None)
+    idle = idle_source(recording, schema)[:, 0]
+    np.testing.assert_allclose(idle, by_hours.mask(rows.bakery.isna()), atol=NOISE / 2)
 
 
 def test_forecasts_stay_as_good_when_the_clocks_change(winter):

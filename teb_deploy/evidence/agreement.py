@@ -19,6 +19,7 @@ from teb_deploy.data.extras import with_extras
 from teb_deploy.data.least_squares import residuals, spread
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import first_rows
+from teb_deploy.evidence.idle import idle_source
 from teb_deploy.evidence.trace import Scorer, Trace, with_source
 from teb_deploy.nn.table.calendar import CalendarTerms
 from teb_deploy.schema import ModelInfo, Schema
@@ -72,7 +73,7 @@ def agreement(
         return Agreement(
             _of_frames(trace, score, info, recording), np.ones((1, 1)), np.zeros((1, 1))
         )
-    idle_move, idle_gain = with_source(_idle(recording.values["source"]), trace, score, recording)
+    idle_move, idle_gain = with_source(idle_source(recording, info.schema), trace, score, recording)
     # A head that leans on the source's whole past is thrown far off by an idle one, and mostly one
     # way. The plain difference would then be past the bound on every row, and show nothing. So
     # each is bounded by itself, and the shift that all rows share is taken out.
@@ -129,13 +130,6 @@ def _explained(move: Array, terms: Array) -> Array:
     """
     move = np.nan_to_num(move)
     return move - residuals(terms, move[:, None])[:, 0]
-
-
-def _idle(source: Array) -> Array:
-    """A source that stays at a middling one of its values, and is blank where this one is."""
-    in_order, present = np.sort(source, axis=0), np.isfinite(source).sum(0)
-    middle = in_order[present // 2, np.arange(source.shape[1])]
-    return np.where(np.isnan(source), np.nan, middle)
 
 
 def _evened(move: Array, member: Array) -> Array:

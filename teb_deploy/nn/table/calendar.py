@@ -19,6 +19,9 @@ _MOST_LEADS = 96
 _BEFORE_ANY_ROW = 1e11
 """Seconds before 1970. Times are counted from about then, so that no remainder is negative."""
 
+_TIMES_AT_ONCE = 4096
+"""A schedule takes memory for each time and each of its jumps."""
+
 
 class CalendarTerms(nn.Module):
     """Each target's schedule, and the sine and cosine of each harmonic of the calendar's cycles."""
@@ -66,6 +69,11 @@ class Schedule(nn.Module):
         """From (batch, 1) to (batch, rows, columns)."""
         phases = (time + self.shifts).fmod(self.period)[..., None]
         return (phases >= self.times).double() @ self.sizes - phases * self.drift
+
+    def along(self, times: Array) -> Array:
+        """For a whole recording's times, on the first of the rows: (times, columns)."""
+        parts = torch.tensor(times).split(_TIMES_AT_ONCE)
+        return torch.cat([self(part)[:, 0] for part in parts]).numpy()
 
 
 class ScheduleTerms(nn.Module):

@@ -25,7 +25,6 @@ from teb_deploy.train.table.start.plausibility import start_plausibility
 
 _WILDEST = 1e9
 """Standard deviations from the mean, past which a number is a fault's code and no measurement."""
-_TIMES_AT_ONCE = 4096
 _LOG_FACTORS, _LEAST_EXCESS = (-0.3, 0.0, 0.3), 0.1
 """Where the components of a count start. A dispersion of zero could never be trained to grow."""
 
@@ -102,9 +101,8 @@ def start_source(features: SourceFeatures, survey: Survey) -> None:
 
 def _start_hours(hours: SourceHours, survey: Survey) -> Array:
     """Gives what is usual for each source on each row."""
-    time = torch.as_tensor(with_extras(survey.recording, survey.schema).values["time"])
-    parts = [hours.schedule(part)[:, 0] for part in time.split(_TIMES_AT_ONCE)]
-    schedule, standard = torch.cat(parts).numpy(), survey.standard["source"]
+    times = with_extras(survey.recording, survey.schema).values["time"]
+    schedule, standard = hours.schedule.along(times), survey.standard["source"]
     _fill(hours.centre, schedule.mean(0))
     schedule = schedule - schedule.mean(0)
     # A named class has no value to take anything off, and a growing column no lasting height.
