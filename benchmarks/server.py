@@ -1,7 +1,7 @@
 """The server on loopback, under a memory cap: its speed, and what it withstands.
 
 load     steps a second and latency, with every answer checked
-release  CPU a step beside an earlier release, whose checkout TEB_BENCH_RELEASE names
+release  CPU a step beside an earlier release, installed in the folder TEB_BENCH_RELEASE
 kills    100 kills, and a change of model, under load
 flood    10,000 streams with their largest requests, and 1,000 stalled clients
 
@@ -104,13 +104,14 @@ class Load:
             elapsed, cpu = time.perf_counter() - start, cpu_seconds(self.server.pid) - cpu_before
         return len(waits) / elapsed, waits, 1e6 * cpu / len(waits)
 
-    def check(self, gains):
+    def check(self, model, rows):
         """Each stream's answers count up, and are the library's for its rows in their order."""
         for stream, answers in enumerate(self.answers):
             lines = list(map(msgspec.json.decode, answers))
             assert [line["step"] for line in lines] == list(range(len(lines))), "steps were lost"
             found = np.array([line["gain"] for line in lines], float)
-            np.testing.assert_allclose(found[2:], gains[stream + 2 :][: len(lines) - 2], 1e-3, 1e-3)
+            expected = model.run(rows[stream : stream + len(lines)]).gain
+            np.testing.assert_allclose(found, expected, 1e-3, 1e-3)
         return sum(map(len, self.answers))
 
 
@@ -128,7 +129,7 @@ def load():
         for _ in range(ROUNDS):
             uvloop.run(clients.run(websocket, STREAMS))
             sizes.append(round(megabytes(server.pid)))
-    steps = clients.check(teb.load(new_model()).run(rows).gain)
+    steps = clients.check(teb.load(new_model(), compile=True), rows)
     print(f"\n{steps:,} steps: none lost or reordered, all equal to the library's.")
     print(f"Resident MB after each of {ROUNDS} more runs like the last: {sizes}.")
     assert sizes[-1] < FLAT * sizes[0], "memory grows"

@@ -24,6 +24,7 @@ from server_harness import (
 )
 
 import teb_deploy as teb
+from teb_deploy.serve.server.streams.records import RECENT_STEPS
 
 KILLS = 100
 STREAMS = 100
@@ -91,17 +92,21 @@ class Clients:
             for feed in feeds:
                 feed.cancel()
 
-    def check(self, *models):
+    def check(self, old, new=None):
         """Steps count up, and each is the library's for its own rows, by one model and the next."""
-        gains = [teb.load(model).run(self.table).gain for model in models]
+        old, new = teb.load(old), new and teb.load(new, compile=True)
         for stream, lines in enumerate(self.lines):
             assert [line["step"] for line in lines] == list(range(len(lines))), "a gap or a double"
             is_new = np.array(["surprise" in line for line in lines])
-            assert (np.diff(is_new.astype(int)) >= 0).all() and is_new[-1] == (len(models) > 1)
-            own = slice(OFFSET * stream, OFFSET * stream + len(lines))
-            expected = np.where(is_new, gains[-1][own], gains[0][own])
+            assert (np.diff(is_new.astype(int)) >= 0).all() and is_new[-1] == bool(new)
+            rows = self.table[OFFSET * stream :][: len(lines)]
+            expected = old.run(rows).gain
+            if new:
+                # Its running sums start from the recent rows that the server had kept.
+                first_kept = max(is_new.argmax() - RECENT_STEPS, 0)
+                expected[is_new] = new.run(rows[first_kept:]).gain[is_new[first_kept:]]
             found = np.array([line["gain"] for line in lines], float)
-            np.testing.assert_allclose(found[2:], expected[2:], 1e-3, 1e-3)
+            np.testing.assert_allclose(found, expected, 1e-3, 1e-3)
         return sum(map(len, self.lines))
 
     def check_episodes(self, listed):
