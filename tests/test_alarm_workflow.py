@@ -83,7 +83,7 @@ def test_a_stream_goes_on_under_another_model(table_model, faulty):
     rows, _ = as_rows(model.schema, faulty, None, None)
     stream = MonitoredStream.fresh(model)
     Stepper(model, model.whole()).run(rows[:90], lambda _: stream)
-    moved = stream.under(other, rows[:90])
+    moved = replace(stream.under(other), state=stream.state)
     readings, expected = (
         Stepper(other, other.whole()).run(rows[90:], lambda _: moved),
         teb.Monitor(model).run(rows),

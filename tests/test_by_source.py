@@ -205,7 +205,8 @@ def test_a_lost_link_stays_lost_under_a_new_model(pulsed_model):
     )
     rows, _ = as_rows(pulsed_model.schema, pulsed(950, 2, (1,))[0], None, None)
     stepper.run(rows[:900], lambda _: stream)
-    carried = stream.under(pulsed_model, rows[700:900])
+    carried = stream.under(pulsed_model)
+    carried.state = stream.state
     later = stepper.run(rows[900:], lambda _: carried)
     assert {alarms["link_lost"] for alarms in later.alarms} == {("b",)}
 

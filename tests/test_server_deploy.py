@@ -95,6 +95,24 @@ def test_a_request_in_flight_is_finished_by_the_model_that_began_it(table, retra
     assert [line["ready"] for line in first[-3:] + second[:1]] == [False, True, True, True]
 
 
+def test_streams_that_move_together_each_keep_their_own_history(table, retrained):
+    service = service_for(STORED_MODEL)
+    with_pause = table[300:350].drop(range(335, 339))
+    parts = [table[:12], table[100:160], with_pause, table[400:409], table[500:700]]
+    tables = dict(zip("abcde", parts, strict=True))
+
+    async def run():
+        for key, rows in tables.items():
+            await send(service, key, as_rows(rows[:-5]))
+        new = service.prepare(teb.load(retrained))
+        new.histories.at_once = 3
+        await service.deploy(new)
+        return [await send(service, key, as_rows(rows[-5:])) for key, rows in tables.items()]
+
+    for lines, rows in zip(asyncio.run(run()), parts, strict=True):
+        assert_scored_by(retrained, lines, rows)
+
+
 def test_the_history_is_refilled_even_where_few_records_are_kept(table, retrained, monkeypatch):
     monkeypatch.setattr(retries, "RECENT_BYTES", 0)
     service, rows = service_for(retrained), as_rows(table[:20])

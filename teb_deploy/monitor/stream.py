@@ -65,23 +65,17 @@ class MonitoredStream:
     def saved(self) -> SavedStream:
         return SavedStream(self.state, self.steps, self.last_time, self.alarm_state, self.active)
 
-    def under(self, model: Model, recent: Recording | None = None) -> Self:
+    def under(self, model: Model) -> Self:
         """A copy that goes on under another model with the same columns, in the same order.
 
         Steps, clock and alarms carry on, less any that `model` cannot raise. A state is private to
-        its file, so the history is made again from the stream's `recent` rows, or starts afresh.
+        its file, so the history starts afresh.
         """
         schema, thresholds = model.schema, model.info.thresholds
-        state = np.zeros((1, model.info.bare.state_size), schema.dtype)
-        if recent:
-            rows = model.extras.added_to(recent, self.series)
-            _, warmed = model.batches.run(rows, Grouping(rows), state)
-            assert warmed is not None
-            state = warmed
         alarms = AlarmState.unpacked(np.frombuffer(self.alarm_state, schema.dtype)[None], schema)
         return replace(
             self,
-            state=state.tobytes(),
+            state=self.fresh(model).state,
             alarm_state=alarms.under(thresholds).packed(schema).tobytes(),
             active={name: own for name, own in self.active.items() if name in thresholds.armed},
         )

@@ -105,6 +105,7 @@ class StateFile:
                 rewrite=False,
             )
             service.restore(stream_id, stream, conversion)
+        service.deployment.histories.fill()
 
     async def save(self) -> None:
         """Write the streams that have changed, a few at a time. After a failure, call it again."""

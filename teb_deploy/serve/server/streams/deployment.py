@@ -4,14 +4,12 @@ A service has two of these while its streams move to a retrained model.
 """
 
 import time
-from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 
 from teb_deploy.data.clock import NO_OFFSET, Moments
-from teb_deploy.data.grouping import with_pauses
-from teb_deploy.data.recording import Array, Recording
+from teb_deploy.data.recording import Array
 from teb_deploy.monitor.lines import Questions
 from teb_deploy.monitor.stream import Stepper
 from teb_deploy.runtime.batches import Batches
@@ -19,6 +17,7 @@ from teb_deploy.runtime.model import Model
 from teb_deploy.schema import ModelInfo
 from teb_deploy.serve.server.logs import log
 from teb_deploy.serve.server.streams.drawings import Drawings
+from teb_deploy.serve.server.streams.histories import Histories
 from teb_deploy.serve.server.streams.layouts import Conversion, StreamLayout
 from teb_deploy.serve.server.streams.records import Records, split
 from teb_deploy.serve.server.streams.retries import RetryMemory
@@ -49,7 +48,8 @@ class Deployment:
             model, model.whole(sensitivity, self.records.levels, by_source=True)
         )
         _try_widths(self._stepper.batches, self.records.max_batch)
-        _try_widths(model.batches, 1)  # The bare step refills the history of a stream that moves.
+        self.histories = Histories(model, self.records)
+        _try_widths(model.batches, self.histories.at_once)
         self.questions = lru_cache(_QUESTIONS_KEPT)(partial(_questions, model.info))
         """The `Questions` for the text of a request's `quantile` and `above`."""
         self._history_bytes = model.schema.history * self.records.row.itemsize
@@ -103,13 +103,16 @@ class Deployment:
             stream.arrived, stream.heard = arrived, heard
 
     def adopt(self, stream_id: str, stream: ServedStream, conversion: Conversion) -> None:
-        """Take over `stream`, whose state and bytes are as `conversion.old` describes them."""
+        """Take over `stream`, whose state and bytes are as `conversion.old` describes them.
+
+        Its history is complete after `histories.fill`.
+        """
         if conversion.old != self.layout:
             recent, drawing = conversion.records(stream.recent), conversion.drawing(stream.drawing)
             rows = max(stream.rows, self._rows_in(recent), key=len)
             if conversion.old.digest != self.model.digest:
-                history = self._recording(rows, stream.utc_offset)
-                stream.monitored = stream.monitored.under(self.model, history)
+                stream.monitored = stream.monitored.under(self.model)
+                self.histories.add(stream, bytes(rows))
                 stream.ready = stream.ready and len(rows) >= self._warm_up_bytes
             stream.recent, stream.drawing = recent, drawing
             for excerpt in stream.excerpts:
@@ -125,15 +128,6 @@ class Deployment:
         size = self.records.size
         last = split(bytes(recent[-self.model.schema.reach * size :]), size)
         return bytearray().join(record[: self.records.row.itemsize] for record in last)
-
-    def _recording(self, packed: bytearray, utc_offset: float) -> Recording | None:
-        """Rows as this model would have taken them, with each pause as it sees that."""
-        if not packed:
-            return None
-        rows = np.frombuffer(bytes(packed), self.records.row)
-        values = {name: rows[name] for name in self.records.inputs}
-        recording = Recording(self.model.schema, values, np.zeros(len(rows), bool), rows["time"])
-        return with_pauses(replace(recording, utc_offset=np.full(len(rows), utc_offset)))
 
 
 def _try_widths(batches: Batches, most_streams: int) -> None:

@@ -138,17 +138,21 @@ class Service:
         self.deployment = new
         self.timeouts = Timeouts.of(new.model.schema, self._settings.idle, self._settings.silence)
         while len(new.streams) < len(self.streams):
-            async for stream_id in in_slices(list(self.streams)):
-                queue, stream = self._waiting.get(stream_id), self.streams.get(stream_id)
-                if stream and not (queue and queue[0].stream):
-                    self._bring_up_to_date(stream_id, stream)
+            behind, at_once = [*self.streams.keys() - new.streams.keys()], new.histories.at_once
+            async for start in in_slices(range(0, len(behind), at_once)):
+                self._bring_up_to_date(behind[start : start + at_once])
             if len(new.streams) < len(self.streams):
                 await asyncio.sleep(_SECONDS_BETWEEN_MOVES)
 
-    def _bring_up_to_date(self, stream_id: str, stream: ServedStream) -> None:
-        if stream.deployment is not self.deployment:
-            conversion = Conversion(stream.deployment.layout, self.deployment.layout)
-            self._adopt(stream_id, stream, conversion)
+    def _bring_up_to_date(self, stream_ids: list[str]) -> None:
+        """Move those streams to the newest model, unless the old one has begun a list of theirs."""
+        for stream_id in stream_ids:
+            queue, stream = self._waiting.get(stream_id), self.streams.get(stream_id)
+            is_busy = queue and queue[0].stream
+            if stream and stream.deployment is not self.deployment and not is_busy:
+                conversion = Conversion(stream.deployment.layout, self.deployment.layout)
+                self._adopt(stream_id, stream, conversion)
+        self.deployment.histories.fill()
 
     def _adopt(self, stream_id: str, stream: ServedStream, conversion: Conversion) -> None:
         self.deployment.adopt(stream_id, stream, conversion)
@@ -178,6 +182,10 @@ class Service:
             asyncio.get_running_loop().call_soon(self._turn)
 
     def _advance(self, jobs: list[Job]) -> None:
+        if len(self.deployment.streams) < len(self.streams):
+            # A stream that sends list after list is never found between two of them by `deploy`.
+            lists = (job for job in jobs if len(job.rows) > 1)
+            self._bring_up_to_date([job.stream_id for job in lists if not job.stream])
         batches: dict[Deployment, Batch] = defaultdict(list)
         for job in jobs:
             if not (stream := job.stream or self._admit(job)):
@@ -222,9 +230,6 @@ class Service:
             stream = ServedStream(self.deployment, MonitoredStream.fresh(self.model))
         else:
             stream = known
-            # A stream that sends list after list is never found between two of them by `deploy`.
-            if len(job.rows) > 1:
-                self._bring_up_to_date(job.stream_id, stream)
         job.records = stream.deployment.records
         if not job.records.has_distribution and job.asked:
             raise TebError(NO_DISTRIBUTION)
