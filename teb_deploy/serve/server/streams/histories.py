@@ -4,6 +4,7 @@ import numpy as np
 
 from teb_deploy.data.grouping import Grouping, with_pauses
 from teb_deploy.data.recording import Recording
+from teb_deploy.runtime.extra_inputs import series_name
 from teb_deploy.runtime.model import Model
 from teb_deploy.runtime.offline import widest_lanes
 from teb_deploy.serve.server.streams.records import Records
@@ -52,7 +53,7 @@ class Histories:
             breaks=np.zeros(len(rows), bool),
             time=rows["time"],
             series=np.repeat(np.arange(len(streams), dtype=np.int32), counts),
-            series_names=tuple(stream.monitored.series or "" for stream in streams),
+            series_names=tuple(series_name(each.monitored.series) or "" for each in streams),
             utc_offset=np.repeat([stream.utc_offset for stream in streams], counts),
         )
         return self._model.extras.added_to(with_pauses(recording))
