@@ -177,6 +177,19 @@ def test_a_wild_target_is_named_on_its_row_and_then_forgotten(linear_model, valu
     assert abs(readings.prediction - clean.prediction)[310:].max() < 0.5
 
 
+def test_a_wild_target_that_was_believed_is_not_forecast_to_return_with_the_season(tmp_path):
+    rows = linear(2100, 14)
+    rows["y"] += np.resize(np.random.default_rng(0).normal(0, 3, 24), len(rows))
+    model = teb.load(fitted(rows[:1500], tmp_path).model)
+    later = rows[1500:].reset_index(drop=True)
+    spiked = later.copy()
+    spiked.loc[300, "y"] = 45
+    clean, readings = (teb.Monitor(model).run(each) for each in (later, spiked))
+    assert np.isfinite(readings.gain[300]), "It must be believed, and not taken for a blank."
+    assert alarms_of(readings) == {300: ("unusual", ("y",))}
+    assert abs(readings.prediction - clean.prediction)[320:].max() < 2
+
+
 @pytest.mark.parametrize(("value", "days"), [(300, 1), (9999, 1), (9999, 3)])
 def test_wild_rain_widens_the_band_and_the_flow_is_not_blamed(river_model, value, days):
     rows = river(500, 15)

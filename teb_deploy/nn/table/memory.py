@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.layers import UNBOUNDED, constant
 from teb_deploy.nn.table.recall import Recall, Window, running_mean
-from teb_deploy.nn.table.screening import Plausibility, Presence, Screened
+from teb_deploy.nn.table.screening import SPAN, Plausibility, Presence, Screened
 from teb_deploy.schema import LONGEST_BLANK, Schema, Signal
 
 SPANS = (4, 16, 64)
@@ -19,6 +19,8 @@ FORGOTTEN_AFTER = 18 * SPANS[-1]
 forecasts that rest on these sums."""
 _SHARE_WHEN_LOST = (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)
 """What is left of the quickest mean's share once a column has been blank for too long."""
+_WILD_KEPT = 2 * SPAN
+"""Rows for which a wild target is remembered as it came. By then a new level has been believed."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Memory(nn.Module):
         self.presence_ahead = Presence(schema.extras["ahead"]) if schema.ahead_columns else None
         self.lengths = {"source": schema.recent, "target": max(schema.history, 2)}
         self.lengths["given"] = schema.history
+        self.forgets_wild = schema.history > _WILD_KEPT
 
         self.rates = constant([[1 / span] for span in SPANS], torch.float64)
         self.lag_one = constant([1])
@@ -135,11 +138,17 @@ class Memory(nn.Module):
     def state_sizes(self) -> list[int]:
         """Of what `forward` asks a `Recall` for, in that order."""
         columns, signals = sum(self.sizes), self.schema.signals
-        windows = [(self.lengths[role] - 1) * signal.size for role, signal in signals.items()]
+        targets = self.schema.target.size
+        windows = []
+        for role, signal in signals.items():
+            if role == "target" and self.forgets_wild:
+                windows.append((_WILD_KEPT - 1) * targets)
+            windows.append((self.lengths[role] - 1) * signal.size)
         of_screening, of_means = [columns] * 2, [len(SPANS) * columns] * 2
         filled = rows = columns
-        sums = [*of_screening, *of_means, filled, rows]
-        step_sizes = len(SPANS) * self.schema.target.size
+        tame = columns if self.forgets_wild else 0
+        sums = [*of_screening, *of_means, filled, rows, tame]
+        step_sizes = len(SPANS) * targets
         doubts = [columns, (self.lengths["source"] - 1) * columns]
         return [size for size in (*sums, *windows, step_sizes, *doubts) if size]
 
@@ -156,10 +165,17 @@ class Memory(nn.Module):
         is_alive = (shares[:, 0] > _SHARE_WHEN_LOST).double()
         rows = recall.running(is_alive * goes_on, is_alive, most=max(self.lengths.values()))
 
-        by_role = (each.split(self.sizes, -1) for each in (filled, means, shares, is_present, rows))
+        tame = None
+        if self.forgets_wild:
+            # Nothing came before a column's first value, from which another could be guessed.
+            is_tame = is_present * (~screened.is_wild | (rows < 2)).double()
+            tame = self._filled(values, is_tame, screened, means, recall)
+
+        windows = self._windows(filled, tame, recall)
+        by_role = (each.split(self.sizes, -1) for each in (means, shares, is_present, rows))
         roles = {
-            role: Columns(recall.window(newest, self.lengths[role]), *others)
-            for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
+            role: Columns(*parts)
+            for role, *parts in zip(self.schema.signals, windows, *by_role, strict=True)
         }
         step_sizes = self._step_sizes(roles["target"], recall)
         doubts = Doubts(self._doubts(is_present, screened, recall), rows)
@@ -192,6 +208,21 @@ class Memory(nn.Module):
         is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
         guess = (1 - self.carry) * means[:, -1]
         return recall.running(is_guessed * self.carry, torch.where(is_guessed > 0, guess, values))
+
+    def _windows(self, filled: Tensor, tame: Tensor | None, recall: Recall) -> list[Window]:
+        """By role. A wild target counts while it is recent, since it may be a flood or a new level.
+
+        After that its `tame` guess stands in, or a spike would be forecast to return each season.
+        """
+        windows = []
+        for role, newest in zip(self.schema.signals, filled.split(self.sizes, -1), strict=True):
+            if role == "target" and tame is not None:
+                recent = recall.window(newest, _WILD_KEPT)
+                whole = recall.window(tame.index_select(1, self.targets), self.lengths[role])
+                windows.append(recent.revised(whole, _WILD_KEPT))
+            else:
+                windows.append(recall.window(newest, self.lengths[role]))
+        return windows
 
     def _doubts(self, is_present: Tensor, screened: Screened, recall: Recall) -> Window:
         """Each guess in a run is less sure than the last. A changed value is unsure too."""

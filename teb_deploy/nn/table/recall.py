@@ -20,12 +20,25 @@ class Window(NamedTuple):
     """For streams, (batch, lags, columns), newest first. For a recording, (rows, columns)."""
     ends: Tensor | None = None
     """For a recording, the newest row of each window."""
+    revised_from: int | None = None
+    """For a recording whose `values` are followed by a revision of them all: the first lag that
+    is read from the revision."""
 
     def at(self, lags: Tensor) -> Tensor:
         """(batch, lags, columns). What lies before the start of a stream is arbitrary."""
         if self.ends is None:
             return self.values.index_select(1, lags)
-        return self.values[(self.ends[:, None] - lags).clamp(min=0)]
+        rows = (self.ends[:, None] - lags).clamp(min=0)
+        if self.revised_from is not None:
+            rows = rows + (lags >= self.revised_from) * (len(self.values) // 2)
+        return self.values[rows]
+
+    def revised(self, revision: "Window", first_lag: int) -> "Window":
+        """This one up to `first_lag`, and from there on `revision`, which may be longer."""
+        if self.ends is None:
+            newer, older = self.values[:, :first_lag], revision.values[:, first_lag:]
+            return Window(torch.cat([newer, older], 1))
+        return Window(torch.cat([self.values, revision.values]), self.ends, first_lag)
 
     def take(self, rows: Tensor) -> "Window":
         """Those of some of a recording's rows."""
