@@ -177,17 +177,35 @@ def test_a_wild_target_is_named_on_its_row_and_then_forgotten(linear_model, valu
     assert abs(readings.prediction - clean.prediction)[310:].max() < 0.5
 
 
-def test_a_wild_target_that_was_believed_is_not_forecast_to_return_with_the_season(tmp_path):
+@pytest.fixture(scope="module")
+def seasonal(tmp_path_factory):
+    """A model of a target with a period of 24, and later rows."""
     rows = linear(2100, 14)
     rows["y"] += np.resize(np.random.default_rng(0).normal(0, 3, 24), len(rows))
-    model = teb.load(fitted(rows[:1500], tmp_path).model)
-    later = rows[1500:].reset_index(drop=True)
+    model = teb.load(fitted(rows[:1500], tmp_path_factory.mktemp("seasonal")).model)
+    return model, rows[1500:].reset_index(drop=True)
+
+
+def test_a_wild_target_that_was_believed_is_not_forecast_to_return_with_the_season(seasonal):
+    model, later = seasonal
     spiked = later.copy()
     spiked.loc[300, "y"] = 45
     clean, readings = (teb.Monitor(model).run(each) for each in (later, spiked))
     assert np.isfinite(readings.gain[300]), "It must be believed, and not taken for a blank."
     assert alarms_of(readings) == {300: ("unusual", ("y",))}
     assert abs(readings.prediction - clean.prediction)[320:].max() < 2
+
+
+def test_a_wild_peak_that_returns_each_season_is_forecast(seasonal):
+    model, later = seasonal
+    peaks = np.arange(300, len(later), 24)
+    peaked = later.copy()
+    peaked.loc[peaks, "y"] += 35
+    clean, readings = (teb.Monitor(model).run(each) for each in (later, peaked))
+    assert readings.rejected[peaks, 1].all(), "Each peak must be wild."
+    foreseen = (readings.prediction - clean.prediction)[peaks - 1]
+    assert abs(foreseen[1]) < 2
+    assert foreseen[5:].min() > 15
 
 
 @pytest.mark.parametrize(("value", "days"), [(300, 1), (9999, 1), (9999, 3)])

@@ -68,7 +68,8 @@ class TableHeadArchitecture(Stored, frozen=True, kw_only=True, tag="table head")
         source = SourceFeatures(schema, self.lags)
         parts = schema, self.sizes, control.features, source, control.output.size
         head, left_out = HeadStage(*parts), LeftOutStage(*parts) if self.by_source else None
-        memory, standardiser = Memory(schema), Standardiser(self.scaling, schema)
+        memory = Memory(schema, self.lags.periods)
+        standardiser = Standardiser(self.scaling, schema)
         for_blanks = BlankWidening(schema, self.lags.across_targets(schema))
         return TableModel(memory, standardiser, control, source, head, for_blanks, left_out)
 

@@ -50,6 +50,11 @@ class Lags(Struct, frozen=True, forbid_unknown_fields=True):
     source_hours: Cycle | None = None
     """With a calendar: the jumps that the sources take at the same time of every day or week."""
 
+    @property
+    def periods(self) -> tuple[int, ...]:
+        """All that any network reads."""
+        return (*self.seasons, *self.likely)
+
     def across_targets(self, schema: Schema) -> tuple[int, ...]:
         """Those at which each target reads the others."""
         if not schema.is_wide:

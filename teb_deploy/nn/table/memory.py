@@ -1,5 +1,6 @@
-"""What a stream remembers: its latest rows with the blanks filled in, and a few running sums."""
+"""What a stream remembers: its latest rows with blanks and old spikes filled in, and some sums."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -107,10 +108,43 @@ class Turns(nn.Module):
         return differences - self.turn * (differences / self.turn + 0.5).float().floor().double()
 
 
-class Memory(nn.Module):
-    """From rows to their `Past`."""
+class Spikes(nn.Module):
+    """Keeps a wild target that came only once out of the later seasons.
 
-    def __init__(self, schema: Schema) -> None:
+    It counts while it is recent, since it may be a flood or a new level. After that a guess stands
+    in, or it would be forecast to return. One that did return a period later, as the load of a new
+    nightly job does, is kept.
+    """
+
+    def __init__(self, schema: Schema, periods: Sequence[int]) -> None:
+        super().__init__()
+        self.history = schema.history
+        periods = sorted({period for period in periods if period < schema.history})
+        self.periods = constant(periods) if periods else None
+        self.rows_read = max([_WILD_KEPT, *(period + 1 for period in periods)])
+        """Of the target as it came."""
+        self.state_sizes = [schema.target.size, (schema.history - 1) * schema.target.size]
+
+    def forward(self, target: Columns, is_wild: Tensor, carry: Tensor, recall: Recall) -> Columns:
+        """`target` with a window of the whole history. `carry` is as in `Memory`."""
+        newest, mean = target.newest(), target.means[:, -1:]
+        # Nothing came before a column's first value, from which another could be guessed.
+        is_spike = is_wild & (target.rows >= 2)
+        if self.periods is not None:
+            earlier = target.window.at(self.periods)
+            was_as_far = (newest - earlier).abs() < (earlier - mean).abs()
+            has_returned = (was_as_far & target.is_known(self.periods)).double().amax(1) > 0
+            is_spike = is_spike & ~has_returned
+        is_guessed = 1 - target.is_present * (~is_spike).double()
+        tame = _filled(newest[:, 0], is_guessed, carry, mean[:, 0], recall)
+        older = recall.window(tame, self.history)
+        return replace(target, window=target.window.revised(older, _WILD_KEPT))
+
+
+class Memory(nn.Module):
+    """From rows to their `Past`. `periods` are those that the target has, or may have."""
+
+    def __init__(self, schema: Schema, periods: Sequence[int] = ()) -> None:
         super().__init__()
         assert schema.recent is not None
         self.schema = schema
@@ -120,7 +154,10 @@ class Memory(nn.Module):
         self.presence_ahead = Presence(schema.extras["ahead"]) if schema.ahead_columns else None
         self.lengths = {"source": schema.recent, "target": max(schema.history, 2)}
         self.lengths["given"] = schema.history
-        self.forgets_wild = schema.history > _WILD_KEPT
+        self.longest = max(self.lengths.values())
+        self.spikes = Spikes(schema, periods) if schema.history > _WILD_KEPT else None
+        if self.spikes:
+            self.lengths["target"] = self.spikes.rows_read
 
         self.rates = constant([[1 / span] for span in SPANS], torch.float64)
         self.lag_one = constant([1])
@@ -138,19 +175,14 @@ class Memory(nn.Module):
     def state_sizes(self) -> list[int]:
         """Of what `forward` asks a `Recall` for, in that order."""
         columns, signals = sum(self.sizes), self.schema.signals
-        targets = self.schema.target.size
-        windows = []
-        for role, signal in signals.items():
-            if role == "target" and self.forgets_wild:
-                windows.append((_WILD_KEPT - 1) * targets)
-            windows.append((self.lengths[role] - 1) * signal.size)
+        windows = [(self.lengths[role] - 1) * signal.size for role, signal in signals.items()]
+        of_spikes = self.spikes.state_sizes if self.spikes else []
         of_screening, of_means = [columns] * 2, [len(SPANS) * columns] * 2
         filled = rows = columns
-        tame = columns if self.forgets_wild else 0
-        sums = [*of_screening, *of_means, filled, rows, tame]
-        step_sizes = len(SPANS) * targets
+        sums = [*of_screening, *of_means, filled, rows]
+        step_sizes = len(SPANS) * self.schema.target.size
         doubts = [columns, (self.lengths["source"] - 1) * columns]
-        return [size for size in (*sums, *windows, step_sizes, *doubts) if size]
+        return [size for size in (*sums, *windows, *of_spikes, step_sizes, *doubts) if size]
 
     def forward(self, inputs: Inputs, recall: Recall) -> Past:
         """`inputs` has one row of each role, and any extras."""
@@ -161,22 +193,22 @@ class Memory(nn.Module):
         means, shares = running_mean(
             recall, values[:, None], is_summed[:, None], self.rates, goes_on[:, None]
         )
-        filled = self._filled(values, is_present, screened, means, recall)
+        # A cloudburst must raise the forecast, so even an absurd source is kept. An absurd target
+        # is guessed as a blank is.
+        is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
+        filled = _filled(values, is_guessed, self.carry, means[:, -1], recall)
         is_alive = (shares[:, 0] > _SHARE_WHEN_LOST).double()
-        rows = recall.running(is_alive * goes_on, is_alive, most=max(self.lengths.values()))
+        rows = recall.running(is_alive * goes_on, is_alive, most=self.longest)
 
-        tame = None
-        if self.forgets_wild:
-            # Nothing came before a column's first value, from which another could be guessed.
-            is_tame = is_present * (~screened.is_wild | (rows < 2)).double()
-            tame = self._filled(values, is_tame, screened, means, recall)
-
-        windows = self._windows(filled, tame, recall)
-        by_role = (each.split(self.sizes, -1) for each in (means, shares, is_present, rows))
+        by_role = (each.split(self.sizes, -1) for each in (filled, means, shares, is_present, rows))
         roles = {
-            role: Columns(*parts)
-            for role, *parts in zip(self.schema.signals, windows, *by_role, strict=True)
+            role: Columns(recall.window(newest, self.lengths[role]), *others)
+            for role, newest, *others in zip(self.schema.signals, *by_role, strict=True)
         }
+        if self.spikes:
+            is_wild = screened.is_wild.index_select(1, self.targets)
+            carry = self.carry.index_select(0, self.targets)
+            roles["target"] = self.spikes(roles["target"], is_wild, carry, recall)
         step_sizes = self._step_sizes(roles["target"], recall)
         doubts = Doubts(self._doubts(is_present, screened, recall), rows)
         extras, is_ready, has_baseline = self._readiness(inputs, roles)
@@ -196,33 +228,6 @@ class Memory(nn.Module):
         values = torch.where(screened.is_wild & ~self.is_target, screened.drawn_in, values)
         is_present = has_value & ~screened.is_impossible & ~screened.is_absurd
         return values, is_present.double(), screened
-
-    def _filled(
-        self, values: Tensor, is_present: Tensor, screened: Screened, means: Tensor, recall: Recall
-    ) -> Tensor:
-        """The values, with each blank guessed from the last one and the slowest mean.
-
-        A cloudburst must raise the forecast, so even an absurd source is kept. An absurd target is
-        guessed as a blank is, or it would come back a season later.
-        """
-        is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
-        guess = (1 - self.carry) * means[:, -1]
-        return recall.running(is_guessed * self.carry, torch.where(is_guessed > 0, guess, values))
-
-    def _windows(self, filled: Tensor, tame: Tensor | None, recall: Recall) -> list[Window]:
-        """By role. A wild target counts while it is recent, since it may be a flood or a new level.
-
-        After that its `tame` guess stands in, or a spike would be forecast to return each season.
-        """
-        windows = []
-        for role, newest in zip(self.schema.signals, filled.split(self.sizes, -1), strict=True):
-            if role == "target" and tame is not None:
-                recent = recall.window(newest, _WILD_KEPT)
-                whole = recall.window(tame.index_select(1, self.targets), self.lengths[role])
-                windows.append(recent.revised(whole, _WILD_KEPT))
-            else:
-                windows.append(recall.window(newest, self.lengths[role]))
-        return windows
 
     def _doubts(self, is_present: Tensor, screened: Screened, recall: Recall) -> Window:
         """Each guess in a run is less sure than the last. A changed value is unsure too."""
@@ -257,6 +262,14 @@ class Memory(nn.Module):
         has_baseline = _all([*needs["target"], *needs.get("given", ())])
         is_ready = has_baseline & _all(needs["source"]) if "source" in needs else has_baseline
         return extras, is_ready[:, 0], has_baseline[:, 0]
+
+
+def _filled(
+    values: Tensor, is_guessed: Tensor, carry: Tensor, slow_mean: Tensor, recall: Recall
+) -> Tensor:
+    """The values, with a guess from the last one and the slowest mean where `is_guessed` is 1."""
+    guess = (1 - carry) * slow_mean
+    return recall.running(is_guessed * carry, torch.where(is_guessed > 0, guess, values))
 
 
 def _all(flags: list[Tensor]) -> Tensor:

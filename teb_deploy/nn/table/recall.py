@@ -17,12 +17,12 @@ class Window(NamedTuple):
     """The latest rows of some columns."""
 
     values: Tensor
-    """For streams, (batch, lags, columns), newest first. For a recording, (rows, columns)."""
+    """For streams, (batch, lags, columns), newest first. For a recording, (rows, columns), or
+    twice as many rows if it is `revised`: the original ones, and then the revision."""
     ends: Tensor | None = None
     """For a recording, the newest row of each window."""
     revised_from: int | None = None
-    """For a recording whose `values` are followed by a revision of them all: the first lag that
-    is read from the revision."""
+    """For a revised recording, the first lag that is read from the second half of `values`."""
 
     def at(self, lags: Tensor) -> Tensor:
         """(batch, lags, columns). What lies before the start of a stream is arbitrary."""

@@ -150,7 +150,7 @@ class Learner:
 
     @cached_property
     def rows(self) -> Rows:
-        memory = Memory(self.schema)
+        memory = Memory(self.schema, self.lags.periods)
         start_memory(memory, self.survey)
         return Rows(self.recording, self.folds, memory, Standardiser(self.scaling, self.schema))
 

@@ -11,7 +11,8 @@ from teb_deploy.serve.server.streams.records import Records
 from teb_deploy.serve.server.streams.served import ServedStream
 
 _LANES_FOR_EACH_STREAM = 8
-"""So 64 streams of a small model go together, and fewer of a large one, which bounds the memory."""
+"""A run cuts a long series into lanes that advance together, and has room for `widest_lanes`.
+Leaving each stream several keeps a batch short, and the server answers nobody during one."""
 
 
 class Histories:

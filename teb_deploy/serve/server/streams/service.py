@@ -184,8 +184,8 @@ class Service:
     def _advance(self, jobs: list[Job]) -> None:
         if len(self.deployment.streams) < len(self.streams):
             # A stream that sends list after list is never found between two of them by `deploy`.
-            lists = (job for job in jobs if len(job.rows) > 1)
-            self._bring_up_to_date([job.stream_id for job in lists if not job.stream])
+            not_begun = (job for job in jobs if job.stream is None)
+            self._bring_up_to_date([job.stream_id for job in not_begun if len(job.rows) > 1])
         batches: dict[Deployment, Batch] = defaultdict(list)
         for job in jobs:
             if not (stream := job.stream or self._admit(job)):
