@@ -205,6 +205,7 @@ def test_a_wild_peak_that_returns_each_season_is_forecast(seasonal):
     assert readings.rejected[peaks, 1].all(), "Each peak must be wild."
     foreseen = (readings.prediction - clean.prediction)[peaks - 1]
     assert abs(foreseen[1]) < 2
+    # The forecast is a blend of several seasons and a prior, which foresees about 20 of the 35.
     assert foreseen[5:].min() > 15
 
 

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from teb_deploy.export.step import Results, with_state
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.table.by_source import BySource, packed
-from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed
+from teb_deploy.nn.table.past import Past
 from teb_deploy.nn.table.recall import Recall, RecordingRecall, StreamRecall
 from teb_deploy.nn.table.tracking import Judgement
 from teb_deploy.schema import Schema

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant
-from teb_deploy.nn.table.memory import Doubts
+from teb_deploy.nn.table.past import Doubts
 from teb_deploy.schema import Schema
 
 

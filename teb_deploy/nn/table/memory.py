@@ -1,16 +1,16 @@
 """What a stream remembers: its latest rows with blanks and old spikes filled in, and some sums."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from teb_deploy.nn.encoders import Inputs
 from teb_deploy.nn.layers import UNBOUNDED, constant
-from teb_deploy.nn.table.recall import Recall, Window, running_mean
-from teb_deploy.nn.table.screening import SPAN, Plausibility, Presence, Screened
+from teb_deploy.nn.table.past import Columns, Doubts, Past
+from teb_deploy.nn.table.recall import Recall, Window, running_mean, with_guesses
+from teb_deploy.nn.table.screening import Plausibility, Presence, Screened
+from teb_deploy.nn.table.spikes import SPIKE_KEPT, Spikes
 from teb_deploy.schema import LONGEST_BLANK, Schema, Signal
 
 SPANS = (4, 16, 64)
@@ -20,77 +20,6 @@ FORGOTTEN_AFTER = 18 * SPANS[-1]
 forecasts that rest on these sums."""
 _SHARE_WHEN_LOST = (1 - 1 / SPANS[0]) ** (LONGEST_BLANK + 0.5)
 """What is left of the quickest mean's share once a column has been blank for too long."""
-_WILD_KEPT = 2 * SPAN
-"""Rows for which a wild target is remembered as it came. By then a new level has been believed."""
-
-
-@dataclass(frozen=True)
-class Columns:
-    """What is remembered of one role's columns. They lie along the last axis of each tensor."""
-
-    window: Window
-    means: Tensor
-    """(batch, spans, columns): the running means of the values that were present."""
-    shares: Tensor
-    """(batch, spans, columns): for each mean, the share of its rows that had a value."""
-    is_present: Tensor
-    """(batch, columns): 1 where the newest row has a value, and 0 where it is blank."""
-    rows: Tensor
-    """(batch, columns): how many rows of the window have come since the column started."""
-
-    def newest(self) -> Tensor:
-        """(batch, 1, columns)."""
-        return self.window.at(self.rows.new_zeros(1, dtype=torch.int64))
-
-    def is_known(self, lags: Tensor) -> Tensor:
-        """(batch, lags, columns): whether the column had started by then."""
-        return self.rows[:, None] > lags[:, None].double()
-
-    def select(self, positions: Tensor) -> Self:
-        """Some of the columns."""
-        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
-        window = self.window._replace(values=self.window.values.index_select(-1, positions))
-        chosen = {name: each.index_select(-1, positions) for name, each in tensors.items()}
-        return replace(self, window=window, **chosen)
-
-
-class Doubts(NamedTuple):
-    """How unsure the recent values of all the columns are."""
-
-    window: Window
-    """The variance of each one's error, over that of a single blank. A measurement has 0."""
-    rows: Tensor
-    """As in `Columns`."""
-
-
-class Past(NamedTuple):
-    """All that a forecast may rest on, in the data's units."""
-
-    roles: dict[str, Columns]
-    step_sizes: Tensor
-    """(batch, spans, targets): running sums of the target's absolute steps, over their spans."""
-    doubts: Doubts
-    extras: Inputs
-    """Those of `Schema.extras`, with zeros for what is unknown."""
-    is_ready: Tensor
-    """(batch,): whether there is enough for a forecast."""
-    has_baseline: Tensor
-    """The same, whatever the sources do."""
-    is_rejected: Tensor
-    """(batch, all columns): whether the newest row's value is wild or impossible."""
-    strangeness: Tensor
-    """(batch, targets); see `Screened`."""
-
-    def take(self, rows: Tensor) -> "Past":
-        """Some of a recording's rows."""
-        roles = {}
-        for role, own in self.roles.items():
-            tensors = own.means, own.shares, own.is_present, own.rows
-            roles[role] = Columns(own.window.take(rows), *(each[rows] for each in tensors))
-        extras = {name: values[rows] for name, values in self.extras.items()}
-        doubts = Doubts(self.doubts.window.take(rows), self.doubts.rows[rows])
-        others = self.is_ready, self.has_baseline, self.is_rejected, self.strangeness
-        return Past(roles, self.step_sizes[rows], doubts, extras, *(each[rows] for each in others))
 
 
 class Turns(nn.Module):
@@ -108,39 +37,6 @@ class Turns(nn.Module):
         return differences - self.turn * (differences / self.turn + 0.5).float().floor().double()
 
 
-class Spikes(nn.Module):
-    """Keeps a wild target that came only once out of the later seasons.
-
-    It counts while it is recent, since it may be a flood or a new level. After that a guess stands
-    in, or it would be forecast to return. One that did return a period later, as the load of a new
-    nightly job does, is kept.
-    """
-
-    def __init__(self, schema: Schema, periods: Sequence[int]) -> None:
-        super().__init__()
-        self.history = schema.history
-        periods = sorted({period for period in periods if period < schema.history})
-        self.periods = constant(periods) if periods else None
-        self.rows_read = max([_WILD_KEPT, *(period + 1 for period in periods)])
-        """Of the target as it came."""
-        self.state_sizes = [schema.target.size, (schema.history - 1) * schema.target.size]
-
-    def forward(self, target: Columns, is_wild: Tensor, carry: Tensor, recall: Recall) -> Columns:
-        """`target` with a window of the whole history. `carry` is as in `Memory`."""
-        newest, mean = target.newest(), target.means[:, -1:]
-        # Nothing came before a column's first value, from which another could be guessed.
-        is_spike = is_wild & (target.rows >= 2)
-        if self.periods is not None:
-            earlier = target.window.at(self.periods)
-            was_as_far = (newest - earlier).abs() < (earlier - mean).abs()
-            has_returned = (was_as_far & target.is_known(self.periods)).double().amax(1) > 0
-            is_spike = is_spike & ~has_returned
-        is_guessed = 1 - target.is_present * (~is_spike).double()
-        tame = _filled(newest[:, 0], is_guessed, carry, mean[:, 0], recall)
-        older = recall.window(tame, self.history)
-        return replace(target, window=target.window.revised(older, _WILD_KEPT))
-
-
 class Memory(nn.Module):
     """From rows to their `Past`. `periods` are those that the target has, or may have."""
 
@@ -152,12 +48,11 @@ class Memory(nn.Module):
         columns = schema.columns
         self.presence, self.turns = Presence(Signal.of(*columns)), Turns(schema.target)
         self.presence_ahead = Presence(schema.extras["ahead"]) if schema.ahead_columns else None
-        self.lengths = {"source": schema.recent, "target": max(schema.history, 2)}
-        self.lengths["given"] = schema.history
-        self.longest = max(self.lengths.values())
-        self.spikes = Spikes(schema, periods) if schema.history > _WILD_KEPT else None
-        if self.spikes:
-            self.lengths["target"] = self.spikes.rows_read
+        self.spikes = Spikes(schema, periods) if schema.history > SPIKE_KEPT else None
+        # The size of the target's last step takes two rows, however short the history is.
+        self.longest = max(schema.history, schema.recent, 2)
+        of_target = self.spikes.rows_read if self.spikes else max(schema.history, 2)
+        self.lengths = {"source": schema.recent, "target": of_target, "given": schema.history}
 
         self.rates = constant([[1 / span] for span in SPANS], torch.float64)
         self.lag_one = constant([1])
@@ -196,7 +91,7 @@ class Memory(nn.Module):
         # A cloudburst must raise the forecast, so even an absurd source is kept. An absurd target
         # is guessed as a blank is.
         is_guessed = 1 - is_present - (screened.is_absurd & ~self.is_target).double()
-        filled = _filled(values, is_guessed, self.carry, means[:, -1], recall)
+        filled = with_guesses(recall, values, is_guessed, self.carry, means[:, -1])
         is_alive = (shares[:, 0] > _SHARE_WHEN_LOST).double()
         rows = recall.running(is_alive * goes_on, is_alive, most=self.longest)
 
@@ -262,14 +157,6 @@ class Memory(nn.Module):
         has_baseline = _all([*needs["target"], *needs.get("given", ())])
         is_ready = has_baseline & _all(needs["source"]) if "source" in needs else has_baseline
         return extras, is_ready[:, 0], has_baseline[:, 0]
-
-
-def _filled(
-    values: Tensor, is_guessed: Tensor, carry: Tensor, slow_mean: Tensor, recall: Recall
-) -> Tensor:
-    """The values, with a guess from the last one and the slowest mean where `is_guessed` is 1."""
-    guess = (1 - carry) * slow_mean
-    return recall.running(is_guessed * carry, torch.where(is_guessed > 0, guess, values))
 
 
 def _all(flags: list[Tensor]) -> Tensor:

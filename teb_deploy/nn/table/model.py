@@ -11,8 +11,9 @@ from teb_deploy.nn.table.consulting import Translator
 from teb_deploy.nn.table.features import Blind, BlindFeatures, Source, SourceFeatures
 from teb_deploy.nn.table.left_out import LeftOutStage, Unmended, toward_control
 from teb_deploy.nn.table.members import at_leads
-from teb_deploy.nn.table.memory import Memory, Past
+from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.output import Output, Placed, averaged
+from teb_deploy.nn.table.past import Past
 from teb_deploy.nn.table.stages import BlindStage, Draft, HeadStage, Start
 from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.nn.table.tracking import Judgement, Seen, Trackers

@@ -113,6 +113,14 @@ def running_mean(
     return recall.running(1 - part, part * values), share
 
 
+def with_guesses(
+    recall: Recall, values: Tensor, is_guessed: Tensor, carry: Tensor, slow_mean: Tensor
+) -> Tensor:
+    """The values, with a guess from the last one and the slowest mean where `is_guessed` is 1."""
+    guess = (1 - carry) * slow_mean
+    return recall.running(is_guessed * carry, torch.where(is_guessed > 0, guess, values))
+
+
 def _scan(keep: Tensor, add: Tensor) -> Tensor:
     """total[t] = keep[t] × total[t − 1] + add[t], with no loop over the rows.
 

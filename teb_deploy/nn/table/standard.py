@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from teb_deploy.nn.layers import constant
 from teb_deploy.nn.scaling import Scaling, StoredScaling
-from teb_deploy.nn.table.memory import Columns, Past
+from teb_deploy.nn.table.past import Columns, Past
 from teb_deploy.nn.table.recall import Window
 from teb_deploy.schema import Schema
 

@@ -12,9 +12,9 @@ from teb_deploy.data.recording import Array, Recording
 from teb_deploy.evidence.trace import Forecasts
 from teb_deploy.nn.likelihoods import Report
 from teb_deploy.nn.table.by_source import BySource, packed
-from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import Context, TableModel
 from teb_deploy.nn.table.output import Placed
+from teb_deploy.nn.table.past import Past
 from teb_deploy.nn.table.recall import RecordingRecall
 from teb_deploy.nn.table.tracking import Judgement, Seen
 from teb_deploy.runtime.results import Step

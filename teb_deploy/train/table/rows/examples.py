@@ -12,8 +12,9 @@ from teb_deploy.data.extras import with_extras
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.data.windows import later_values
 from teb_deploy.nn.layers import map_tensors
-from teb_deploy.nn.table.memory import Memory, Past
+from teb_deploy.nn.table.memory import Memory
 from teb_deploy.nn.table.model import Features
+from teb_deploy.nn.table.past import Past
 from teb_deploy.nn.table.recall import RecordingRecall
 from teb_deploy.nn.table.standard import Standardiser, View
 from teb_deploy.schema import LONGEST_BLANK

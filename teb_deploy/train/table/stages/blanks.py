@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from teb_deploy.data.recording import Recording
-from teb_deploy.nn.table.memory import Past
 from teb_deploy.nn.table.model import TableModel
+from teb_deploy.nn.table.past import Past
 from teb_deploy.train.table.rows.examples import in_chunks, recall, with_blanks
 from teb_deploy.train.table.rows.folds import IN_THE_FILE
 from teb_deploy.train.table.settings import TABLES
