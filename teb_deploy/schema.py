@@ -481,6 +481,9 @@ class Thresholds:
     """By column, those at which it may stay for ever all the same, as rain does at 0."""
     source_links: tuple[LinkLevel | None, ...] = ()
     """By source, if several are told apart. None is for one that has no link of its own to lose."""
+    start_rows: int = 0
+    """For so many rows after a start or a break, the scores do not count. A table's model forecasts
+    before its window is full, and those forecasts can be too sure of themselves."""
 
     @cached_property
     def whole_link(self) -> LinkLevel | None:

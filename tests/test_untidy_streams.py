@@ -344,3 +344,27 @@ def test_a_wild_first_value_of_a_growing_target_is_forgotten(tmp_path):
     assert not alarms_of(spoiled)
     clean = model.run(later.assign(y=[np.nan, *later.y[1:]]))
     np.testing.assert_allclose(spoiled.prediction[4:], clean.prediction[4:], rtol=0.005)
+
+
+@pytest.mark.parametrize("value", [-100, 150, 1e6])
+def test_a_wild_first_value_is_named_and_is_a_blank_to_the_forecast(seasonal, value):
+    model, later = seasonal
+    spoiled, blank = (
+        teb.Monitor(model).run(later.assign(y=[first, *later.y[1:]])) for first in (value, np.nan)
+    )
+    assert alarms_of(spoiled) == {0: ("unusual", ("y",))}
+    np.testing.assert_allclose(spoiled.prediction, blank.prediction)
+
+
+def test_a_stream_that_starts_at_a_new_level_is_soon_followed(linear_model):
+    rows = linear(20, 14)
+    shifted = teb.Monitor(linear_model).run(rows.assign(y=rows.y + 60))
+    assert shifted.rejected[0, 1], "The first value must be wild."
+    assert shifted.prediction[3:].min() > 50
+
+
+def test_an_error_code_and_then_an_outage_leave_the_stream_ready(seasonal):
+    model, later = seasonal
+    spoiled = later.copy()
+    spoiled.loc[300, "y"], spoiled.loc[301:316, "y"] = 1e6, np.nan
+    assert teb.Monitor(model).run(spoiled).ready[2:].all()

@@ -24,7 +24,8 @@ class AlarmState(NamedTuple):
     is_surprising: Array
 
     settling: Array
-    """For how many more rows the forecasts rest on values that were dead, wild or out of range."""
+    """For how many more rows the forecasts rest on values that were dead, wild or out of range,
+    or that came before a start."""
     surge_left: Array
     """The calm steps that a surge still needs in order to clear."""
 

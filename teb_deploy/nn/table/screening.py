@@ -54,7 +54,8 @@ class Screened(NamedTuple):
     is_impossible: Tensor
     is_wild: Tensor
     is_absurd: Tensor
-    """Whether it is so wild that not even a flood or an outbreak would explain it."""
+    """Whether it is so wild that not even a flood or an outbreak would explain it, or is wild and
+    a column's first value."""
     drawn_in: Tensor
     """The values, with a wild one brought back to the furthest that would not have been."""
     doubt: Tensor
@@ -104,7 +105,10 @@ class Plausibility(nn.Module):
         of_late = of_late * share / (share + scepticism * self.rate * (1 - share) + _NO_SHARE)
         too_far = log_excess - of_late - log_leeway
         times_too_far = too_far.relu().exp()
-        is_wild, is_absurd = (counts & (too_far > least) for least in (0, math.log(ABSURD)))
+        is_wild = counts & (too_far > 0)
+        # A sensor that starts up often sends nonsense, and every mean would begin at that value.
+        is_first = share <= self.rate
+        is_absurd = is_wild & (is_first | (too_far > math.log(ABSURD)))
         doubt = (times_too_far - 1).clamp(max=1).square() * counts.double()
         strangeness = scepticism * log_excess * (counts & ~is_absurd).double()
         drawn_in = centre + apart / times_too_far

@@ -1,0 +1,60 @@
+"""A model forecasts before its window is full, and that must raise no alarm."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import teb_deploy as teb
+from teb_deploy.answers.whole import evidence_of
+
+STARTS = range(1500, 2000, 10)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """Hourly rows with a strong season, which a stream cannot know on its first day."""
+    x, noise = np.random.default_rng(0).standard_normal((2, 2600))
+    season = np.resize(np.random.default_rng(1).normal(0, 3, 24), len(x))
+    time = pd.date_range("2024-01-01", periods=len(x), freq="h")
+    return pd.DataFrame({"time": time, "x": x, "y": season + 0.8 * np.roll(x, 1) + 0.5 * noise})
+
+
+@pytest.fixture(scope="module")
+def model(rows, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starts")
+    return teb.load(teb.fit(rows[:1500], source="x", target="y", output=folder).model)
+
+
+def test_a_healthy_stream_is_quiet_wherever_in_the_season_it_starts(model, rows):
+    assert not [at for at in STARTS if any(teb.Monitor(model).run(rows[at : at + 100]).alarm)]
+
+
+@pytest.mark.parametrize("rows_before", [50, 500], ids=["row by row", "in lanes"])
+def test_it_is_quiet_after_a_break_too(model, rows, rows_before):
+    for at in STARTS[::2]:
+        around = pd.concat([rows[at - 100 - rows_before : at - 100], rows[at : at + 100]])
+        readings = teb.Monitor(model).run(around)
+        assert not readings.ready[rows_before], "The pause must be long enough to break the stream."
+        assert not any(readings.alarm[rows_before:]), at
+
+
+def test_a_link_that_is_broken_from_the_start_is_found_once_the_window_is_full(model, rows):
+    unlinked = rows[1500:].assign(x=rows.x[:1100].to_numpy())
+    alarms = teb.Monitor(model).run(unlinked).alarms
+    first_row = min(row for row, each in enumerate(alarms) if "link_lost" in each)
+    assert 0 < first_row - model.info.thresholds.start_rows < 50
+
+
+def test_an_unknown_value_ahead_is_no_start(model):
+    """Or a weather forecast with a few gaps would keep the alarms off for good."""
+    schema = model.schema
+    source = replace(schema.source, columns=(replace(schema.source.columns[0], ahead=True),))
+    info = replace(model.info, schema=replace(schema, source=source))
+    info = replace(info, thresholds=replace(info.thresholds, surprise=()))
+    values, ahead = np.zeros((3, 1)), np.array([0, 0, np.nan]).reshape(3, 1, 1)
+    kl = np.array([1, np.nan, np.nan])
+    inputs = {"source": values, "target": values, "ahead": ahead}
+    evidence = evidence_of(info, inputs, {"kl": kl, "gain": kl}, None)
+    assert evidence.is_starting[:, 0].tolist() == [False, True, False]
