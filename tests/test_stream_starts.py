@@ -1,13 +1,12 @@
 """A model forecasts before its window is full, and that must raise no alarm."""
 
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import teb_deploy as teb
-from teb_deploy.answers.whole import evidence_of
 
 STARTS = range(1500, 2000, 10)
 
@@ -47,14 +46,26 @@ def test_a_link_that_is_broken_from_the_start_is_found_once_the_window_is_full(m
     assert 0 < first_row - model.info.thresholds.start_rows < 50
 
 
-def test_an_unknown_value_ahead_is_no_start(model):
-    """Or a weather forecast with a few gaps would keep the alarms off for good."""
-    schema = model.schema
-    source = replace(schema.source, columns=(replace(schema.source.columns[0], ahead=True),))
-    info = replace(model.info, schema=replace(schema, source=source))
-    info = replace(info, thresholds=replace(info.thresholds, surprise=()))
-    values, ahead = np.zeros((3, 1)), np.array([0, 0, np.nan]).reshape(3, 1, 1)
-    kl = np.array([1, np.nan, np.nan])
-    inputs = {"source": values, "target": values, "ahead": ahead}
-    evidence = evidence_of(info, inputs, {"kl": kl, "gain": kl}, None)
-    assert evidence.is_starting[:, 0].tolist() == [False, True, False]
+def test_a_run_in_parts_does_not_start_anew_with_each(model, rows):
+    unlinked = rows[1500:].assign(x=rows.x[:1100].to_numpy())
+    whole, monitor = teb.Monitor(model).run(unlinked), teb.Monitor(model)
+    assert whole.alarm[100] == whole.alarm[600] == "link_lost"
+    parts = (monitor.run(unlinked[start:stop]) for start, stop in pairwise([0, 20, 75, 600, 1100]))
+    assert [each for part in parts for each in part.alarms] == list(whole.alarms)
+
+
+def trials(count, seed, is_linked=True):
+    x, unseen, noise = np.random.default_rng(seed).standard_normal((3, count * 14))
+    y = np.roll(x if is_linked else unseen, 1) + 0.3 * noise
+    return pd.DataFrame({"trial": np.arange(count).repeat(14), "x": x, "y": y})
+
+
+def test_short_trials_keep_their_alarms(tmp_path):
+    model = teb.fit(trials(150, 0), source="x", target="y", by="trial", output=tmp_path).model
+
+    def share_in_alarm(rows):
+        by_trial = (teb.Monitor(model).run(own[["x", "y"]]) for _, own in rows.groupby("trial"))
+        return np.mean([any(readings.alarm) for readings in by_trial])
+
+    assert share_in_alarm(trials(30, 1)) < 0.1
+    assert share_in_alarm(trials(30, 2, is_linked=False)) > 0.7

@@ -16,7 +16,7 @@ from teb_deploy.answers.alarms.links import LinkScores
 from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.alarms.state import state_size
 from teb_deploy.answers.distributions.distribution import checked_levels
-from teb_deploy.answers.flags import any_column, is_defined
+from teb_deploy.answers.flags import is_defined
 from teb_deploy.answers.left_out import LeftOutFunction, without_each
 from teb_deploy.data.recording import Array
 from teb_deploy.errors import TebError, option
@@ -85,11 +85,18 @@ def whole_step(
         outputs["expected_gain_by_source"] = np.where(is_defined(context[:, :1]), gains, np.nan)
 
     evidence = evidence_of(info, inputs, outputs, left_out)
+    if info.thresholds.start_rows:
+        evidence = evidence._replace(is_start=is_fresh(bare_state))
     if evidence.links.source_gains is not None:
         outputs["gain_by_source"] = evidence.links.source_gains
     raised, alarm_state = AlarmRules(info.schema, info.thresholds).step(evidence, alarm_state)
     outputs["next_state"] = np.concatenate([outputs["next_state"], alarm_state], 1)
     return outputs | raised._asdict()
+
+
+def is_fresh(bare_states: Array) -> Array:
+    """(streams, 1). A fresh state is all zeros, and any other holds a count of its rows."""
+    return np.less_equal(bare_states.max(1, keepdims=True), 0)
 
 
 def evidence_of(
@@ -108,15 +115,4 @@ def evidence_of(
         forecast = outputs["last_stage" if "last_stage" in outputs else "last_distribution"]
         surprises = scores.surprise_by_target(info, forecast, inputs["target"])
     values = watched_values(info.schema, inputs)
-    is_starting = _is_starting(info, inputs, kl) if info.thresholds.start_rows else None
-    rejected, series = outputs.get("rejected"), inputs.get("series")
-    return Observed(values, kl, links, surprises, rejected, series, is_starting)
-
-
-def _is_starting(info: ModelInfo, inputs: Named, kl: Array) -> Array:
-    """Where there is no forecast although the extras are known, the model has too few rows."""
-    is_starting = ~is_defined(kl)
-    for name, signal in info.schema.extras.items():
-        is_unknown = ~is_defined(inputs[name].reshape(-1, signal.size))
-        is_starting = is_starting & ~any_column(is_unknown)
-    return is_starting
+    return Observed(values, kl, links, surprises, outputs.get("rejected"), inputs.get("series"))

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+
 from teb_deploy.data.recording import Recording
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.replay import Replay, replay_alarms
@@ -22,6 +24,12 @@ _EASING = 1.5
 """An alarm that is in force on more has its levels raised by this, and is replayed."""
 _MOST_REPLAYS = 12
 """That is a hundred times the calibrated levels, which already clear nearly every healthy row."""
+_MOST_START_ROWS = 64
+"""A model that reads a week of hours would otherwise miss a broken link for as long. Starts that
+raised a false alarm did so well within this."""
+_MOST_SHARE_FOR_START = 0.1
+"""Of a typical run of rows. Where runs are short, as trials are, the model has learnt from many
+starts, and its levels were set on them."""
 
 
 def arm(
@@ -45,6 +53,7 @@ def arm(
         of_sources = (link_level([own[rows] for rows in series]) for own in trace.gain_by_source.T)
         thresholds = replace(thresholds, source_links=tuple(of_sources))
     thresholds = with_usual_values(thresholds, schema, recording, is_linked=is_linked)
+    thresholds = replace(thresholds, start_rows=_start_rows(schema, recording))
     if (surprise := trace.surprise) is not None:
         levels, allowances = surprise_levels([surprise[rows] for rows in series])
         thresholds = replace(thresholds, surprise=levels, surprise_allowance=allowances)
@@ -64,14 +73,15 @@ def rearm(
 ) -> Thresholds:
     """As `arm`, for newer rows that take the place of those behind `earlier`.
 
-    The ranges of absent series stay, and no column may be frozen for less long than before.
+    The ranges of absent series stay, and neither `frozen_rows` nor `start_rows` ever falls.
     """
     thresholds, _ = arm(
         schema, recording, trace, is_linked=is_linked, other_ranges=earlier.series_ranges
     )
     pairs = zip_longest(earlier.frozen_rows, thresholds.frozen_rows)
     longest = tuple(new and max(old or 0, new) for old, new in pairs)
-    return replace(thresholds, frozen_rows=longest)
+    start_rows = max(earlier.start_rows, thresholds.start_rows)
+    return replace(thresholds, frozen_rows=longest, start_rows=start_rows)
 
 
 def with_link_levels_of(other: Thresholds, thresholds: Thresholds) -> Thresholds:
@@ -82,6 +92,13 @@ def with_link_levels_of(other: Thresholds, thresholds: Thresholds) -> Thresholds
         gain_allowance=other.gain_allowance,
         source_links=other.source_links,
     )
+
+
+def _start_rows(schema: Schema, recording: Recording) -> int:
+    """Those that fill the window. A model with no `recent` gives no forecast until it is full."""
+    run_lengths = np.bincount(recording.breaks.cumsum())
+    typical_run = np.median(run_lengths.repeat(run_lengths))
+    return min(schema.recent or 0, _MOST_START_ROWS, int(_MOST_SHARE_FOR_START * typical_run))
 
 
 def _eased(thresholds: Thresholds, noisy: set[str], trace: Trace) -> Thresholds:

@@ -168,6 +168,7 @@ def _evidence(trace: Trace, thresholds: Thresholds, recording: Recording) -> Obs
         links=links,
         surprises=on(trace.row, trace.surprise),
         rejected=rejected,
+        is_start=recording.breaks[:, None],
     )
 
 

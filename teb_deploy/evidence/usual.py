@@ -63,7 +63,7 @@ which are small shifts, were in view when it was set."""
 def with_usual_values(
     thresholds: Thresholds, schema: Schema, recording: Recording, *, is_linked: bool
 ) -> Thresholds:
-    """`thresholds`, with `start_rows`, and the ranges and `no_data` limits that the rows show."""
+    """`thresholds`, with the usual ranges and the limits of `no_data` that these rows show."""
     values = watched_values(schema, recording.values)
     values[~np.isfinite(values)] = np.nan
     by_series = {name: values[rows] for name, rows in recording.rows_by_series()}
@@ -87,7 +87,6 @@ def with_usual_values(
         blank_rows=tuple(map(_blank_limit, columns)),
         frozen_rows=tuple(map(_frozen_limit, columns, resting)),
         resting_values=resting if any(resting) else (),
-        start_rows=schema.recent or 0,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from teb_deploy.answers.alarms.lanes import by_array, follow_rows
 from teb_deploy.answers.alarms.rules import AlarmRules, Observed
 from teb_deploy.answers.left_out import rows_at_once
-from teb_deploy.answers.whole import evidence_of
+from teb_deploy.answers.whole import evidence_of, is_fresh
 from teb_deploy.data.grouping import Grouping
 from teb_deploy.data.recording import Array, Recording
 from teb_deploy.runtime.batches import Batches
@@ -34,7 +34,9 @@ def run_with_alarms(
     bare_states, alarm_states = np.hsplit(states, [model.info.bare.state_size])
     steps, last_states = model.batches.run(rows, grouping, bare_states)
     assert last_states is not None
-    evidence = _evidence(whole, rows, grouping, steps)
+    is_start = rows.breaks[grouping.order, None]
+    is_start[grouping.is_first] |= is_fresh(bare_states)
+    evidence = _evidence(whole, rows, grouping, steps)._replace(is_start=is_start)
     rules = AlarmRules(model.schema, whole.info.thresholds)
     raised, alarm_states = follow_rows(rules, evidence, grouping.is_first, alarm_states)
     found = raised._asdict()

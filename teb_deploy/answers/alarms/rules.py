@@ -39,8 +39,8 @@ class Observed(NamedTuple):
     """By column, 1 for a value that was wild or impossible. Older models do not tell."""
     series: Array | None = None
     """The graph's input of that name."""
-    is_starting: Array | None = None
-    """Whether the model has too few rows for a forecast. It is None where starts are ignored."""
+    is_start: Array | None = None
+    """Whether the model remembers no row before this one, as in a new stream or after a break."""
 
 
 class AlarmOutputs(NamedTuple):
@@ -98,9 +98,9 @@ class AlarmRules:
         rows_to_settle = np.where(
             is_target_outside, self._rows_to_return, has_fault * self._history
         )
-        if row.is_starting is not None:
+        if row.is_start is not None:
             start_rows = float(self.thresholds.start_rows)
-            rows_to_settle = np.maximum(rows_to_settle, row.is_starting * start_rows)
+            rows_to_settle = np.maximum(rows_to_settle, row.is_start * start_rows)
         state = state._replace(settling=np.maximum(before.settling - 1, rows_to_settle))
         is_sound = ~is_wild
         if self._dead:

@@ -107,7 +107,7 @@ class Plausibility(nn.Module):
         times_too_far = too_far.relu().exp()
         is_wild = counts & (too_far > 0)
         # A sensor that starts up often sends nonsense, and every mean would begin at that value.
-        is_first = share <= self.rate
+        is_first = share <= self.rate  # One value alone gives a mean just this share.
         is_absurd = is_wild & (is_first | (too_far > math.log(ABSURD)))
         doubt = (times_too_far - 1).clamp(max=1).square() * counts.double()
         strangeness = scepticism * log_excess * (counts & ~is_absurd).double()
