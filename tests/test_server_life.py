@@ -68,6 +68,8 @@ def test_after_sigterm_every_stream_goes_on(tmp_path, table, table_model, mixed_
             assert server.lines(key, rows[key][55:60]) == lines[key][55:]
             whole = lines[key] + server.lines(key, rows[key][60:])
             assert_lines(whole, teb.Monitor(table_model).run(data))
+        # A kill could leave a log, which SQLite would replay into the file that is put there next.
+        assert server.stop() == 0
 
     saved.write_bytes(before[: len(before) // 2])
     with pytest.raises(teb.TebError, match="damaged"):
