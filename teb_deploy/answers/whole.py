@@ -95,7 +95,11 @@ def whole_step(
 
 
 def is_fresh(bare_states: Array) -> Array:
-    """(streams, 1). A fresh state is all zeros, and any other holds a count of its rows."""
+    """Whether each stream of a table remembers no row: (streams, 1).
+
+    A fresh state is all zeros. Any other holds a positive count of rows, so its largest number
+    tells the two apart in one pass.
+    """
     return np.less_equal(bare_states.max(1, keepdims=True), 0)
 
 

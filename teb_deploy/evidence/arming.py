@@ -25,11 +25,11 @@ _EASING = 1.5
 _MOST_REPLAYS = 12
 """That is a hundred times the calibrated levels, which already clear nearly every healthy row."""
 _MOST_START_ROWS = 64
-"""A model that reads a week of hours would otherwise miss a broken link for as long. Starts that
-raised a false alarm did so well within this."""
+"""The cap on `start_rows`. A model that reads a week of hourly rows would otherwise miss a broken
+link for a week after each start."""
 _MOST_SHARE_FOR_START = 0.1
-"""Of a typical run of rows. Where runs are short, as trials are, the model has learnt from many
-starts, and its levels were set on them."""
+"""The most of a typical unbroken run that `start_rows` may take, or short trials would never raise
+an alarm. Their model has learnt from many starts, and its levels were set on them."""
 
 
 def arm(
@@ -95,7 +95,10 @@ def with_link_levels_of(other: Thresholds, thresholds: Thresholds) -> Thresholds
 
 
 def _start_rows(schema: Schema, recording: Recording) -> int:
-    """Those that fill the window. A model with no `recent` gives no forecast until it is full."""
+    """The rows that fill the model's window, within the two caps.
+
+    A model with no `recent` needs none, since it gives no forecast until its window is full.
+    """
     run_lengths = np.bincount(recording.breaks.cumsum())
     typical_run = np.median(run_lengths.repeat(run_lengths))
     return min(schema.recent or 0, _MOST_START_ROWS, int(_MOST_SHARE_FOR_START * typical_run))

@@ -34,6 +34,7 @@ def run_with_alarms(
     bare_states, alarm_states = np.hsplit(states, [model.info.bare.state_size])
     steps, last_states = model.batches.run(rows, grouping, bare_states)
     assert last_states is not None
+    # A series' first row here is a start only if its stream does not go on from earlier rows.
     is_start = rows.breaks[grouping.order, None]
     is_start[grouping.is_first] |= is_fresh(bare_states)
     evidence = _evidence(whole, rows, grouping, steps)._replace(is_start=is_start)
