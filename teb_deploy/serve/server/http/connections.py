@@ -189,8 +189,8 @@ class GuardedHttp(_Reporting, DecliningUpgrades):
         self._connection.transport = transport
         self._connection.connections.add(self._connection)
 
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+    def data_received(self, data: bytes | memoryview) -> None:
+        super().data_received(bytes(data))
         if self.headers and len(self.headers) > MAX_HEADERS:  # parsed, they take far more memory
             self._connection.connections.close(self._connection, "memory")
 

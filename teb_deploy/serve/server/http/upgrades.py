@@ -14,7 +14,7 @@ class DecliningUpgrades(HttpToolsProtocol):
     _body_starts: int | None = None
     """In the bytes that were last parsed, if they held the headers of a declined upgrade."""
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         while self._body_starts is not None:
             data, self._body_starts = self._plain_head() + data[self._body_starts :], None
