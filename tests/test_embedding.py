@@ -153,7 +153,8 @@ def test_the_header_gives_the_newer_thresholds(tmp_path):
     info = teb.load(STORED / "model.onnx").info
     ranges = (None, None, UsualRange(1, 2, 0.25, 0.5))
     newer = {"blank_rows": (3, 3, 5, 3), "frozen_rows": (6, None, 9, 6), "usual_ranges": ranges}
-    info = replace(info, thresholds=replace(info.thresholds, surprise=(12.5,), **newer))
+    thresholds = replace(info.thresholds, surprise=(12.5,), start_rows=8, **newer)
+    info = replace(info, thresholds=thresholds)
     files = to_c((STORED / "model.onnx").read_bytes(), info, "model")
     (tmp_path / "model.h").write_text(files.header)
     (tmp_path / "host.c").write_text("""
@@ -168,6 +169,7 @@ def test_the_header_gives_the_newer_thresholds(tmp_path):
     subprocess.run(["cc", *STRICT, "host.c"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "a.out"]) == b"-inf 0.5 inf 12.5"
     assert "_WARM_UP 2\n" in files.header and "_LONGEST_BLANK 0\n" in files.header
+    assert "_START_ROWS 8\n" in files.header
 
 
 def test_a_header_is_not_written_over(tmp_path):

@@ -78,7 +78,8 @@ _THRESHOLDS = """
 /* The alarms' thresholds, for a host to show. The step applies them itself, so a change here has no
    effect. INFINITY is an alarm that this model never raises. */"""
 _ALARM_ARRAYS = """\
-/* SURPRISE and its allowance go by target, and the ROWS by column: source, target, given.
+/* SURPRISE and its allowance go by target.
+   BLANK_ROWS and FROZEN_ROWS go by column: source, target, given.
    USUAL_RANGES goes by `series`, from 0, then by source and target: low, high, below, above. */"""
 _STATIC = "A step's working memory is too large for a stack and is static: run one step at a time."
 
@@ -201,6 +202,7 @@ def _thresholds(info: ModelInfo) -> Iterator[tuple[str, str]]:
     thresholds, schema = info.thresholds, info.schema
     for name in ("link_lost", "gain_clip", "gain_allowance", "surge", "surge_release"):
         yield name, _number(getattr(thresholds, name))
+    yield "start_rows", str(thresholds.start_rows)
     for name in ("surprise", "surprise_allowance", "blank_rows", "frozen_rows"):
         if levels := getattr(thresholds, name):
             yield name, _initialiser(map(_number, levels))
