@@ -26,6 +26,12 @@ def model(rows, tmp_path_factory):
     return teb.load(teb.fit(rows[:1500], source="x", target="y", output=folder).model)
 
 
+@pytest.fixture(scope="module")
+def unlinked(rows):
+    """The rows after training, with the source of other days."""
+    return rows[1500:].assign(x=rows.x[:1100].to_numpy())
+
+
 def test_a_healthy_stream_is_quiet_wherever_in_the_season_it_starts(model, rows):
     assert not [at for at in STARTS if any(teb.Monitor(model).run(rows[at : at + 100]).alarm)]
 
@@ -39,15 +45,13 @@ def test_it_is_quiet_after_a_break_too(model, rows, rows_before):
         assert not any(readings.alarm[rows_before:]), at
 
 
-def test_a_link_that_is_broken_from_the_start_is_found_once_the_window_is_full(model, rows):
-    unlinked = rows[1500:].assign(x=rows.x[:1100].to_numpy())
+def test_a_link_that_is_broken_from_the_start_is_found_once_the_window_is_full(model, unlinked):
     alarms = teb.Monitor(model).run(unlinked).alarms
     first_row = min(row for row, each in enumerate(alarms) if "link_lost" in each)
     assert 0 < first_row - model.info.thresholds.start_rows < 50
 
 
-def test_a_run_in_parts_does_not_start_anew_with_each(model, rows):
-    unlinked = rows[1500:].assign(x=rows.x[:1100].to_numpy())
+def test_a_run_in_parts_does_not_start_anew_with_each(model, unlinked):
     whole, monitor = teb.Monitor(model).run(unlinked), teb.Monitor(model)
     assert whole.alarm[100] == whole.alarm[600] == "link_lost"
     parts = (monitor.run(unlinked[start:stop]) for start, stop in pairwise([0, 20, 75, 600, 1100]))

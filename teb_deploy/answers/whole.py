@@ -84,9 +84,8 @@ def whole_step(
         gains = without_each(left_out, info, context, inputs["target"]).expected_gains(info)
         outputs["expected_gain_by_source"] = np.where(is_defined(context[:, :1]), gains, np.nan)
 
-    evidence = evidence_of(info, inputs, outputs, left_out)
-    if info.thresholds.start_rows:
-        evidence = evidence._replace(is_start=is_fresh(bare_state))
+    is_start = is_fresh(bare_state) if info.thresholds.start_rows else None
+    evidence = evidence_of(info, inputs, outputs, left_out, is_start)
     if evidence.links.source_gains is not None:
         outputs["gain_by_source"] = evidence.links.source_gains
     raised, alarm_state = AlarmRules(info.schema, info.thresholds).step(evidence, alarm_state)
@@ -104,9 +103,13 @@ def is_fresh(bare_states: Array) -> Array:
 
 
 def evidence_of(
-    info: ModelInfo, inputs: Named, outputs: Named, left_out: LeftOutFunction | None
+    info: ModelInfo,
+    inputs: Named,
+    outputs: Named,
+    left_out: LeftOutFunction | None,
+    is_start: Array | None,
 ) -> Observed:
-    """What the alarms follow, from a bare step's inputs and outputs."""
+    """What the alarms follow, from a bare step's inputs and outputs. See `Observed.is_start`."""
     kl, gain = (outputs[name][:, None].astype(float) for name in ("kl", "gain"))
     links, surprises = LinkScores(gain, outputs.get("misses")), None
     if info.follows_sources:
@@ -119,4 +122,5 @@ def evidence_of(
         forecast = outputs["last_stage" if "last_stage" in outputs else "last_distribution"]
         surprises = scores.surprise_by_target(info, forecast, inputs["target"])
     values = watched_values(info.schema, inputs)
-    return Observed(values, kl, links, surprises, outputs.get("rejected"), inputs.get("series"))
+    rejected, series = outputs.get("rejected"), inputs.get("series")
+    return Observed(values, kl, links, surprises, rejected, series, is_start)

@@ -44,7 +44,16 @@ def short_series(recording: Recording) -> list[Array]:
 
 def typical_length(recording: Recording) -> int:
     """Of the series in which a typical row lies."""
-    lengths = np.array([len(rows) for _, rows in recording.rows_by_series()])
+    return _median_over_rows(np.array([len(rows) for _, rows in recording.rows_by_series()]))
+
+
+def typical_run(recording: Recording) -> int:
+    """The length of the unbroken run in which a typical row lies."""
+    return _median_over_rows(np.bincount(recording.breaks.cumsum()))
+
+
+def _median_over_rows(lengths: Array) -> int:
+    """Each length counts once for each of its rows, so many scraps do not outvote one long part."""
     return int(np.median(lengths.repeat(lengths)))
 
 

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from itertools import zip_longest
 
-import numpy as np
-
 from teb_deploy.data.recording import Recording
+from teb_deploy.data.splits import typical_run
 from teb_deploy.evidence.breaks import series_slices
 from teb_deploy.evidence.replay import Replay, replay_alarms
 from teb_deploy.evidence.thresholds import (
@@ -99,9 +98,8 @@ def _start_rows(schema: Schema, recording: Recording) -> int:
 
     A model with no `recent` needs none, since it gives no forecast until its window is full.
     """
-    run_lengths = np.bincount(recording.breaks.cumsum())
-    typical_run = np.median(run_lengths.repeat(run_lengths))
-    return min(schema.recent or 0, _MOST_START_ROWS, int(_MOST_SHARE_FOR_START * typical_run))
+    affordable = int(_MOST_SHARE_FOR_START * typical_run(recording))
+    return min(schema.recent or 0, _MOST_START_ROWS, affordable)
 
 
 def _eased(thresholds: Thresholds, noisy: set[str], trace: Trace) -> Thresholds:

@@ -37,7 +37,7 @@ def run_with_alarms(
     # A series' first row here is a start only if its stream does not go on from earlier rows.
     is_start = rows.breaks[grouping.order, None]
     is_start[grouping.is_first] |= is_fresh(bare_states)
-    evidence = _evidence(whole, rows, grouping, steps)._replace(is_start=is_start)
+    evidence = _evidence(whole, rows, grouping, steps, is_start)
     rules = AlarmRules(model.schema, whole.info.thresholds)
     raised, alarm_states = follow_rows(rules, evidence, grouping.is_first, alarm_states)
     found = raised._asdict()
@@ -48,14 +48,17 @@ def run_with_alarms(
     return steps, np.hstack([last_states, alarm_states])
 
 
-def _evidence(whole: Batches, rows: Recording, grouping: Grouping, steps: Step) -> Observed:
-    """Series by series."""
+def _evidence(
+    whole: Batches, rows: Recording, grouping: Grouping, steps: Step, is_start: Array
+) -> Observed:
+    """Series by series, which is also the order of `is_start`."""
     at_once = rows_at_once(whole.info) if whole.info.follows_sources else _ROWS_AT_ONCE
     all_outputs, parts = steps.outputs(), []
-    for start in range(0, len(rows), at_once):
-        places = grouping.order[start : start + at_once]
+    for first in range(0, len(rows), at_once):
+        part = slice(first, first + at_once)
+        places = grouping.order[part]
         inputs = {name: values[places] for name, values in rows.values.items()}
         outputs = {name: values[places] for name, values in all_outputs.items()}
         with np.errstate(all="ignore"):
-            parts.append(evidence_of(whole.info, inputs, outputs, whole.left_out))
+            parts.append(evidence_of(whole.info, inputs, outputs, whole.left_out, is_start[part]))
     return by_array(lambda *arrays: np.concatenate(arrays), *parts)
